@@ -1,0 +1,11 @@
+"""Warnings and errors."""
+
+__all__ = ["NotCertifiedError", "NotCertifiedWarning"]
+
+
+class NotCertifiedWarning(UserWarning):
+    """No setting was certified, so the predictions carry no guarantee."""
+
+
+class NotCertifiedError(ValueError):
+    """No setting was certified, and ``on_failure="raise"`` was asked for."""
