@@ -1,0 +1,96 @@
+"""One statement to certify: a risk, on all rows or in one group, with its declared structure."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """One statement to certify: the mean of a loss, over the rows that count, is at most α.
+
+    Attributes
+    ----------
+    name : str
+        The prefix of its columns in ``results_``.
+    alpha : float
+        The target, in the units of the loss.
+    bounds : tuple of float
+        The range of the loss.
+    binary : bool
+        Whether the loss takes only its two bounds, by definition.
+    structure : {"monotone", "nested", "trend"} or None
+        "monotone": the same rows count at each λ, and no row's loss grows towards the safe end.
+        "nested": a row's loss does not depend on λ, and the rows that count shrink towards the
+        safe end. "trend": only the safe end is known.
+    safer : dict
+        For each parameter that the risk depends on, +1 if larger is safer and -1 if smaller is.
+    risk_index : int
+        The position of its risk in the user's list.
+    metric : str
+        What is measured, in words.
+    noun : str
+        The rows that count, in words.
+    higher_is_better : bool
+        Whether the user states it as 1 minus the loss, as for precision.
+    group : str or None
+        The group that it is about, in words.
+    source : str
+        The risk and the rule that it comes from, for error messages.
+    """
+
+    name: str
+    alpha: float
+    bounds: tuple[float, float] = (0.0, 1.0)
+    binary: bool = False
+    structure: str | None = None
+    safer: dict[str, int] = field(default_factory=dict)
+    risk_index: int = 0
+    metric: str = "risk"
+    noun: str = "rows"
+    higher_is_better: bool = False
+    group: str | None = None
+    source: str = "a table of losses"
+
+    @property
+    def bounded(self) -> bool:
+        """Whether the loss has a finite range."""
+        return bool(np.isfinite(self.bounds).all())
+
+    @property
+    def target(self) -> float:
+        """The target as the user stated it."""
+        return 1 - self.alpha if self.higher_is_better else self.alpha
+
+    @property
+    def unit_alpha(self) -> float:
+        """The target on the scale that p-values see."""
+        return self._to_unit(self.alpha)
+
+    def _to_unit(self, loss: Any) -> Any:
+        """Map a bounded loss onto [0, 1]; an unbounded one stays as it is."""
+        low, high = self.bounds
+        return (loss - low) / (high - low) if self.bounded else loss
+
+    def _to_metric(self, unit_loss: Any) -> Any:
+        """Map a loss on the p-values' scale to the metric that the user named."""
+        low, high = self.bounds
+        loss = low + unit_loss * (high - low) if self.bounded else unit_loss
+        return 1 - loss if self.higher_is_better else loss
+
+    def _subject(self) -> str:
+        return self.metric if self.group is None else f"{self.metric} in {self.group}"
+
+    def _statement(self) -> str:
+        relation = "at least" if self.higher_is_better else "at most"
+        return f"{self._subject()} is {relation} {self.target:.6g}"
+
+
+def common_direction(constraints: list[Constraint]) -> dict[str, int]:
+    """Return the safer direction of each parameter on which all who depend on it agree."""
+    votes: dict[str, set[int]] = {}
+    for constraint in constraints:
+        for name, sign in constraint.safer.items():
+            votes.setdefault(name, set()).add(sign)
+    return {name: signs.pop() for name, signs in votes.items() if len(signs) == 1}

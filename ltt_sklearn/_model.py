@@ -1,0 +1,344 @@
+"""Wrapping a user's model: prefit and split modes, cloning, tags, metadata and outputs."""
+
+import copy
+import numbers
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
+from sklearn.utils import ClassifierTags, Tags, get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from ltt_sklearn._labels import as_target, encode_labels
+from ltt_sklearn._packaging import Versioned
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import (
+    as_floats,
+    check_option,
+    check_rows,
+    check_share,
+    column_names,
+    count_rows,
+    take_column,
+    take_rows,
+)
+
+_METHODS = ("predict_proba", "decision_function", "predict")
+_Self = TypeVar("_Self", bound="ModelWrapper")
+
+
+def is_precomputed(model: Any) -> bool:
+    """Tell whether X holds the scores."""
+    return isinstance(model, str) and model == "precomputed"
+
+
+def is_regression_model(model: Any) -> bool:
+    """Tell whether the model says that it is a regressor."""
+    return hasattr(model, "__sklearn_tags__") and is_regressor(model)
+
+
+def model_classes(model: Any) -> Array | None:
+    """Return the classes of a single-output classifier, or None for any other model."""
+    classes = getattr(model, "classes_", None)
+    return None if classes is None or np.ndim(classes[0]) else np.asarray(classes)
+
+
+def resolve_method(model: Any, response_method: str) -> str:
+    """Return the name of the model's method that gives the outputs, or ``"precomputed"``."""
+    check_option(response_method, "response_method", ("auto", *_METHODS))
+    if is_precomputed(model):
+        return "precomputed"
+    names = _METHODS if response_method == "auto" else (response_method,)
+    for name in names:
+        if hasattr(model, name):
+            return name
+    raise TypeError(
+        f"estimator must be 'precomputed' or a model with the method {' or '.join(names)}; "
+        f"got {model!r}."
+    )
+
+
+def model_outputs(model: Any, method: str, X: Any) -> Array:
+    """Run the model once, and return finite float64 outputs of one or two dimensions."""
+    try:
+        raw = X if method == "precomputed" else getattr(model, method)(X)
+    except NotFittedError as error:
+        raise NotFittedError(
+            f"{type(model).__name__} is not fitted, and cv='prefit' never trains. Fit it on "
+            "other rows first, or pass cv=0.3 to train on 70% of these and calibrate on the rest."
+        ) from error
+    classes = model_classes(model)
+    if method == "predict" and classes is not None and np.ndim(raw) == 1:
+        return np.eye(len(classes))[encode_labels(np.asarray(raw), classes, "predict's output")]
+    outputs = as_floats(_join_labels(raw, getattr(model, "classes_", None)), "The scores")
+    if len(outputs) != count_rows(X):
+        raise ValueError(f"The model gave {len(outputs)} outputs for {count_rows(X)} rows.")
+    return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
+
+
+def _join_labels(raw: Any, classes: Any = None) -> Any:
+    """Turn a multi-output classifier's list of (n, 2) arrays into one column for each label."""
+    if not (isinstance(raw, list) and raw and np.ndim(raw[0]) == 2):
+        return raw
+    # A label that was constant in training has one column, for whichever value it had.
+    ever_true = [True] * len(raw) if classes is None else [each[-1] == 1 for each in classes]
+    return np.column_stack(
+        [np.asarray(table)[:, -1] * flag for table, flag in zip(raw, ever_true, strict=True)]
+    )
+
+
+def private_copy(model: Any) -> Any:
+    """Return a copy that refitting the original cannot change; a frozen model is shared."""
+    if isinstance(model, FrozenEstimator):
+        return model
+    try:
+        return copy.deepcopy(model)
+    except TypeError as error:
+        raise TypeError(
+            f"{type(model).__name__} cannot be copied. Wrap it in sklearn.frozen.FrozenEstimator "
+            "to use it as it is, and never refit it."
+        ) from error
+
+
+def collect_metadata(X: Any, needs: tuple[str, ...], passed: dict[str, Any]) -> dict[str, Any]:
+    """Return what ``needs`` names: X itself, a keyword argument, or else a column of X."""
+    data = {}
+    for name in needs:
+        if name == "X":
+            data[name] = X
+        elif passed.get(name) is not None:
+            data[name] = np.asarray(passed[name])
+        elif name in column_names(X):
+            data[name] = take_column(X, name)
+        else:
+            raise ValueError(
+                f"The risk needs {name!r} for each row. Pass it as {name}=... beside X and y, "
+                "or make it a column of X."
+            )
+    return data
+
+
+class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
+    """Base of the estimators that put a guarantee on a model.
+
+    Subclasses store ``estimator``, ``cv`` and ``random_state``. A list among their parameters
+    can be reached by position, as in ``risk__0__alpha``.
+    """
+
+    estimator: Any
+    cv: Any
+    random_state: Any
+
+    @property
+    def _is_prefit(self) -> bool:
+        return isinstance(self.cv, str) and self.cv == "prefit"
+
+    @property
+    def _model(self) -> Any:
+        """The fitted model if there is one, else the model as given."""
+        return getattr(self, "estimator_", self.estimator)
+
+    @property
+    def n_features_in_(self) -> int:
+        """Number of features that the model was fitted on."""
+        check_is_fitted(self)
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """Names of the features that the model was fitted on."""
+        check_is_fitted(self)
+        return self.estimator_.feature_names_in_
+
+    def _needs(self) -> tuple[str, ...]:
+        """Return the names of the per-row metadata that ``fit`` reads."""
+        return ()
+
+    def _fit_model(self, X: Any, y: Any, params: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+        """Set ``estimator_``, and return X, y and the metadata of the rows left to calibrate on."""
+        params = {name: value for name, value in params.items() if value is not None}
+        self._check_metadata(params)
+        target = as_target(y)
+        if is_precomputed(self.estimator):
+            X = _join_labels(X)
+        check_rows(X, y=target, **params)
+        if self._is_prefit:
+            self.estimator_ = private_copy(self.estimator)
+            return X, target, collect_metadata(X, self._needs(), params)
+        if is_precomputed(self.estimator):
+            raise ValueError("Precomputed scores leave nothing to train: use cv='prefit'.")
+        train, held_out = split_once(self.cv, X, target, params.get("groups"), self.random_state)
+        self.estimator_ = clone(self.estimator).fit(take_rows(X, train), target[train])
+        X = take_rows(X, held_out)
+        params = {name: take_rows(value, held_out) for name, value in params.items()}
+        return X, target[held_out], collect_metadata(X, self._needs(), params)
+
+    def _check_metadata(self, params: dict[str, Any]) -> None:
+        if "sample_weight" in params:
+            raise ValueError(
+                "sample_weight is not supported: the guarantee needs independent, unweighted "
+                "calibration rows drawn like the future ones. To weight errors, put the weight "
+                "in a loss with make_risk(..., needs=...)."
+            )
+        unused = sorted(set(params) - set(self._requested_metadata()))
+        if unused:
+            hint = " groups only guides the split made by cv." if "groups" in unused else ""
+            raise TypeError(f"fit got {', '.join(unused)}, which no risk names in its needs.{hint}")
+
+    def _requested_metadata(self) -> list[str]:
+        names = [name for name in self._needs() if name != "X"]
+        return names if self._is_prefit else [*names, "groups"]
+
+    def get_metadata_routing(self) -> Any:
+        """Request what the risks read from ``fit``, and ``groups`` when ``cv`` splits the rows.
+
+        Returns
+        -------
+        routing : MetadataRequest
+            The metadata that this estimator consumes.
+        """
+        routing = super().get_metadata_routing()
+        for name in self._requested_metadata():
+            if routing.fit.requests.get(name) is None:
+                routing.fit.add_request(param=name, alias=True)
+        return routing
+
+    def set_fit_request(self: _Self, **aliases: bool | str) -> _Self:
+        """Route metadata to ``fit`` under another name; under its own it needs no request.
+
+        Parameters
+        ----------
+        **aliases : bool or str
+            For each piece of metadata, True, False, or the name that the router receives it by.
+
+        Returns
+        -------
+        self : object
+            This estimator.
+        """
+        routing = super().get_metadata_routing()
+        for name, alias in aliases.items():
+            routing.fit.add_request(param=name, alias=alias)
+        self._metadata_request = routing
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters; those of a prefit model are not among them.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include the parameters of the plug-ins.
+
+        Returns
+        -------
+        params : dict
+            Parameter names and their values.
+        """
+        params = super().get_params(deep=False)
+        if not deep:
+            return params
+        for name, value in list(params.items()):
+            members = {name: value}
+            if isinstance(value, (list, tuple)) and value and isinstance(value[0], BaseEstimator):
+                members = {f"{name}__{index}": member for index, member in enumerate(value)}
+                params.update(members)
+            for prefix, member in members.items():
+                is_shared = prefix == "estimator" and self._is_prefit
+                if hasattr(member, "get_params") and not isinstance(member, type) and not is_shared:
+                    params.update({f"{prefix}__{k}": v for k, v in member.get_params().items()})
+        return params
+
+    def set_params(self: _Self, **params: Any) -> _Self:
+        """Set parameters, nested ones included.
+
+        Parameters
+        ----------
+        **params : dict
+            Parameter names and their values. ``estimator__*`` is refused with ``cv="prefit"``.
+
+        Returns
+        -------
+        self : object
+            This estimator.
+        """
+        cv = params.get("cv", self.cv)
+        stays_prefit = isinstance(cv, str) and cv == "prefit"
+        if stays_prefit and any(name.startswith("estimator__") for name in params):
+            raise ValueError(
+                "With cv='prefit' the model is never trained, and setting estimator__* would edit "
+                "your fitted model. To search its parameters, pass cv=0.3."
+            )
+        if self._is_prefit and not stays_prefit and "estimator" not in params:
+            self.estimator = private_copy(self.estimator)  # Clones share a prefit model.
+        listed = {name: params.pop(name) for name in list(params) if _list_position(name)}
+        super().set_params(**params)
+        for name, value in listed.items():
+            self._set_listed(name, value)
+        return self
+
+    def _set_listed(self, name: str, value: Any) -> None:
+        owner, position, *nested = name.split("__", 2)
+        members = getattr(self, owner, None)
+        if not isinstance(members, (list, tuple)) or int(position) >= len(members):
+            raise ValueError(f"Invalid parameter {name!r}: {owner} has no item {position}.")
+        if nested:
+            members[int(position)].set_params(**{nested[0]: value})
+        else:
+            setattr(self, owner, [*members[: int(position)], value, *members[int(position) + 1 :]])
+
+    def __sklearn_clone__(self: _Self) -> _Self:
+        if not self._is_prefit:
+            return super().__sklearn_clone__()
+        shell = copy.copy(self)
+        shell.estimator = None
+        twin = BaseEstimator.__sklearn_clone__(shell)
+        twin.estimator = self.estimator
+        return twin
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if hasattr(self.estimator, "__sklearn_tags__"):
+            own = copy.deepcopy(get_tags(self.estimator))
+            tags.estimator_type = own.estimator_type
+            tags.classifier_tags = own.classifier_tags
+            tags.regressor_tags = own.regressor_tags
+            tags.input_tags = own.input_tags
+            tags.input_tags.pairwise = False  # Rows are split; a kernel's columns never are.
+        elif model_classes(self.estimator) is not None:
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags()
+        tags.target_tags.required = True
+        return tags
+
+
+def _list_position(name: str) -> bool:
+    parts = name.split("__")
+    return len(parts) > 1 and parts[1].isdigit()
+
+
+def split_once(cv: Any, X: Any, y: Any, groups: Any, random_state: Any) -> tuple[Array, Array]:
+    """Return the rows to learn on and the disjoint rows to hold out.
+
+    A float is the share held out. It is never stratified: held-out rows must be independent.
+    """
+    if isinstance(cv, numbers.Real) and not isinstance(cv, numbers.Integral):
+        splitter = ShuffleSplit if groups is None else GroupShuffleSplit
+        cv = splitter(1, test_size=check_share(cv, "cv"), random_state=random_state)
+    splits = []
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        splits = list(cv.split(X, y) if groups is None else cv.split(X, y, groups))
+    elif isinstance(cv, (list, tuple)):
+        splits = list(cv)
+    if len(splits) != 1:
+        raise ValueError(
+            "cv must be 'prefit', the share of rows to calibrate on (such as 0.3), or a splitter "
+            f"that makes exactly one split, because a certificate is for one model; got {cv!r}."
+        )
+    train, held_out = (np.arange(count_rows(X))[rows] for rows in splits[0])
+    if np.isin(held_out, train).any() or len(np.unique(held_out)) < len(held_out):
+        raise ValueError("cv must hold out each row at most once, and none that it trains on.")
+    return train, held_out

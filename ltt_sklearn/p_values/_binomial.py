@@ -1,0 +1,77 @@
+"""P-values from the binomial tail."""
+
+import numpy as np
+from scipy.special import rel_entr
+from scipy.stats import binom
+
+from ltt_sklearn._typing import Array
+from ltt_sklearn.p_values._base import LossSummary, PValue
+
+
+def binomial_tail(errors: Array, count: Array, alpha: float) -> Array:
+    """Return P(Bin(count, alpha) <= errors)."""
+    return binom.cdf(errors, count, alpha)
+
+
+def log_binomial_tail(errors: Array, count: Array, alpha: float) -> Array:
+    """Return the log of ``binomial_tail``, also where that underflows."""
+    tail = binomial_tail(errors, count, alpha)
+    tiny = tail < 1e-280
+    logs = np.log(np.where(tiny, 1, tail))
+    # That far out, the terms below the last one fall off faster than a geometric series.
+    k, n = errors[tiny].astype(np.float64), count[tiny]
+    term, series = np.ones(len(k)), np.ones(len(k))
+    while (term > 1e-16).any():
+        term *= np.maximum(k, 0) * (1 - alpha) / ((n - k + 1) * alpha)
+        series += term
+        k -= 1
+    logs[tiny] = binom.logpmf(errors[tiny], n, alpha) + np.log(series)
+    return logs
+
+
+def _ceil(summary: LossSummary) -> Array:
+    """Round the total up, except by what is only the rounding error of its sum."""
+    slack = np.finfo(float).eps * summary.count * np.maximum(summary.total, 1)
+    return np.maximum(np.ceil(summary.total - np.minimum(slack, 1e-4)), 0)
+
+
+class Binomial(PValue):
+    """The exact binomial test, for losses that are 0 or 1 by definition.
+
+    The p-value is P(Bin(n, α) <= errors). It is valid in finite samples, and the default for
+    such losses.
+    """
+
+    requires_binary = True
+    _dominates_binomial = True
+
+    def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
+        """Return a p-value for each λ; see :meth:`PValue.compute`."""
+        return binomial_tail(_ceil(summary), summary.count, alpha)
+
+    def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
+        return log_binomial_tail(_ceil(summary), summary.count, alpha)
+
+
+class HoeffdingBentkus(PValue):
+    """The Hoeffding-Bentkus p-value, valid in finite samples for any bounded loss.
+
+    It is min(exp(-n KL(min(mean, α), α)), e P(Bin(n, α) <= ceil(n mean))), from Proposition 1 of
+    Learn then Test. It reads sums alone, so it is fast, but gains nothing from a small variance.
+    """
+
+    _dominates_binomial = True
+
+    def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
+        """Return a p-value for each λ; see :meth:`PValue.compute`."""
+        bentkus = np.e * binomial_tail(_ceil(summary), summary.count, alpha)
+        return np.minimum(np.exp(self._log_hoeffding(summary, alpha)), bentkus)
+
+    def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
+        bentkus = 1 + log_binomial_tail(_ceil(summary), summary.count, alpha)
+        return np.minimum(self._log_hoeffding(summary, alpha), bentkus)
+
+    @staticmethod
+    def _log_hoeffding(summary: LossSummary, alpha: float) -> Array:
+        mean = np.clip(summary.mean, 0, alpha)
+        return -summary.count * (rel_entr(mean, alpha) + rel_entr(1 - mean, 1 - alpha))

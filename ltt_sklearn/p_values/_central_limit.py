@@ -1,0 +1,28 @@
+"""The asymptotic p-value."""
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from ltt_sklearn._typing import Array
+from ltt_sklearn.p_values._base import LossSummary, PValue
+
+
+class CentralLimit(PValue):
+    """The normal approximation Φ(√n (mean - α) / sd). It is **asymptotic**, and never a default.
+
+    It is the only built-in p-value for unbounded losses. With few rows, a small α or a skewed
+    loss it can certify falsely far more often than δ. Where the losses do not vary, it is 1.
+    """
+
+    requires_bounds = False
+    asymptotic = True
+    _uses_variance = True
+
+    def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
+        """Return a p-value for each λ; see :meth:`PValue.compute`."""
+        return np.exp(self._log(summary, alpha, delta))
+
+    def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
+        varies = summary.variance > 0
+        precision = summary.count / np.where(varies, summary.variance, 1)
+        return np.where(varies, log_ndtr((summary.mean - alpha) * np.sqrt(precision)), 0.0)

@@ -1,0 +1,32 @@
+"""Procedures that test many λ while keeping the chance of any false certificate at most δ."""
+
+from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._grid import Grid
+from ltt_sklearn._packaging import publish
+from ltt_sklearn.procedures._band import UniformBand
+from ltt_sklearn.procedures._base import FWERProcedure, Verdict
+from ltt_sklearn.procedures._bonferroni import Bonferroni, Holm
+from ltt_sklearn.procedures._graphs import HammingGraph, SequentialGraphical
+from ltt_sklearn.procedures._per_risk import PerRisk
+from ltt_sklearn.procedures._problem import Problem
+from ltt_sklearn.procedures._sequence import Fallback, FixedSequence
+from ltt_sklearn.procedures._split import ParetoTesting, SplitFixedSequence
+
+__all__ = [
+    "Bonferroni",
+    "Constraint",
+    "FWERProcedure",
+    "Fallback",
+    "FixedSequence",
+    "Grid",
+    "HammingGraph",
+    "Holm",
+    "ParetoTesting",
+    "PerRisk",
+    "Problem",
+    "SequentialGraphical",
+    "SplitFixedSequence",
+    "UniformBand",
+    "Verdict",
+]
+publish(__name__)

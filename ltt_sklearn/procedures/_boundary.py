@@ -1,0 +1,143 @@
+"""The boundary of ``UniformBand``: levels that a Bernoulli(α) walk rarely gets below.
+
+A point of the walk is (correct, errors), and its p-value is P(Bin(correct + errors, α) <= errors).
+The proof in docs/guarantees.md needs one property of this module: at a given number of correct
+rows, the level never rises as the horizon grows.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import gammaln, logsumexp
+from scipy.stats import beta, binom, nbinom
+
+from ltt_sklearn._typing import Array
+from ltt_sklearn.p_values._binomial import binomial_tail
+
+SHAPE = 0.5  # The level grows as correct ** SHAPE: larger selections are worth more.
+HORIZON_SHARE = 0.01  # Of δ, for each of the two bounds behind the horizon.
+_EXACT_ERRORS = 1_000  # The exact computation is quadratic in the walk's expected errors.
+_STEPS_PER_DOUBLING = 32
+
+
+def band_levels(correct: Array, n_correct: int, n_rows: int, alpha: float, delta: float) -> Array:
+    """Return the level for selections that hold ``correct`` of ``n_correct`` correct rows."""
+    horizon = _horizon(n_correct, n_rows, HORIZON_SHARE * delta)
+    budget = (1 - 2 * HORIZON_SHARE) * delta
+    cutoff = exact_cutoff(alpha)
+    levels = np.zeros(len(correct))
+    if horizon > cutoff:
+        budget /= 2
+        beyond = correct > cutoff
+        levels[beyond] = _mixture_levels(correct[beyond], cutoff, n_rows, alpha, budget)
+    horizon = min(horizon, cutoff)
+    within = correct <= horizon
+    levels[within] = _levels(correct[within], exact_scale(horizon, alpha, budget), budget)
+    return levels
+
+
+def exact_cutoff(alpha: float) -> int:
+    """Return the number of correct rows up to which the boundary is exact."""
+    return max(int(_EXACT_ERRORS * (1 - alpha) / alpha), 1)
+
+
+def _horizon(n_correct: int, n_rows: int, level: float) -> int:
+    """Bound the share of correct rows from above, and then the count that this share can give."""
+    if n_correct >= n_rows:
+        return max(n_rows, 1)
+    share = beta.isf(level, n_correct + 1, n_rows - n_correct)
+    count = max(binom.isf(level, n_rows, share), 1)
+    # Rounding up to a ladder lets fits share their boundaries.
+    return int(min(np.ceil(2 ** (np.ceil(8 * np.log2(count)) / 8)), n_rows))
+
+
+def _levels(correct: Array, scale: float, budget: float) -> Array:
+    return np.minimum(scale * correct**SHAPE, budget)
+
+
+@lru_cache(maxsize=4096)
+def exact_scale(horizon: int, alpha: float, budget: float) -> float:
+    """Return the largest scale whose boundary is crossed by the horizon with at most ``budget``.
+
+    The candidates form one lattice for all horizons, so the result never rises with the horizon.
+    """
+
+    def scale(step: int) -> float:
+        return budget * 2 ** (-step / _STEPS_PER_DOUBLING)
+
+    # At the last step the levels sum to at most the budget, so the union bound vouches for it.
+    low, high = 0, int(np.ceil(_STEPS_PER_DOUBLING * (1 + SHAPE) * np.log2(horizon)))
+    while low < high:
+        middle = (low + high) // 2
+        if crossing_probability(corners(scale(middle), horizon, alpha, budget), alpha) <= budget:
+            high = middle
+        else:
+            low = middle + 1
+    return scale(high)
+
+
+def corners(scale: float, horizon: int, alpha: float, budget: float) -> Array:
+    """Return, for 0, 1, 2... errors, the fewest correct rows that pass within the horizon."""
+
+    def passes(correct: Array, errors: Array) -> Array:
+        return binomial_tail(errors, correct + errors, alpha) <= _levels(correct, scale, budget)
+
+    errors = np.arange(int(nbinom.ppf(budget, horizon, 1 - alpha)) + 2)  # More can never pass.
+    errors = errors[passes(np.full(len(errors), horizon), errors)]
+    low, high = np.ones(len(errors), int), np.full(len(errors), horizon)
+    return _first_true(lambda correct: passes(correct, errors), low, high)
+
+
+def crossing_probability(corners: Array, alpha: float) -> float:
+    """Return the chance that the walk ever holds ``corners[e]`` correct rows and at most e errors.
+
+    It first does so exactly at some corner. The chance of arriving at a corner is the sum, over
+    the corners up to it, of first crossing there and going on: a triangular system.
+    """
+    if not len(corners):
+        return 0.0
+    errors = np.arange(len(corners))
+    log_factorial = gammaln(np.arange(1, corners[-1] + len(corners) + 1))
+
+    def arrival(correct: Array, wrong: Array) -> Array:
+        """Return the chance of exactly ``wrong`` errors before the ``correct``-th correct row."""
+        ways = (
+            log_factorial[correct + wrong - 1] - log_factorial[correct - 1] - log_factorial[wrong]
+        )
+        return np.exp(ways + correct * np.log1p(-alpha) + wrong * np.log(alpha))
+
+    later, earlier = np.nonzero(corners[:, None] > corners)
+    onward = np.eye(len(corners))
+    onward[later, earlier] = arrival(corners[later] - corners[earlier], later - earlier)
+    first = solve_triangular(onward, arrival(corners, errors), lower=True, check_finite=False)
+    return float(first.sum())
+
+
+def _mixture_levels(correct: Array, cutoff: int, n_rows: int, alpha: float, budget: float) -> Array:
+    """Return the levels of a mixture martingale, which Ville's inequality bounds for all time."""
+    # One alternative error rate for each doubling of the selection, the best one at that size.
+    sizes = cutoff * 2.0 ** np.arange(np.ceil(np.log2(n_rows / cutoff)) + 1) / (1 - alpha)
+    gaps = np.sqrt(2 * np.log(len(sizes) / budget) * alpha * (1 - alpha) / sizes)
+    rates = np.maximum(alpha - gaps, alpha / 2)[:, None]
+    gain = correct * np.log((1 - rates) / (1 - alpha)) - np.log(len(sizes) / budget)
+    cost = np.log(alpha / rates)
+
+    def fails(errors: Array) -> Array:
+        return logsumexp(gain - errors * cost, axis=0) < 0
+
+    # The sum of the terms lies between the largest and their number times the largest.
+    low = np.maximum((gain / cost).max(axis=0, initial=0), 0).astype(int)
+    high = ((gain + np.log(len(sizes))) / cost).max(axis=0, initial=0).astype(int) + 1
+    allowed = _first_true(fails, low, high) - 1
+    return np.where(allowed >= 0, binomial_tail(allowed, correct + allowed, alpha), 0.0)
+
+
+def _first_true(holds: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """Bisect each range for the first integer where ``holds``, given that it does at ``high``."""
+    while (low < high).any():
+        middle = (low + high) // 2
+        found = holds(middle)
+        low, high = np.where(found, low, middle + 1), np.where(found, middle, high)
+    return high

@@ -1,0 +1,151 @@
+"""Procedures that pass the budget along the edges of a graph."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from ltt_sklearn._constraint import common_direction
+from ltt_sklearn._grid import ranks
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import check_size
+from ltt_sklearn.procedures._base import FWERProcedure, Verdict, check_p_values, verdict_on
+from ltt_sklearn.procedures._problem import Problem
+
+MAX_GRAPH_NODES = 5_000
+_ROUNDING = 1e-9
+
+
+def check_weights(weights: ArrayLike, n_settings: int) -> Array:
+    """Return shares of δ, one for each grid point, if they sum to at most 1."""
+    array = np.array(weights, dtype=np.float64)
+    if array.shape != (n_settings,):
+        raise ValueError(
+            f"weights must have one entry for each of the {n_settings} distinct grid points, got "
+            f"shape {array.shape}."
+        )
+    if not (array >= 0).all() or not 0 < array.sum() <= 1 + _ROUNDING:
+        raise ValueError(
+            f"weights are shares of delta: none negative, and their sum in (0, 1]; got a sum of "
+            f"{array.sum():g}."
+        )
+    return array
+
+
+class SequentialGraphical(FWERProcedure):
+    """Sequential graphical testing on any graph (Algorithm 2 of Learn then Test).
+
+    Each λ starts with a share of δ and is certified when its p-value is within its budget, which
+    then flows along its edges. A λ with no budget is never certified. The graph is held as a
+    dense matrix, for at most 5,000 nodes.
+
+    Parameters
+    ----------
+    weights : array-like of shape (n_settings,)
+        Each λ's share of δ, in the order of the grid, summing to at most 1.
+    transitions : array-like or sparse matrix of shape (n_settings, n_settings)
+        Entry (i, j) is the share of i's budget that j receives. The diagonal is 0, and each row
+        sums to at most 1.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.procedures import SequentialGraphical
+    >>> SequentialGraphical([0.5, 0.5], [[0, 1], [1, 0]]).reject([0.09, 0.04], delta=0.1)
+    array([ True,  True])
+    """
+
+    def __init__(self, weights: ArrayLike, transitions: ArrayLike) -> None:
+        self.weights = weights
+        self.transitions = transitions
+
+    def reject(self, p_values: ArrayLike, delta: float) -> Array:
+        """Return the λ to certify; see :meth:`FWERProcedure.reject`."""
+        p = check_p_values(p_values, delta)
+        check_size(len(p), MAX_GRAPH_NODES, "nodes", "Use Fallback or HammingGraph on large grids.")
+        weights, graph = check_weights(self.weights, len(p)), self._graph(len(p))
+        certified = np.zeros(len(p), bool)
+        while (ready := (weights > 0) & (p <= delta * weights)).any():
+            node = ready.argmax()
+            certified[node] = True
+            out, into = graph[node].copy(), graph[:, node].copy()
+            weights += weights[node] * out
+            weights[node] = graph[node] = graph[:, node] = 0
+            senders = np.flatnonzero(into)
+            rows = graph[senders] + np.outer(into[senders], out)
+            rows[np.arange(len(senders)), senders] = 0
+            # A sender in a closed two-cycle with the node has 0 / 0, and nowhere left to send.
+            # Dividing by at least the row's sum keeps rounding from creating budget near there.
+            scale = np.maximum(1 - into[senders] * out[senders], rows.sum(axis=1))
+            graph[senders] = rows / np.where(scale > 0, scale, 1)[:, None]
+        return certified
+
+    def _graph(self, n_settings: int) -> Array:
+        if np.shape(self.transitions) != (n_settings, n_settings):
+            raise ValueError(
+                f"transitions must have shape ({n_settings}, {n_settings}), got "
+                f"{np.shape(self.transitions)}."
+            )
+        graph = sparse.coo_array(self.transitions, dtype=np.float64).toarray()
+        if not (graph >= 0).all() or graph.diagonal().any() or graph.sum(1).max() > 1 + _ROUNDING:
+            raise ValueError(
+                "transitions must have no negative entry, a zero diagonal, and rows that sum to "
+                "at most 1."
+            )
+        return graph
+
+    def _levels(self, n_settings: int, delta: float) -> Array:
+        return delta * check_weights(self.weights, n_settings)
+
+
+class HammingGraph(FWERProcedure):
+    """Graphical testing that spreads over a product grid from its safest corner.
+
+    All of δ starts at the corner (1, 1). A certified node (i, j) sends the share i / (i + j) of
+    its budget to (i + 1, j) and the rest to (i, j + 1), and likewise in more dimensions. Each
+    parameter runs from its safe end if the risks declare one and agree, and otherwise in the
+    order of your ``lambda_grid``. It takes one pass, and no matrix.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.procedures import HammingGraph
+    >>> HammingGraph().reject([[0.1, 0.05], [0.06, 0.01]], delta=0.1)
+    array([[ True,  True],
+           [False,  True]])
+    """
+
+    _grid_size = 400
+
+    def reject(self, p_values: ArrayLike, delta: float) -> Array:
+        """Return the λ to certify, given p-values in the grid's shape with the safest first."""
+        p = check_p_values(p_values, delta)
+        flat = p.ravel()
+        certified = np.zeros(p.size, bool)
+        cells, budgets = np.array([0]), np.array([float(delta)])
+        strides = np.cumprod((*p.shape[1:], 1)[::-1])[::-1, None]
+        while len(cells):  # One anti-diagonal at a time, holding only the nodes with a budget.
+            passed = (budgets > 0) & (flat[cells] <= budgets)
+            cells, budgets = cells[passed], budgets[passed]
+            certified[cells] = True
+            position = np.array(np.unravel_index(cells, p.shape)) + 1
+            inside = position < np.array(p.shape)[:, None]
+            shares = budgets * position / position.sum(axis=0)
+            cells, receiver = np.unique((cells + strides)[inside], return_inverse=True)
+            budgets = np.bincount(receiver, shares[inside])
+        return certified.reshape(p.shape)
+
+    def certify(self, problem: Problem, delta: float) -> Verdict:
+        """Return the λ to certify; see :meth:`FWERProcedure.certify`."""
+        grid = problem.grid
+        if grid.shape is None:
+            raise ValueError("HammingGraph needs a lambda_grid that is one dict of lists.")
+        safer = common_direction(problem.constraints)
+        position = [
+            ranks(-safer[name] * grid.values[name]) if name in safer else ranks(given)
+            for name, given in zip(
+                grid.values, np.unravel_index(grid.cells, grid.shape), strict=True
+            )
+        ]
+        table = problem.p_value_table(delta)
+        p = np.ones([axis.max() + 1 for axis in position])
+        p[tuple(position)] = table.max(axis=0)
+        levels = np.where(np.sum(position, axis=0) == 0, delta, 0.0)
+        return verdict_on(problem, table, self.reject(p, delta)[tuple(position)], levels)

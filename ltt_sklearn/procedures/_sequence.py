@@ -1,0 +1,156 @@
+"""Procedures that walk along the grid."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import check_count, check_option
+from ltt_sklearn.p_values import PValue
+from ltt_sklearn.procedures._base import FWERProcedure, check_p_values
+from ltt_sklearn.procedures._graphs import check_weights
+from ltt_sklearn.procedures._problem import Problem
+
+
+def _walk_order(order: str, problem: Problem) -> Array:
+    check_option(order, "order", ("grid", "safest"))
+    if order == "grid" and problem.grid.origin == "user":
+        return np.arange(len(problem.grid))
+    return problem._safest_first()
+
+
+def _even_starts(n_starts: int, n_settings: int) -> Array:
+    n_starts = min(check_count(n_starts, "n_starts"), n_settings)
+    return np.arange(n_starts) * n_settings // n_starts
+
+
+class FixedSequence(FWERProcedure):
+    """Walk along the grid and certify each λ until one fails (Algorithm 1 of Learn then Test).
+
+    A single walk tests at the full δ, so nothing is stronger when the risk grows along the way.
+    With several starts each walk gets an equal share of δ.
+
+    Parameters
+    ----------
+    n_starts : int, default=1
+        The number of evenly spaced starts, the first at the head of the sequence.
+    starts : sequence of int, default=None
+        The positions of the starts in the sequence, instead of ``n_starts``.
+    order : {"grid", "safest"}, default="grid"
+        Walk in the order of your ``lambda_grid``, or from the risk's safe end. A default grid is
+        always walked from the safe end.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.procedures import FixedSequence
+    >>> FixedSequence().reject([0.01, 0.09, 0.5, 0.01], delta=0.1)
+    array([ True,  True, False, False])
+    """
+
+    _grid_size = 200
+
+    def __init__(
+        self, n_starts: int = 1, starts: Sequence[int] | None = None, *, order: str = "grid"
+    ) -> None:
+        self.n_starts = n_starts
+        self.starts = starts
+        self.order = order
+
+    def reject(self, p_values: ArrayLike, delta: float) -> Array:
+        """Return the λ to certify; see :meth:`FWERProcedure.reject`."""
+        p = check_p_values(p_values, delta)
+        starts = self._starts(len(p))
+        positions = np.arange(len(p))
+        last_start = np.full(len(p), -1)
+        last_start[starts] = starts
+        last_failure = np.where(p > delta / len(starts), positions, -1)
+        return np.maximum.accumulate(last_start) > np.maximum.accumulate(last_failure)
+
+    def _starts(self, n_settings: int) -> Array:
+        if self.starts is None:
+            return _even_starts(self.n_starts, n_settings)
+        if self.n_starts != 1:
+            raise ValueError("FixedSequence takes n_starts or starts, not both.")
+        starts = np.unique(self.starts)
+        if starts.dtype.kind not in "iu" or starts[0] < 0 or starts[-1] >= n_settings:
+            raise ValueError(
+                f"starts must be positions in the grid, from 0 to {n_settings - 1}; got "
+                f"{self.starts!r}."
+            )
+        return starts
+
+    def _order(self, problem: Problem) -> Array:
+        return _walk_order(self.order, problem)
+
+    def _levels(self, n_settings: int, delta: float) -> Array:
+        starts = self._starts(n_settings)
+        return np.where(np.arange(n_settings) >= starts[0], delta / len(starts), 0.0)
+
+    def _allows_observed_grid(self, constraints: list[Constraint], tests: list[PValue]) -> bool:
+        safer = constraints[0].safer
+        return (
+            self.n_starts == 1
+            and self.starts is None
+            and len(safer) == 1
+            and all(
+                c.binary and c.structure == "monotone" and c.safer == safer for c in constraints
+            )
+            and all(test._dominates_binomial for test in tests)
+        )
+
+
+class Fallback(FWERProcedure):
+    """Walk along the grid with a budget on each λ; a certified λ passes its budget to the next.
+
+    Unlike a fixed sequence, the walk goes on after a failure.
+
+    Parameters
+    ----------
+    weights : array-like of shape (n_settings,), default=None
+        Each λ's share of δ, in the order of the walk, summing to at most 1. By default the
+        shares are equal.
+    n_starts : int, default=None
+        Instead of ``weights``, share δ equally among this many evenly spaced λ.
+    order : {"grid", "safest"}, default="grid"
+        Walk in the order of your ``lambda_grid``, or from the risk's safe end. A default grid is
+        always walked from the safe end.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.procedures import Fallback
+    >>> Fallback().reject([0.5, 0.02, 0.04, 0.07], delta=0.1)
+    array([False,  True,  True,  True])
+    """
+
+    def __init__(
+        self, weights: ArrayLike | None = None, *, n_starts: int | None = None, order: str = "grid"
+    ) -> None:
+        self.weights = weights
+        self.n_starts = n_starts
+        self.order = order
+
+    def reject(self, p_values: ArrayLike, delta: float) -> Array:
+        """Return the λ to certify; see :meth:`FWERProcedure.reject`."""
+        p = check_p_values(p_values, delta)
+        certified, budget = [], 0.0
+        for p_value, weight in zip(p.tolist(), self._weights(len(p)).tolist(), strict=True):
+            budget += delta * weight
+            certified.append(budget > 0 and p_value <= budget)
+            budget *= certified[-1]
+        return np.array(certified)
+
+    def _weights(self, n_settings: int) -> Array:
+        if self.weights is not None:
+            if self.n_starts is not None:
+                raise ValueError("Fallback takes weights or n_starts, not both.")
+            return check_weights(self.weights, n_settings)
+        starts = _even_starts(n_settings if self.n_starts is None else self.n_starts, n_settings)
+        return np.bincount(starts, minlength=n_settings) / len(starts)
+
+    def _order(self, problem: Problem) -> Array:
+        return _walk_order(self.order, problem)
+
+    def _levels(self, n_settings: int, delta: float) -> Array:
+        return delta * self._weights(n_settings)

@@ -1,0 +1,92 @@
+"""Procedures that learn a testing order on some rows and test it on the others."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import check_count, check_share
+from ltt_sklearn.procedures._base import FWERProcedure, Verdict, verdict_on
+from ltt_sklearn.procedures._problem import Problem
+
+
+class _LearnedSequence(FWERProcedure, ABC):
+    train_size: float
+    _grid_size = 200
+
+    @abstractmethod
+    def _sequence(self, problem: Problem, delta: float) -> Array:
+        """Return distinct positions in the grid, in the order to test them."""
+
+    def certify(self, problem: Problem, delta: float) -> Verdict:
+        """Return the λ to certify; see :meth:`FWERProcedure.certify`."""
+        first, second = problem.split(self._learning_share())
+        sequence = self._sequence(first, delta)
+        table = second.p_value_table(delta)
+        certified, levels = np.zeros(table.shape[1], bool), np.zeros(table.shape[1])
+        certified[sequence] = np.logical_and.accumulate(table.max(axis=0)[sequence] <= delta)
+        levels[sequence] = delta
+        return verdict_on(second, table, certified, levels)
+
+    def _learning_share(self) -> float:
+        return check_share(self.train_size, "train_size")
+
+
+def _log_p_values(problem: Problem, delta: float) -> Array:
+    return np.array([test._log(summary, a, delta) for test, summary, a in problem._evidence()])
+
+
+class SplitFixedSequence(_LearnedSequence):
+    """Fixed sequence testing in an order learned on a part of the rows.
+
+    On the first part, for each β on a rising grid in [0, 1], it takes the λ whose p-values are
+    all closest to β, and drops repeats. It tests that order on the second part. It splits the
+    rows itself, with the estimator's seed, so none is used twice.
+
+    Parameters
+    ----------
+    train_size : float, default=0.3
+        The share of rows that learn the order, and are not tested.
+    n_steps : int, default=100
+        The number of values of β.
+    """
+
+    def __init__(self, train_size: float = 0.3, n_steps: int = 100) -> None:
+        self.train_size = train_size
+        self.n_steps = n_steps
+
+    def _sequence(self, problem: Problem, delta: float) -> Array:
+        order = problem._safest_first()  # Ties must not depend on how the grid was written.
+        logs = _log_p_values(problem, delta)[:, order]
+        lowest, highest = np.exp(logs.min(axis=0)), np.exp(logs.max(axis=0))
+        picks = [logs.max(axis=0).argmin()]  # β = 0, told apart past underflow.
+        for beta in np.linspace(0, 1, check_count(self.n_steps, "n_steps"))[1:]:
+            picks.append(np.maximum(highest - beta, beta - lowest).argmin())
+        return order[list(dict.fromkeys(picks))]
+
+
+class ParetoTesting(_LearnedSequence):
+    """Fixed sequence testing along the trade-off between risk and usefulness.
+
+    On the first part of the rows it keeps each λ that no other beats on both the objective and
+    the risks, which it sums up by their largest p-value. It tests those on the second part,
+    safest first. It splits the rows itself, with the estimator's seed, so none is used twice.
+
+    Parameters
+    ----------
+    train_size : float, default=0.3
+        The share of rows that learn the order, and are not tested.
+    """
+
+    def __init__(self, train_size: float = 0.3) -> None:
+        self.train_size = train_size
+
+    def _sequence(self, problem: Problem, delta: float) -> Array:
+        order = problem._safest_first()  # Ties must not depend on how the grid was written.
+        danger = _log_p_values(problem, delta).max(axis=0)[order]
+        # Many p-values are 1 once the estimate misses the target; how far it misses orders those.
+        excess = [np.where(s.count > 0, s.mean - a, np.inf) for _, s, a in problem._evidence()]
+        useful = np.nan_to_num(problem.objective[order], nan=-np.inf, neginf=-np.inf)
+        ranking = np.lexsort((-useful, np.max(excess, axis=0)[order], danger))
+        best_so_far = np.maximum.accumulate(useful[ranking])
+        return order[ranking[np.append(True, best_so_far[1:] > best_so_far[:-1])]]

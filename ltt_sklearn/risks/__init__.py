@@ -1,0 +1,45 @@
+"""Risks: what to guarantee, each with its own target."""
+
+from ltt_sklearn._outcome import Outcome
+from ltt_sklearn._packaging import publish
+from ltt_sklearn.risks._base import RiskFunction
+from ltt_sklearn.risks._classification import (
+    Accuracy,
+    FalseDiscoveryRate,
+    FalseNegativeRate,
+    FalsePositiveRate,
+    NegativePredictiveValue,
+    Precision,
+    Recall,
+    SelectionRate,
+    Specificity,
+)
+from ltt_sklearn.risks._cost import SelectionCost
+from ltt_sklearn.risks._coverage import AbstentionRate, Coverage
+from ltt_sklearn.risks._custom import FunctionRisk, make_risk
+from ltt_sklearn.risks._groups import PerGroup
+from ltt_sklearn.risks._regression import ErrorAbove, MeanAbsoluteError, MeanSquaredError
+
+__all__ = [
+    "AbstentionRate",
+    "Accuracy",
+    "Coverage",
+    "ErrorAbove",
+    "FalseDiscoveryRate",
+    "FalseNegativeRate",
+    "FalsePositiveRate",
+    "FunctionRisk",
+    "MeanAbsoluteError",
+    "MeanSquaredError",
+    "NegativePredictiveValue",
+    "Outcome",
+    "PerGroup",
+    "Precision",
+    "Recall",
+    "RiskFunction",
+    "SelectionCost",
+    "SelectionRate",
+    "Specificity",
+    "make_risk",
+]
+publish(__name__)

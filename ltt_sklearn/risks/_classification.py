@@ -1,0 +1,213 @@
+"""Risks on predicted labels and on sets of labels."""
+
+import numpy as np
+
+from ltt_sklearn._outcome import Outcome
+from ltt_sklearn._typing import Array
+from ltt_sklearn.risks._base import AtLeast, AtMost, Measure, Profile, RiskFunction
+
+_MISSED_LABELS = Profile("included", 1, "monotone", "rows with a true label", "set_size", True)
+
+
+def _missed_share(outcome: Outcome) -> Array:
+    return (outcome.n_true - outcome.hits) / np.maximum(outcome.n_true, 1)
+
+
+def _non_empty(outcome: Outcome) -> tuple[Array, None]:
+    return outcome.size > 0, None
+
+
+class _FalseDiscoveries(RiskFunction):
+    _profiles = {
+        "label": Profile("selected", -1, "nested", "flagged rows", "recall"),
+        "set": Profile("included", -1, "trend", "rows", "recall", fractional=True),
+    }
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row is negative, or the share of each set that is false."""
+        if outcome.kind == "set":
+            return (outcome.size - outcome.hits) / np.maximum(outcome.size, 1)
+        return ~outcome.positive
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return the selected rows, or the rows given a set."""
+        return outcome.answered if outcome.kind == "set" else outcome.selected
+
+    def _remarks(self, kind: str) -> dict[str, Measure]:
+        sentence = "An empty set has no false label; {:.1%} of the sets are not empty."
+        return {sentence: _non_empty} if kind == "set" else {}
+
+
+class Precision(AtLeast, _FalseDiscoveries):
+    """Of the rows predicted ``pos_label``, the share that have it.
+
+    On sets of labels it is 1 minus :class:`FalseDiscoveryRate`.
+
+    Parameters
+    ----------
+    at_least : float, default=0.9
+        The target, strictly between 0 and 1.
+    """
+
+
+class FalseDiscoveryRate(AtMost, _FalseDiscoveries):
+    """Of the rows predicted ``pos_label``, the share that do not have it.
+
+    On sets of labels it is the mean over rows of the share of the set that is false; an empty
+    set costs 0. In online selection it is the false selection rate.
+
+    Parameters
+    ----------
+    alpha : float, default=0.1
+        The target, strictly between 0 and 1.
+    """
+
+
+class Recall(AtLeast):
+    """Of the rows that have ``pos_label``, the share predicted so; a declined row is a miss.
+
+    On sets of labels it is the mean share of a row's true labels that are in its set, over the
+    rows that have a true label.
+
+    Parameters
+    ----------
+    at_least : float, default=0.9
+        The target, strictly between 0 and 1.
+    """
+
+    _profiles = {
+        "label": Profile("selected", 1, "monotone", "positive rows", "precision"),
+        "set": _MISSED_LABELS,
+    }
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row is not selected, or the share of its labels missed."""
+        return _missed_share(outcome) if outcome.kind == "set" else ~outcome.selected
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return the positive rows, or the rows that have a true label."""
+        return outcome.n_true > 0 if outcome.kind == "set" else outcome.positive
+
+
+class FalseNegativeRate(AtMost):
+    """Of the rows that have ``pos_label``, the share given another label.
+
+    A declined row is not a false negative; where none is declined, this is 1 minus
+    :class:`Recall`, on sets of labels too.
+
+    Parameters
+    ----------
+    alpha : float, default=0.1
+        The target, strictly between 0 and 1.
+    """
+
+    _profiles = {
+        "label": Profile("rejected", -1, "monotone", "positive rows", "precision"),
+        "set": _MISSED_LABELS,
+    }
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row is rejected, or the share of its labels left out."""
+        if outcome.kind == "set":
+            return _missed_share(outcome) * outcome.answered
+        return outcome.rejected
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return the positive rows, or the rows that have a true label."""
+        return outcome.n_true > 0 if outcome.kind == "set" else outcome.positive
+
+
+class Specificity(AtLeast):
+    """Of the rows without ``pos_label``, the share given another label; declining is a miss.
+
+    Parameters
+    ----------
+    at_least : float, default=0.9
+        The target, strictly between 0 and 1.
+    """
+
+    _profiles = {"label": Profile("rejected", 1, "monotone", "negative rows", "recall")}
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row is not rejected."""
+        return ~outcome.rejected
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return the negative rows."""
+        return ~outcome.positive
+
+
+class FalsePositiveRate(AtMost):
+    """Of the rows without ``pos_label``, the share predicted ``pos_label``.
+
+    Parameters
+    ----------
+    alpha : float, default=0.1
+        The target, strictly between 0 and 1.
+    """
+
+    _profiles = {"label": Profile("selected", -1, "monotone", "negative rows", "recall")}
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row is selected."""
+        return outcome.selected
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return the negative rows."""
+        return ~outcome.positive
+
+
+class NegativePredictiveValue(AtLeast):
+    """Of the rows given a label other than ``pos_label``, the share that do not have it.
+
+    Parameters
+    ----------
+    at_least : float, default=0.9
+        The target, strictly between 0 and 1.
+    """
+
+    _profiles = {"label": Profile("rejected", -1, "nested", "cleared rows", "specificity")}
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row is positive."""
+        return outcome.positive
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return the rejected rows."""
+        return outcome.rejected
+
+
+class Accuracy(AtLeast):
+    """Of the rows answered, the share given their true label.
+
+    Parameters
+    ----------
+    at_least : float, default=0.9
+        The target, strictly between 0 and 1.
+    """
+
+    _profiles = {"label": Profile("answered", -1, "nested", "answered rows", "recall")}
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row is not given its true label."""
+        return ~outcome.correct
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return the answered rows."""
+        return outcome.answered
+
+
+class SelectionRate(AtMost):
+    """The share of all rows predicted ``pos_label``: a budget for alerts or reviews.
+
+    Parameters
+    ----------
+    alpha : float, default=0.1
+        The target, strictly between 0 and 1.
+    """
+
+    _profiles = {"label": Profile("selected", -1, "monotone", "rows", "recall")}
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row is selected."""
+        return outcome.selected

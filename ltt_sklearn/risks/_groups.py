@@ -1,0 +1,130 @@
+"""A risk that must hold in every group."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._labels import check_labels, distinct_labels, encode_labels
+from ltt_sklearn._outcome import Outcome, Rows
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import check_plugin, check_size, column_names, take_column
+from ltt_sklearn.risks._base import Measure, RiskFunction
+
+MAX_GROUPS = 5_000
+
+
+class PerGroup(RiskFunction):
+    """A risk that must meet its target in every group at once, with one λ for all.
+
+    The guarantee covers the groups seen in calibration or, by class, every class of the model.
+
+    Parameters
+    ----------
+    risk : RiskFunction
+        The risk, with its target.
+    by : str, int or callable
+        What makes the groups: the name of a column of X or of a keyword argument of ``fit``, the
+        position of a column, a function of X that gives each row's group, or ``"y"`` for the
+        true class.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.risks import Coverage, PerGroup, Recall
+    >>> in_each_region = PerGroup(Recall(at_least=0.8), by="region")
+    >>> in_each_class = PerGroup(Coverage(at_least=0.9), by="y")
+    """
+
+    def __init__(self, risk: RiskFunction, by: str | int | Callable[[Any], Any]) -> None:
+        self.risk = risk
+        self.by = by
+
+    @property
+    def _inner(self) -> RiskFunction:
+        if isinstance(self.risk, PerGroup):
+            raise ValueError("PerGroup cannot hold another PerGroup. Combine the two in `by`.")
+        return check_plugin(self.risk, "The risk of PerGroup", RiskFunction)
+
+    @property
+    def _by_class(self) -> bool:
+        return isinstance(self.by, str) and self.by == "y"
+
+    @property
+    def alpha(self) -> float:
+        """The target of the inner risk."""
+        return self._inner.alpha
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The range of the inner risk's loss."""
+        return self._inner.bounds
+
+    @property
+    def binary(self) -> bool:
+        """Whether the inner risk's loss is binary."""
+        return self._inner.binary
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The per-row metadata that the inner risk and the grouping read."""
+        if self._by_class:
+            return self._inner._needs()
+        return (*self._inner._needs(), self.by if isinstance(self.by, str) else "X")
+
+    @property
+    def _profiles(self) -> Any:
+        return self._inner._profiles
+
+    @property
+    def _name(self) -> str:
+        return self._inner._name
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return the inner risk's loss."""
+        return self._inner.loss(outcome)
+
+    def where(self, outcome: Outcome) -> Array | None:
+        """Return the rows that count for the inner risk."""
+        return self._inner.where(outcome)
+
+    def _constraint(self, kind: str, growth: dict[str, dict[str, int]]) -> Constraint:
+        return self._inner._constraint(kind, growth)
+
+    def _remarks(self, kind: str) -> dict[str, Measure]:
+        return self._inner._remarks(kind)
+
+    def _groups(self, rows: Rows) -> tuple[Array, list[Any], str]:
+        if self._by_class:
+            if rows.task.kind not in ("binary", "multiclass"):
+                raise ValueError(f"PerGroup(by='y') needs one class a row, not {rows.task.kind}.")
+            return rows.truth, rows.task.classes.tolist(), "class"
+        labels = self._labels(rows.data)
+        if labels.shape != (len(rows),):
+            raise ValueError(f"PerGroup's by must give one group a row, got shape {labels.shape}.")
+        groups = distinct_labels(check_labels(labels, "The group"))
+        check_size(len(groups), MAX_GROUPS, "groups", "Group by something coarser.")
+        title = self.by if isinstance(self.by, str) else "group"
+        return encode_labels(labels, groups), groups.tolist(), title
+
+    def _labels(self, data: dict[str, Any]) -> Array:
+        if isinstance(self.by, str):
+            labels = data[self.by]
+        elif isinstance(self.by, numbers.Integral):
+            labels = take_column(data["X"], int(self.by))
+        elif callable(self.by):
+            labels = np.asarray(self.by(data["X"]))
+        else:
+            raise TypeError(
+                "PerGroup's by must be a name, a column position, a function of X or 'y'. For an "
+                "array of groups, use by='group' and fit(X, y, group=array)."
+            )
+        return labels[:, 0] if labels.shape[1:] == (1,) else labels
+
+    def _groups_in(self, X: Any) -> Array | None:
+        """Return the group of each new row, if X alone tells it."""
+        if not isinstance(self.by, str):
+            return self._labels({"X": X})
+        is_column = self.by in column_names(X) and not self._by_class
+        return take_column(X, self.by) if is_column else None

@@ -1,0 +1,109 @@
+"""Risks on numeric predictions, among the rows answered."""
+
+import numpy as np
+
+from ltt_sklearn._outcome import Outcome
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import check_number
+from ltt_sklearn.risks._base import Measure, Profile, RiskFunction
+
+_AMONG_ANSWERED = {"value": Profile("answered", -1, "nested", "answered rows")}
+
+
+class ErrorAbove(RiskFunction):
+    """Of the rows answered, the share whose absolute error exceeds a tolerance.
+
+    The loss is 0 or 1, so the test is exact however large the errors are.
+
+    Parameters
+    ----------
+    tolerance : float
+        The largest acceptable absolute error, in the units of y.
+    alpha : float, default=0.1
+        The target, strictly between 0 and 1.
+    """
+
+    binary = True
+    _profiles = _AMONG_ANSWERED
+
+    def __init__(self, tolerance: float, alpha: float = 0.1) -> None:
+        self.tolerance = tolerance
+        self.alpha = alpha
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row's error exceeds the tolerance."""
+        return outcome.error > self._tolerance()
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return the answered rows."""
+        return outcome.answered
+
+    def _tolerance(self) -> float:
+        return 0.0 if self.tolerance == 0 else check_number(self.tolerance, "tolerance", 0)
+
+    def _metric(self) -> str:
+        return f"share of errors above {self._tolerance():g}"
+
+
+class _MeanError(RiskFunction):
+    _power: int
+    _profiles = _AMONG_ANSWERED
+
+    def __init__(self, alpha: float, max_loss: float | None = None) -> None:
+        self.alpha = alpha
+        self.max_loss = max_loss
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The range of the loss."""
+        return 0.0, np.inf if self.max_loss is None else check_number(self.max_loss, "max_loss", 0)
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return each row's error, capped at ``max_loss``."""
+        return np.minimum(outcome.error**self._power, self.bounds[1])
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return the answered rows."""
+        return outcome.answered
+
+    def _metric(self) -> str:
+        cap = "" if self.max_loss is None else f" (each row's capped at {self.bounds[1]:g})"
+        return super()._metric() + cap
+
+    def _capped(self, outcome: Outcome) -> tuple[Array, Array]:
+        return outcome.error**self._power > self.bounds[1], outcome.answered
+
+    def _remarks(self, kind: str) -> dict[str, Measure]:
+        sentence = "The guarantee is about the capped error; {:.1%} of answered rows were capped."
+        return {} if self.max_loss is None else {sentence: self._capped}
+
+
+class MeanAbsoluteError(_MeanError):
+    """The mean absolute error among the rows answered, each row's capped at ``max_loss``.
+
+    Parameters
+    ----------
+    alpha : float
+        The target, in the units of y.
+    max_loss : float, default=None
+        The cap, chosen before seeing the calibration rows. A finite-sample guarantee needs one,
+        and is then about the capped error. Without it only ``CentralLimit`` can serve.
+    """
+
+    _power = 1
+
+
+class MeanSquaredError(_MeanError):
+    """The mean squared error among the rows answered, each row's capped at ``max_loss``.
+
+    Parameters
+    ----------
+    alpha : float
+        The target, in squared units of y.
+    max_loss : float, default=None
+        The cap on a row's squared error, chosen before seeing the calibration rows. A
+        finite-sample guarantee needs one, and is then about the capped error. Without it only
+        ``CentralLimit`` can serve.
+    """
+
+    _power = 2
