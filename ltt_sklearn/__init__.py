@@ -1,3 +1,10 @@
 """Statistical guarantees for any fitted model."""
 
+from ltt_sklearn._calibrator import LTTCalibrator
+from ltt_sklearn._learn_then_test import LTTResult, learn_then_test
+from ltt_sklearn._packaging import publish
+
 __version__ = "0.1.0"
+
+__all__ = ["LTTCalibrator", "LTTResult", "learn_then_test"]
+publish(__name__)

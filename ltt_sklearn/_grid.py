@@ -1,7 +1,7 @@
 """Grids of λ: the user's, fixed ones, and ones made from scores."""
 
 import math
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,6 +41,9 @@ class Grid:
 
     def __getitem__(self, index: int) -> Setting:
         return setting_at(self.values, index)
+
+    def __iter__(self) -> Iterator[Setting]:
+        return (self[index] for index in range(len(self)))
 
     def _keep(self, index: Array) -> "Grid":
         values = {name: column[index] for name, column in self.values.items()}
@@ -153,10 +156,10 @@ def observed_axis(scores: Array, size: int) -> Array:
 
 
 def reserved_axis(scores: Array, size: int) -> Array:
-    """Return about ``size`` thresholds from a small sample, reaching between and past its scores."""
+    """Return about ``size`` thresholds from a small sample, between and past its scores."""
     low, high = scores.min(), scores.max()
-    margin = (high - low) * np.array([0.01, 0.03, 0.1, 0.3, 1.0])
-    n_by_rank = max(2 * (size - 10) // 3, 2)
+    margin = (high - low) * np.geomspace(1, 0.01, size // 20)
+    n_by_rank = 3 * size // 5
     by_rank = np.quantile(observed_axis(scores, 2000), np.linspace(0, 1, n_by_rank))
     even = np.linspace(low, high, n_by_rank // 2)
     return np.unique(np.concatenate([low - margin, by_rank, even, high + margin]))

@@ -71,7 +71,9 @@ def encode_labels(labels: Array, classes: Array, name: str = "y") -> Array:
             f"{name} holds labels that the model does not know: {unknown[:5]}"
             f"{' and more' if len(unknown) > 5 else ''}. Its classes are {classes.tolist()[:20]}."
         )
-    codes = np.array([position[label] for label in seen.tolist()], dtype=code_dtype(len(classes)))
+    codes: Array = np.array(
+        [position[label] for label in seen.tolist()], dtype=code_dtype(len(classes))
+    )
     if len(seen) <= 2:
         return codes[0] + (codes[-1] - codes[0]) * (labels == seen[-1])
     return codes[np.searchsorted(seen, labels)]

@@ -79,6 +79,11 @@ def model_outputs(model: Any, method: str, X: Any) -> Array:
     return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
 
 
+def join_precomputed(model: Any, X: Any) -> Any:
+    """Return X with one entry a row, if it is a multi-output classifier's list of scores."""
+    return _join_labels(X) if is_precomputed(model) else X
+
+
 def _join_labels(raw: Any, classes: Any = None) -> Any:
     """Turn a multi-output classifier's list of (n, 2) arrays into one column for each label."""
     if not (isinstance(raw, list) and raw and np.ndim(raw[0]) == 2):
@@ -157,13 +162,17 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
         """Return the names of the per-row metadata that ``fit`` reads."""
         return ()
 
+    def _forget_fit(self) -> None:
+        """Drop an earlier fit, so that a failed refit leaves no stale certificate behind."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+
     def _fit_model(self, X: Any, y: Any, params: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
         """Set ``estimator_``, and return X, y and the metadata of the rows left to calibrate on."""
         params = {name: value for name, value in params.items() if value is not None}
         self._check_metadata(params)
         target = as_target(y)
-        if is_precomputed(self.estimator):
-            X = _join_labels(X)
+        X = join_precomputed(self.estimator, X)
         check_rows(X, y=target, **params)
         if self._is_prefit:
             self.estimator_ = private_copy(self.estimator)

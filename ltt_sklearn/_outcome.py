@@ -89,7 +89,7 @@ def _read_numbers(values: Array, answered: Array | None) -> Decision:
             "rows, return (predictions, answered)."
         )
     values = values.astype(np.float64, copy=False)
-    declined = np.isnan(values).reshape(len(values), -1).any(axis=1)
+    declined = np.isnan(values if values.ndim == 1 else values.min(axis=1))
     if values.ndim == 1:
         check_finite(values[~declined], "The rule's predictions")
     kind = "value" if values.ndim == 1 else "interval"
@@ -134,6 +134,10 @@ class Rows:
         """Select rows by position."""
         data = {name: take_rows(values, rows) for name, values in self.data.items()}
         return Rows(self.task, self.outputs[rows], self.truth[rows], data)
+
+    def load(self) -> "Rows":
+        """Return these rows, whose outputs are at hand."""
+        return self
 
     def outcome(self, decision: Decision) -> "Outcome":
         """Set a decision beside the truth."""

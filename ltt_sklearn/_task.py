@@ -8,7 +8,6 @@ import numpy as np
 from ltt_sklearn._labels import (
     as_indicator,
     code_dtype,
-    distinct_labels,
     encode_labels,
     resolve_abstain_label,
 )
@@ -52,11 +51,11 @@ class Task:
             raise ValueError(f"y must have one column for a {self.kind} task, got {y.shape}.")
         return as_floats(y, "y") if self.kind == "regression" else encode_labels(y, self.classes)
 
-    def _check_outputs(self, outputs: Array) -> Array:
+    def _check_outputs(self, outputs: Array, extra_columns: bool = False) -> Array:
         """Return ``outputs``, if they have the columns that this task needs."""
         width = 1 if outputs.ndim == 1 else outputs.shape[1]
         allowed = (1, 2) if self.kind in ("binary", "regression") else (len(self.classes),)
-        if outputs.ndim > 2 or width not in allowed:
+        if outputs.ndim > 2 or not (width in allowed or (extra_columns and width > allowed[0])):
             raise ValueError(
                 f"The scores have shape {outputs.shape}, but this {self.kind} task needs "
                 f"{' or '.join(map(str, allowed))} columns."
@@ -86,7 +85,7 @@ class Task:
     def _table(self, outputs: Array) -> Array:
         """Return one score for each row and class."""
         if outputs.ndim == 2:
-            return outputs
+            return outputs[:, : len(self.classes)]
         score = self._score(outputs)
         if self.method == "decision_function":
             other = -score
@@ -104,7 +103,7 @@ class Task:
         if self.kind == "regression":
             return outputs if outputs.ndim == 1 else outputs[:, 0]
         if self.kind == "multilabel":
-            return outputs > (0 if self.method == "decision_function" else 0.5)
+            return self._table(outputs) > (0 if self.method == "decision_function" else 0.5)
         return self._table(outputs).argmax(axis=1)
 
     def _from_selection(self, selected: Array, outputs: Array) -> Array:
@@ -112,7 +111,7 @@ class Task:
         positive = self._require_positive("A rule that selects rows")
         if self.kind == "binary":
             return (selected if positive == 1 else ~selected).view(np.int8)
-        others = np.delete(outputs, positive, axis=1).argmax(axis=1)
+        others = np.delete(self._table(outputs), positive, axis=1).argmax(axis=1)
         others += others >= positive
         return np.where(selected, positive, others).astype(code_dtype(len(self.classes)))
 
@@ -149,14 +148,11 @@ def classification_task(
     return Task(kind, method, classes, positive, abstain_label)
 
 
-def infer_classes(y: Array, outputs: Array, columns: list[Any], pos_label: Any = None) -> Array:
-    """Find the classes behind scores that come with no ``classes_``.
+def infer_classes(seen: Array, width: int, columns: list[Any], pos_label: Any = None) -> Array:
+    """Find the ``width`` classes behind scores that come with no ``classes_``.
 
-    The columns are the labels that a DataFrame's header gives, else the sorted labels of ``y``,
-    else 0 to K - 1.
+    They are the labels in a DataFrame's header, else the sorted labels ``seen``, else 0 to K - 1.
     """
-    seen = distinct_labels(y)
-    width = 2 if outputs.ndim == 1 else outputs.shape[1]
     named = len(columns) == width and columns != list(range(width))
     if named and set(seen.tolist()) <= set(columns):
         return np.array(columns, dtype=object if seen.dtype.kind in "OU" else seen.dtype)

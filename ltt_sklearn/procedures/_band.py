@@ -71,4 +71,4 @@ def _count_correct(
         errors, counted = summary._losses.at(dict.fromkeys(problem.grid.values, -safer * np.inf))
     else:
         errors, counted = summary._losses.column(int(summary.count.argmax()))
-    return correct, np.count_nonzero(counted) - np.count_nonzero(errors), len(counted)
+    return correct, int(np.count_nonzero(counted) - np.count_nonzero(errors)), len(counted)

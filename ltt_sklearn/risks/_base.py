@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._outcome import KINDS, Outcome, Rows
+from ltt_sklearn._outcome import KINDS, Outcome
+from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_number, check_plugin, check_share, missing
 
@@ -145,7 +146,9 @@ class RiskFunction(BaseEstimator, ABC):
             source=type(self).__name__,
         )
 
-    def _groups(self, rows: Rows) -> tuple[Array, list[Any], str] | None:
+    def _groups(
+        self, task: Task, y: Any, data: dict[str, Any]
+    ) -> tuple[Array, list[Any], str] | None:
         """Return each row's group, the groups and their common name, if there are any."""
         return None
 

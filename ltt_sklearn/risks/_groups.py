@@ -8,7 +8,8 @@ import numpy as np
 
 from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._labels import check_labels, distinct_labels, encode_labels
-from ltt_sklearn._outcome import Outcome, Rows
+from ltt_sklearn._outcome import Outcome
+from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_plugin, check_size, column_names, take_column
 from ltt_sklearn.risks._base import Measure, RiskFunction
@@ -95,13 +96,13 @@ class PerGroup(RiskFunction):
     def _remarks(self, kind: str) -> dict[str, Measure]:
         return self._inner._remarks(kind)
 
-    def _groups(self, rows: Rows) -> tuple[Array, list[Any], str]:
+    def _groups(self, task: Task, y: Any, data: dict[str, Any]) -> tuple[Array, list[Any], str]:
         if self._by_class:
-            if rows.task.kind not in ("binary", "multiclass"):
-                raise ValueError(f"PerGroup(by='y') needs one class a row, not {rows.task.kind}.")
-            return rows.truth, rows.task.classes.tolist(), "class"
-        labels = self._labels(rows.data)
-        if labels.shape != (len(rows),):
+            if task.kind not in ("binary", "multiclass"):
+                raise ValueError(f"PerGroup(by='y') needs one class a row, not {task.kind}.")
+            return task._encode(y), task.classes.tolist(), "class"
+        labels = self._labels(data)
+        if labels.shape != y.shape[:1]:
             raise ValueError(f"PerGroup's by must give one group a row, got shape {labels.shape}.")
         groups = distinct_labels(check_labels(labels, "The group"))
         check_size(len(groups), MAX_GROUPS, "groups", "Group by something coarser.")

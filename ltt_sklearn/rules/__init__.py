@@ -1,0 +1,23 @@
+"""Decision rules: how a model's outputs and a setting λ become a decision."""
+
+from ltt_sklearn._packaging import publish
+from ltt_sklearn._task import Task
+from ltt_sklearn.rules._base import DecisionRule
+from ltt_sklearn.rules._function import FunctionRule
+from ltt_sklearn.rules._labels import AbstentionBand, ConfidenceAbstention, Threshold
+from ltt_sklearn.rules._regression import PredictionInterval, UncertaintyAbstention
+from ltt_sklearn.rules._sets import LabelSet, PredictionSet
+
+__all__ = [
+    "AbstentionBand",
+    "ConfidenceAbstention",
+    "DecisionRule",
+    "FunctionRule",
+    "LabelSet",
+    "PredictionInterval",
+    "PredictionSet",
+    "Task",
+    "Threshold",
+    "UncertaintyAbstention",
+]
+publish(__name__)
