@@ -11,7 +11,6 @@ from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._task import Task
 from ltt_sklearn.p_values import Betting, Binomial, HoeffdingBentkus, PValue
 from ltt_sklearn.procedures import (
-    Fallback,
     FixedSequence,
     FWERProcedure,
     Holm,
@@ -146,9 +145,8 @@ _PROCEDURES: list[tuple[Callable[[Case], bool], Callable[[Case], FWERProcedure]]
     (Case.nested_zero_one, lambda case: UniformBand()),
     # Precision with recall, and the like: a share of δ for each.
     (Case.each_has_a_proof, lambda case: PerRisk([default_procedure(c) for c in case.by_risk()])),
-    # Any other risk on one parameter.
-    (lambda case: case.n_parameters == 1, lambda case: Fallback(n_starts=10, order="safest")),
-    # Any other grid.
+    # Anything else: a small grid costs less than the rows set aside to learn an order.
+    (lambda case: case.has_at_most(12), lambda case: Holm()),
     (lambda case: True, lambda case: ParetoTesting()),
 ]
 

@@ -16,10 +16,10 @@ from scipy.stats import beta, binom, nbinom
 from ltt_sklearn._typing import Array
 from ltt_sklearn.p_values._binomial import binomial_tail
 
-SHAPE = 0.5  # The level grows as correct ** SHAPE: larger selections are worth more.
 HORIZON_SHARE = 0.01  # Of δ, for each of the two bounds behind the horizon.
 _EXACT_ERRORS = 1_000  # The exact computation is quadratic in the walk's expected errors.
 _STEPS_PER_DOUBLING = 32
+_PEAK_SHARE, _HIGHEST_PEAK = 0.03, 128  # Of all rows; tuned by benchmarks/band_shape.py.
 
 
 def band_levels(correct: Array, n_correct: int, n_rows: int, alpha: float, delta: float) -> Array:
@@ -33,9 +33,20 @@ def band_levels(correct: Array, n_correct: int, n_rows: int, alpha: float, delta
         beyond = correct > cutoff
         levels[beyond] = _mixture_levels(correct[beyond], cutoff, n_rows, alpha, budget)
     horizon = min(horizon, cutoff)
-    within = correct <= horizon
-    levels[within] = _levels(correct[within], exact_scale(horizon, alpha, budget), budget)
+    within = (correct > 0) & (correct <= horizon)
+    peak = int(np.clip(2 ** np.rint(np.log2(_PEAK_SHARE * max(n_rows, 1))), 1, _HIGHEST_PEAK))
+    scale = exact_scale(horizon, peak, alpha, budget)
+    levels[within] = _levels(correct[within], scale, peak, budget)
     return levels
+
+
+def shape(correct: Array, peak: int) -> Array:
+    """Return the relative level, at most 1.
+
+    A margin of evidence costs a selection a share of its rows that falls as 1 / √correct, so
+    that is how the level falls. Below the peak it falls too: such selections are of little use.
+    """
+    return np.sqrt(np.minimum(correct / peak, peak / correct))
 
 
 def exact_cutoff(alpha: float) -> int:
@@ -53,12 +64,14 @@ def _horizon(n_correct: int, n_rows: int, level: float) -> int:
     return int(min(np.ceil(2 ** (np.ceil(8 * np.log2(count)) / 8)), n_rows))
 
 
-def _levels(correct: Array, scale: float, budget: float) -> Array:
-    return np.minimum(scale * correct**SHAPE, budget)
+def _levels(correct: Array, scale: float, peak: int, budget: float) -> Array:
+    # Below exp(-1/2), a p-value falls faster with each correct row than the level does, so a
+    # point that passes still passes with more correct rows. The search for corners relies on it.
+    return np.minimum(scale * shape(correct, peak), min(budget, 0.5))
 
 
 @lru_cache(maxsize=4096)
-def exact_scale(horizon: int, alpha: float, budget: float) -> float:
+def exact_scale(horizon: int, peak: int, alpha: float, budget: float) -> float:
     """Return the largest scale whose boundary is crossed by the horizon with at most ``budget``.
 
     The candidates form one lattice for all horizons, so the result never rises with the horizon.
@@ -68,21 +81,23 @@ def exact_scale(horizon: int, alpha: float, budget: float) -> float:
         return budget * 2 ** (-step / _STEPS_PER_DOUBLING)
 
     # At the last step the levels sum to at most the budget, so the union bound vouches for it.
-    low, high = 0, int(np.ceil(_STEPS_PER_DOUBLING * (1 + SHAPE) * np.log2(horizon)))
+    low, high = -6 * _STEPS_PER_DOUBLING, int(np.ceil(_STEPS_PER_DOUBLING * np.log2(horizon)))
     while low < high:
         middle = (low + high) // 2
-        if crossing_probability(corners(scale(middle), horizon, alpha, budget), alpha) <= budget:
+        boundary = corners(scale(middle), horizon, peak, alpha, budget)
+        if crossing_probability(boundary, alpha) <= budget:
             high = middle
         else:
             low = middle + 1
     return scale(high)
 
 
-def corners(scale: float, horizon: int, alpha: float, budget: float) -> Array:
+def corners(scale: float, horizon: int, peak: int, alpha: float, budget: float) -> Array:
     """Return, for 0, 1, 2... errors, the fewest correct rows that pass within the horizon."""
 
     def passes(correct: Array, errors: Array) -> Array:
-        return binomial_tail(errors, correct + errors, alpha) <= _levels(correct, scale, budget)
+        p_values = binomial_tail(errors, correct + errors, alpha)
+        return p_values <= _levels(correct, scale, peak, budget)
 
     errors = np.arange(int(nbinom.ppf(budget, horizon, 1 - alpha)) + 2)  # More can never pass.
     errors = errors[passes(np.full(len(errors), horizon), errors)]

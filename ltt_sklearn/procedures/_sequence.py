@@ -14,18 +14,6 @@ from ltt_sklearn.procedures._graphs import check_weights
 from ltt_sklearn.procedures._problem import Problem
 
 
-def _walk_order(order: str, problem: Problem) -> Array:
-    check_option(order, "order", ("grid", "safest"))
-    if order == "grid" and problem.grid.origin == "user":
-        return np.arange(len(problem.grid))
-    return problem._safest_first()
-
-
-def _even_starts(n_starts: int, n_settings: int) -> Array:
-    n_starts = min(check_count(n_starts, "n_starts"), n_settings)
-    return np.arange(n_starts) * n_settings // n_starts
-
-
 class FixedSequence(FWERProcedure):
     """Walk along the grid and certify each λ until one fails (Algorithm 1 of Learn then Test).
 
@@ -70,7 +58,8 @@ class FixedSequence(FWERProcedure):
 
     def _starts(self, n_settings: int) -> Array:
         if self.starts is None:
-            return _even_starts(self.n_starts, n_settings)
+            n_starts = min(check_count(self.n_starts, "n_starts"), n_settings)
+            return np.arange(n_starts) * n_settings // n_starts
         if self.n_starts != 1:
             raise ValueError("FixedSequence takes n_starts or starts, not both.")
         starts = np.unique(self.starts)
@@ -82,7 +71,10 @@ class FixedSequence(FWERProcedure):
         return starts
 
     def _order(self, problem: Problem) -> Array:
-        return _walk_order(self.order, problem)
+        check_option(self.order, "order", ("grid", "safest"))
+        if self.order == "grid" and problem.grid.origin == "user":
+            return super()._order(problem)
+        return problem._safest_first()
 
     def _levels(self, n_settings: int, delta: float) -> Array:
         starts = self._starts(n_settings)
@@ -104,18 +96,13 @@ class FixedSequence(FWERProcedure):
 class Fallback(FWERProcedure):
     """Walk along the grid with a budget on each λ; a certified λ passes its budget to the next.
 
-    Unlike a fixed sequence, the walk goes on after a failure.
+    Unlike a fixed sequence, the walk goes on after a failure. It follows the order of your
+    ``lambda_grid``, or a default grid from the first risk's safe end.
 
     Parameters
     ----------
     weights : array-like of shape (n_settings,), default=None
-        Each λ's share of δ, in the order of the walk, summing to at most 1. By default the
-        shares are equal.
-    n_starts : int, default=None
-        Instead of ``weights``, share δ equally among this many evenly spaced λ.
-    order : {"grid", "safest"}, default="grid"
-        Walk in the order of your ``lambda_grid``, or from the risk's safe end. A default grid is
-        always walked from the safe end.
+        Each λ's share of δ, summing to at most 1. By default the shares are equal.
 
     Examples
     --------
@@ -124,33 +111,20 @@ class Fallback(FWERProcedure):
     array([False,  True,  True,  True])
     """
 
-    def __init__(
-        self, weights: ArrayLike | None = None, *, n_starts: int | None = None, order: str = "grid"
-    ) -> None:
+    def __init__(self, weights: ArrayLike | None = None) -> None:
         self.weights = weights
-        self.n_starts = n_starts
-        self.order = order
 
     def reject(self, p_values: ArrayLike, delta: float) -> Array:
         """Return the λ to certify; see :meth:`FWERProcedure.reject`."""
         p = check_p_values(p_values, delta)
         certified, budget = [], 0.0
-        for p_value, weight in zip(p.tolist(), self._weights(len(p)).tolist(), strict=True):
-            budget += delta * weight
+        for p_value, own in zip(p.tolist(), self._levels(len(p), delta).tolist(), strict=True):
+            budget += own
             certified.append(budget > 0 and p_value <= budget)
             budget *= certified[-1]
         return np.array(certified)
 
-    def _weights(self, n_settings: int) -> Array:
-        if self.weights is not None:
-            if self.n_starts is not None:
-                raise ValueError("Fallback takes weights or n_starts, not both.")
-            return check_weights(self.weights, n_settings)
-        starts = _even_starts(n_settings if self.n_starts is None else self.n_starts, n_settings)
-        return np.bincount(starts, minlength=n_settings) / len(starts)
-
-    def _order(self, problem: Problem) -> Array:
-        return _walk_order(self.order, problem)
-
     def _levels(self, n_settings: int, delta: float) -> Array:
-        return delta * self._weights(n_settings)
+        if self.weights is None:
+            return np.full(n_settings, delta / n_settings)
+        return delta * check_weights(self.weights, n_settings)

@@ -12,7 +12,7 @@ from ltt_sklearn.procedures._problem import Problem
 
 class _LearnedSequence(FWERProcedure, ABC):
     train_size: float
-    _grid_size = 200
+    _grid_size = 2000
 
     @abstractmethod
     def _sequence(self, problem: Problem, delta: float) -> Array:

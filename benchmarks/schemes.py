@@ -1,0 +1,131 @@
+"""Compare procedures where the band alone does not apply: the measurements behind the defaults."""
+
+import argparse
+import itertools
+import warnings
+
+import numpy as np
+from laws import tuning_laws
+
+from ltt_sklearn import LTTCalibrator
+from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.procedures import Fallback, FixedSequence, Holm, ParetoTesting, SplitFixedSequence
+from ltt_sklearn.risks import (
+    AbstentionRate,
+    Accuracy,
+    NegativePredictiveValue,
+    Precision,
+    Recall,
+    make_risk,
+)
+from ltt_sklearn.rules import AbstentionBand
+
+LINE = np.linspace(0.99, 0, 100)
+SQUARE = {"low": np.linspace(0.02, 0.5, 10), "high": np.linspace(0.98, 0.5, 10)}
+
+
+def is_false(y, decision):
+    return y == 0
+
+
+def is_flagged(y, decision):
+    return decision == 1
+
+
+def is_missed(y, decision):
+    return (y == 1) & (decision == 0)
+
+
+def recall(law, setting):
+    return law.recall(setting["threshold"])
+
+
+def specificity(law, setting):
+    selected, true = law.above(setting["threshold"])
+    return 1 - (selected - true) / (1 - law.positives_above[0])
+
+
+def answered(law, setting):
+    return 1 - law.above(setting["low"])[0] + law.above(setting["high"])[0]
+
+
+def both_ways(target):
+    return [Precision(target), NegativePredictiveValue(target)]
+
+
+# Name: the risks for a law and a target, the rule, the 100-point grid and the true usefulness.
+JOBS = {
+    "Precision with recall": (
+        lambda law, target: [Precision(target), Recall(max(0.6 * law.best_recall(target), 0.01))],
+        None,
+        LINE,
+        recall,
+    ),
+    "Own conditional risk": (
+        lambda law, target: make_risk(is_false, 1 - target, binary=True, where=is_flagged),
+        None,
+        LINE,
+        recall,
+    ),
+    "Own plain risk": (
+        lambda law, target: make_risk(
+            is_missed, (1 - target) * law.positives_above[0], binary=True
+        ),
+        None,
+        LINE,
+        specificity,
+    ),
+    "Band: precision, NPV": (
+        lambda law, target: both_ways(target),
+        AbstentionBand(),
+        SQUARE,
+        answered,
+    ),
+    "Band: precision, NPV, abstention": (
+        lambda law, target: [*both_ways(target), AbstentionRate(0.6)],
+        AbstentionBand(),
+        SQUARE,
+        answered,
+    ),
+    "Band: accuracy": (lambda law, target: Accuracy(target), AbstentionBand(), SQUARE, answered),
+}
+
+
+def usefulness(job, n_rows, runs, procedure, on_grid):
+    """Return the mean true usefulness over laws and targets; 0 where nothing is certified."""
+    risks, rule, grid, truth = JOBS[job]
+    values = []
+    for law, target in itertools.product(tuning_laws().values(), (0.8, 0.9)):
+        calibrator = LTTCalibrator(
+            "precomputed",
+            risks(law, target),
+            rule=rule,
+            procedure=procedure,
+            lambda_grid=grid if on_grid else None,
+        )
+        rng = np.random.default_rng(n_rows)
+        for _ in range(runs):
+            setting = calibrator.fit(*law.draw(n_rows, rng)).best_lambda_
+            values.append(0 if setting is None else truth(law, setting))
+    return np.mean(values)
+
+
+SCHEMES = {
+    "Default": (None, False),
+    "Default, same grid": (None, True),
+    "Holm": (Holm(), True),
+    "10 starts": (FixedSequence(10), True),
+    "Fallback": (Fallback(), True),
+    "Split sequence": (SplitFixedSequence(), True),
+    "Pareto": (ParetoTesting(), True),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=20)
+    runs = parser.parse_args().runs
+    warnings.simplefilter("ignore", NotCertifiedWarning)
+    print(f"| Job | n | {' | '.join(SCHEMES)} |\n" + "|---" * (len(SCHEMES) + 2) + "|")
+    for job, n_rows in itertools.product(JOBS, (500, 5000)):
+        row = [usefulness(job, n_rows, runs, *scheme) for scheme in SCHEMES.values()]
+        print(f"| {job} | {n_rows} | {' | '.join(f'{v:.3f}' for v in row)} |", flush=True)

@@ -1,0 +1,26 @@
+"""The share of false certificates on least favourable problems, and with no correction."""
+
+import argparse
+import sys
+
+from hard_problems import PROBLEMS, allowance
+from joblib import Parallel, delayed
+
+
+def row(name, runs):
+    problem = PROBLEMS[name]
+    runs = runs if problem.cheap else runs // 5
+    return name, runs, problem.false_share(runs), problem.false_share(runs // 10, naive=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=10_000)
+    parser.add_argument("--jobs", type=int, default=1)
+    arguments = parser.parse_args()
+    print("| Problem | Runs | False certificates | Uncorrected |\n|---|---|---|---|")
+    parallel, too_many = Parallel(arguments.jobs, return_as="generator"), []
+    for name, runs, ours, naive in parallel(delayed(row)(n, arguments.runs) for n in PROBLEMS):
+        print(f"| {name} | {runs:,} | {ours:.3f} | {naive:.2f} |", flush=True)
+        too_many += [name] * int(ours > allowance(runs))
+    sys.exit(f"Above δ beyond Monte Carlo error: {too_many}" if too_many else 0)
