@@ -25,6 +25,7 @@ from ltt_sklearn._validation import (
     check_plugin,
     check_rows,
     check_share,
+    column_names,
     draw_seed,
 )
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
@@ -245,6 +246,7 @@ class LTTCalibrator(ModelWrapper):
         self._delta, self._grid_origin = delta, plan.grid.origin
         has_free_shape = plan.rule._design is None or task.kind == "regression"
         self._output_shape = plan.rows.load().outputs.shape[1:] if has_free_shape else None
+        self._columns = column_names(X) if task.method == "precomputed" else []
         self._known_groups = [groups and groups[1] for groups in plan.groups]
         self.certified_ = best is not None
         if not self.certified_:
@@ -467,6 +469,8 @@ class LTTCalibrator(ModelWrapper):
     def _outputs(self, X: Any) -> Array:
         check_is_fitted(self)
         X = join_precomputed(self.estimator_, X)
+        if len(self._columns) > 1 and column_names(X) not in ([], self._columns):
+            raise ValueError(f"X must have the columns that it had at fit: {self._columns[:20]}.")
         outputs = run_model(self.rule_, self.estimator_, self._task.method, X, self._workers)
         if self._output_shape not in (None, outputs.shape[1:]):
             raise ValueError(

@@ -141,18 +141,26 @@ def probability_axis(size: int) -> Array:
     return np.unique(np.concatenate([even, expit(np.linspace(-9, 9, size // 2))]).round(6))
 
 
-def observed_axis(scores: Array, size: int) -> Array:
-    """Return at most ``size`` of the distinct scores, spaced by rank and denser at both ends."""
+def observed_axis(scores: Array, size: int, lean: int = 0) -> Array:
+    """Return at most ``size`` of the distinct scores, spaced by rank and denser at both ends.
+
+    With ``lean`` -1 or +1, each moves halfway to the next score below or above it. The same
+    calibration rows pass it, more future rows do, and rounding cannot flip a block of ties.
+    """
     ordered = np.sort(scores, axis=None)
-    n_scores = len(ordered)
-    if n_scores <= size:
-        return np.unique(ordered)
     is_new = ordered[1:] != ordered[:-1]
     if np.count_nonzero(is_new) < size:
-        return np.append(ordered[0], ordered[1:][is_new])
-    reach = np.log(2 * n_scores)
-    shares = np.append(np.linspace(0, 1, size // 2), expit(np.linspace(-reach, reach, size // 2)))
-    return np.unique(ordered[np.rint(shares * (n_scores - 1)).astype(np.intp)])
+        axis = np.append(ordered[0], ordered[1:][is_new])
+    else:
+        reach, half = np.log(2 * len(ordered)), size // 2
+        shares = np.append(np.linspace(0, 1, half), expit(np.linspace(-reach, reach, half)))
+        axis = np.unique(ordered[np.rint(shares * (len(ordered) - 1)).astype(np.intp)])
+    if not lean:
+        return axis
+    beside = np.searchsorted(ordered, axis, "right") if lean > 0 else ordered.searchsorted(axis) - 1
+    neighbours = ordered.take(beside, mode="clip")
+    halfway = axis / 2 + neighbours / 2
+    return np.where(halfway == neighbours, axis, halfway)
 
 
 def reserved_axis(scores: Array, size: int) -> Array:

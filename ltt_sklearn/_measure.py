@@ -10,15 +10,13 @@ import numpy as np
 from ltt_sklearn._grid import Grid
 from ltt_sklearn._losses import Flips, Losses, ProportionalLosses, SweptLosses
 from ltt_sklearn._outcome import KINDS, Outcome, Rows
-from ltt_sklearn._parallel import Workers
+from ltt_sklearn._parallel import BATCH_CELLS, Workers
 from ltt_sklearn._sample import PendingRows
 from ltt_sklearn._typing import Array, Setting
 from ltt_sklearn._validation import check_size
 from ltt_sklearn.p_values._base import MAX_CELLS
 from ltt_sklearn.risks._base import Measure
 from ltt_sklearn.rules import DecisionRule
-
-BATCH_CELLS = 2**22  # Scores in one batch of a sweep over many labels.
 
 
 class Quantity(NamedTuple):

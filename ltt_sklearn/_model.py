@@ -2,11 +2,12 @@
 
 import copy
 import numbers
+import warnings
 from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
 from sklearn.utils import ClassifierTags, Tags, get_tags
@@ -172,6 +173,9 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
         params = {name: value for name, value in params.items() if value is not None}
         self._check_metadata(params)
         target = as_target(y)
+        if target.ndim == 1 and len(getattr(y, "shape", ())) == 2:
+            message = "A column-vector y was passed when a 1d array was expected; it is read as 1d."
+            warnings.warn(message, DataConversionWarning, stacklevel=4)
         X = join_precomputed(self.estimator, X)
         check_rows(X, y=target, **params)
         if self._is_prefit:

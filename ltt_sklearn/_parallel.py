@@ -10,6 +10,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from ltt_sklearn._validation import check_count
 
+BATCH_CELLS = 2**22  # Scores in one batch of a sweep over many labels.
+
 
 class Workers(NamedTuple):
     """The user's ``batch_size``, ``n_jobs`` and ``verbose``."""
@@ -24,7 +26,7 @@ class Workers(NamedTuple):
             size = check_count(self.batch_size, "batch_size")
         else:
             size = -(-n_rows // (1 if self.n_jobs is None else effective_n_jobs(self.n_jobs)))
-        return list(gen_batches(n_rows, min(size, at_most or size)))
+        return list(gen_batches(n_rows, max(min(size, at_most or size), 1)))
 
     def chunks(self, n_tasks: int) -> list[slice]:
         """Cut a list of small tasks into enough chunks to keep the jobs busy and show progress."""

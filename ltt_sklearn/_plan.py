@@ -20,10 +20,10 @@ from ltt_sklearn._grid import (
     reserved_axis,
 )
 from ltt_sklearn._losses import GroupLosses, Losses, SweptLosses
-from ltt_sklearn._measure import BATCH_CELLS, Quantity, measure, outcome_at
+from ltt_sklearn._measure import Quantity, measure, outcome_at
 from ltt_sklearn._objective import Objective, make_objective
 from ltt_sklearn._outcome import KINDS, Rows
-from ltt_sklearn._parallel import Workers
+from ltt_sklearn._parallel import BATCH_CELLS, Workers
 from ltt_sklearn._sample import PendingRows
 from ltt_sklearn._typing import Array, Setting
 from ltt_sklearn._validation import check_plugin
@@ -185,18 +185,21 @@ class Plan:
         if self.given_grid is not None:
             return self.given_grid
         names, origin = self.rule._parameters() or [], self._grid_origin
-        size = self.procedure._grid_size
+        safer, size = self.constraints[0].safer, self.procedure._grid_size
         if not all(test._dominates_binomial for test in self._tests):
             size = min(size, _defaults.BETTING_GRID_SIZE)
         size = size if len(names) == 1 else math.isqrt(2 * size)
         if origin == "observed":
-            axis = observed_axis(self.rule._cuts(self.rows.load()), _OBSERVED_SCORES[len(names)])
+            # Where passing fewer rows is safer, passing more is useful: lean that way.
+            sign = self.rule._design.sign if self.rule._design else 0
+            lean = -sign if sign in safer.values() else 0
+            scores = self.rule._cuts(self.rows.load())
+            axis = observed_axis(scores, _OBSERVED_SCORES[len(names)], lean)
         elif origin == "fixed":
             axis = probability_axis(size)
         else:
             head = np.sort(shuffled_rows(len(self.rows), self.seed)[: self._n_reserved])
             axis = reserved_axis(self.rule._cuts(self.rows.take(head).load()), size)
-        safer = self.constraints[0].safer
         axes = {name: axis[::-1] if safer.get(name, 0) > 0 else axis for name in names}
         return _allowed(product_grid(axes, origin), self.rule)
 

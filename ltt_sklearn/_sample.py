@@ -1,5 +1,6 @@
 """From the user's model, X and y to labelled rows: the task, the rule and the one pass."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from ltt_sklearn._defaults import default_risk, default_rule
 from ltt_sklearn._labels import distinct_labels
 from ltt_sklearn._model import is_regression_model, model_classes, model_outputs
 from ltt_sklearn._outcome import Rows
-from ltt_sklearn._parallel import Workers
+from ltt_sklearn._parallel import BATCH_CELLS, Workers
 from ltt_sklearn._task import Task, classification_task, infer_classes
 from ltt_sklearn._typing import Array, Setting
 from ltt_sklearn._validation import column_names, count_rows, take_rows
@@ -22,8 +23,8 @@ def run_model(
 ) -> Array:
     """Return the outputs for all rows; X is sliced only if there are several batches."""
     func = model_outputs if rule is None else rule._outputs
-    batches = [] if method == "precomputed" else workers.batches(count_rows(X))
-    if not batches:
+    batches = workers.batches(count_rows(X))
+    if method == "precomputed" or not batches:
         return func(model, method, X)
     parts = [X] if len(batches) == 1 else (take_rows(X, batch) for batch in batches)
     outputs = workers.map(func, ((model, method, p) for p in parts), len(batches), "model outputs")
@@ -82,9 +83,10 @@ class Reader:
         risks = self.risks or [default_risk(task)]
         rule = default_rule(task, risks) if self.rule is None else self.rule
         rule._check_serves(task)
-        in_batches = self.method == "precomputed" or self.workers.batch_size is not None
-        if task.kind == "multilabel" and rule._design is not None and in_batches:
-            return PendingRows(task, self.model, X, y, data), risks, rule
+        if task.kind == "multilabel" and rule._design is not None:
+            is_large = self.method == "precomputed" and math.prod(y.shape) > BATCH_CELLS
+            if is_large or self.workers.batch_size is not None:
+                return PendingRows(task, self.model, X, y, data), risks, rule
         if outputs is None:
             outputs = run_model(rule, self.model, self.method, X, self.workers)
         task._check_outputs(outputs, extra_columns=rule._design is None)

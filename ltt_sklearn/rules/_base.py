@@ -33,13 +33,15 @@ class Design(NamedTuple):
 
     ``growth`` gives, for each part of the outcome, the parameters that it depends on: +1 if it
     grows with the parameter, row by row, and -1 if it shrinks. ``extremes`` are the rule's
-    limiting settings, the most cautious first.
+    limiting settings, the most cautious first. A row passes its cut when ``sign * λ`` is at most
+    ``sign`` times the cut.
     """
 
     kind: str
     growth: dict[str, dict[str, int]]
     extremes: tuple[Setting, ...]
     declines: bool = False
+    sign: int = 1
 
 
 class DecisionRule(BaseEstimator, ABC):

@@ -82,7 +82,7 @@ class UncertaintyAbstention(_WithSecondModel):
 
     _source_name = "uncertainty"
     _design = Design(
-        "value", {"answered": {"threshold": 1}}, threshold_extremes(-np.inf), declines=True
+        "value", {"answered": {"threshold": 1}}, threshold_extremes(-np.inf), declines=True, sign=-1
     )
 
     def __init__(self, uncertainty: Any = None) -> None:
@@ -122,7 +122,9 @@ class PredictionInterval(_WithSecondModel):
     """
 
     _source_name = "spread"
-    _design = Design("interval", {"included": {"radius": 1}}, ({"radius": np.inf}, {"radius": 0.0}))
+    _design = Design(
+        "interval", {"included": {"radius": 1}}, ({"radius": np.inf}, {"radius": 0.0}), sign=-1
+    )
 
     def __init__(self, spread: Any = None) -> None:
         self.spread = spread

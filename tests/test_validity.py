@@ -1,0 +1,15 @@
+"""Each default on least favourable problems; benchmarks/validity.py runs them at length."""
+
+import pytest
+from hard_problems import PROBLEMS, allowance
+
+RUNS = 200
+# Left to the benchmark: one is slow, and the other's naive excess takes more runs to show.
+LONG = ("Precision: past the cut-off, n = 200,000", "Recall with false positive rate")
+
+
+@pytest.mark.parametrize("name", [name for name in PROBLEMS if name not in LONG])
+def test_false_certificates_stay_within_delta_only_with_the_correction(name):
+    problem = PROBLEMS[name]
+    assert problem.false_share(RUNS) <= allowance(RUNS)
+    assert problem.false_share(RUNS // 2, naive=True) > allowance(RUNS)
