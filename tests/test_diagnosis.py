@@ -1,0 +1,163 @@
+import re
+import warnings
+
+import numpy as np
+import pytest
+
+from ltt_sklearn import LTTCalibrator
+from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
+from ltt_sklearn.p_values import CentralLimit, HoeffdingBentkus
+from ltt_sklearn.procedures import (
+    Bonferroni,
+    Fallback,
+    FixedSequence,
+    FWERProcedure,
+    HammingGraph,
+    Holm,
+    ParetoTesting,
+    SplitFixedSequence,
+)
+from ltt_sklearn.risks import (
+    Coverage,
+    MeanAbsoluteError,
+    PerGroup,
+    Precision,
+    Recall,
+    SelectionCost,
+)
+
+
+def diagnosis(scores, y, risk=None, params=None, **settings):
+    calibrator = LTTCalibrator("precomputed", risk or Precision(0.9), **settings)
+    with pytest.warns(NotCertifiedWarning) as caught:
+        calibrator.fit(scores, y, **(params or {}))
+    assert str(caught[0].message) == calibrator.summary()
+    assert "fresh rows" in calibrator.summary()
+    return calibrator.summary()
+
+
+def flagged(right, wrong, unflagged=0):
+    """Return rows scored 0.9, so many right and wrong, and negative rows scored 0.1."""
+    counts = [right, wrong, unflagged]
+    return np.repeat([0.9, 0.9, 0.1], counts), np.repeat([1, 0, 0], counts)
+
+
+def test_five_rows_without_error_need_22():
+    text = diagnosis(*flagged(5, 0, 5), lambda_grid=[0.5])
+    assert "threshold=0.5" in text
+    assert "5 of 5, so p = 0.59, and it needed 0.1 or less" in text
+    assert "22 flagged rows (about 44 calibration rows)" in text
+    assert LTTCalibrator("precomputed", lambda_grid=[0.5]).fit(*flagged(22, 0, 22)).certified_
+    assert "22 flagged rows" in diagnosis(*flagged(21, 0, 21), lambda_grid=[0.5])
+
+
+def test_the_error_holds_the_diagnosis():
+    with pytest.raises(NotCertifiedError, match="22 flagged rows"):
+        LTTCalibrator("precomputed", lambda_grid=[0.5], on_failure="raise").fit(*flagged(5, 0, 5))
+
+
+def test_the_level_is_that_of_the_procedure():
+    text = diagnosis(*flagged(25, 0, 5), lambda_grid=[0.3, 0.4, 0.5, 0.6], procedure=Bonferroni())
+    assert "needed 0.025 or less" in text
+
+
+def test_a_weak_model_is_told_so_despite_a_lucky_top_row():
+    rng = np.random.default_rng(0)
+    scores, y = rng.random(3000), rng.integers(0, 2, 3000)
+    y[np.argsort(scores)[-3:]] = 1
+    text = diagnosis(scores, y)
+    assert "The model falls short" in text
+    assert "More rows" not in text
+
+
+def test_a_handful_of_rows_does_not_condemn_the_model():
+    text = diagnosis(*flagged(7, 1, 5), lambda_grid=[0.5])
+    assert "too few rows to tell" in text
+    assert "22 flagged rows" in text
+
+
+def test_an_estimate_on_the_target_is_no_promise_of_help():
+    assert "More rows" not in diagnosis(*flagged(900, 100), lambda_grid=[0.5])
+
+
+def test_a_grid_at_which_no_row_counts():
+    assert "There are no flagged rows to test" in diagnosis(*flagged(50, 0, 5), lambda_grid=[0.95])
+
+
+def test_the_binding_risk_is_named():
+    scores, y = np.repeat([0.9, 0.1, 0.1], [200, 200, 50]), np.repeat([1, 1, 0], [200, 200, 50])
+    text = diagnosis(scores, y, [Precision(0.9), Recall(0.8)], lambda_grid=[0.5])
+    assert "What binds there is 'recall is at least 0.8': it had 0.5 on 400 positive rows" in text
+    assert "all the targets at once" in text
+
+
+def test_the_binding_group_is_named():
+    region = np.repeat(["north", "south"], [300, 6])
+    risk = PerGroup(Recall(0.9), by="region")
+    text = diagnosis(*flagged(306, 0), risk, {"region": region})
+    assert "What binds there is 'recall in region 'south' is at least 0.9'" in text
+    assert "region 'south' has 6 positive rows and needs 22" in text
+    assert "22 positive rows (about 1,122 calibration rows)" in text
+
+
+def test_a_sequence_that_stops_at_its_start_is_blamed():
+    text = diagnosis(*flagged(100, 0, 50), lambda_grid=[0.95, 0.5], procedure=FixedSequence())
+    assert "closest setting was threshold=0.5" in text
+    assert "FixedSequence never reached it, having stopped at threshold=0.95" in text
+    assert "More rows" not in text
+
+
+class Never(FWERProcedure):
+    def reject(self, p_values, delta):
+        return np.zeros(len(p_values), bool)
+
+
+def test_a_procedure_that_names_no_level():
+    text = diagnosis(*flagged(100, 0, 50), lambda_grid=[0.4, 0.5], procedure=Never())
+    assert "would have needed 0.05 or less under Bonferroni" in text
+    assert "Never never reached it" in text
+
+
+@pytest.mark.parametrize(
+    "procedure",
+    [None, Holm(), Fallback(), HammingGraph(), ParetoTesting(), SplitFixedSequence()],
+    ids=repr,
+)
+@pytest.mark.parametrize("n_rows", [2, 12])
+@pytest.mark.parametrize(
+    ("risk", "p_value"),
+    [
+        (Precision(0.9), None),
+        (Recall(0.95), HoeffdingBentkus()),
+        (SelectionCost(-0.9, false_cost=2, true_cost=-1), None),
+        (Coverage(0.95), None),
+        (MeanAbsoluteError(0.01, max_loss=1), None),
+        (MeanAbsoluteError(0.01), CentralLimit()),
+    ],
+    ids=repr,
+)
+def test_every_failure_is_explained(risk, p_value, n_rows, procedure):
+    scores, y = np.linspace(0.1, 0.9, n_rows), np.arange(n_rows) * 2 // n_rows
+    if isinstance(risk, MeanAbsoluteError):
+        scores, y = np.column_stack([scores, scores]), scores.copy()
+    text = diagnosis(scores, y, risk, procedure=procedure, p_value=p_value)
+    assert "closest setting" in text
+    assert not re.search(r"\bnan\b", text)
+
+
+@pytest.mark.parametrize("grid", [[0.7], None])
+def test_following_the_advice_certifies_as_often_as_it_says(grid):
+    rng = np.random.default_rng(0)
+
+    def fit(n_rows, precision):
+        scores = rng.random(n_rows)
+        y = rng.random(n_rows) < np.where(scores >= 0.7, precision, 0.2)
+        return LTTCalibrator("precomputed", Precision(0.8), lambda_grid=grid).fit(scores, y)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotCertifiedWarning)
+        pattern = r"true value is ([\d.]+).*about ([\d,]+) calibration rows"
+        advice = (re.search(pattern, fit(60, 0.9).summary()) for _ in range(50))
+        value, n_rows = next(each for each in advice if each and float(each[1]) < 0.95).groups()
+        passes = [fit(int(n_rows.replace(",", "")), float(value)).certified_ for _ in range(200)]
+    assert np.mean(passes) >= 0.8 - 2 * np.sqrt(0.8 * 0.2 / 200)
