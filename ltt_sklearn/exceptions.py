@@ -1,6 +1,6 @@
 """Warnings and errors."""
 
-__all__ = ["NotCertifiedError", "NotCertifiedWarning"]
+__all__ = ["NotCertifiedError", "NotCertifiedWarning", "SelectionStallWarning"]
 
 
 class NotCertifiedWarning(UserWarning):
@@ -9,3 +9,7 @@ class NotCertifiedWarning(UserWarning):
 
 class NotCertifiedError(ValueError):
     """No setting was certified, and ``on_failure="raise"`` was asked for."""
+
+
+class SelectionStallWarning(UserWarning):
+    """An online selection cannot start, or has stopped selecting."""

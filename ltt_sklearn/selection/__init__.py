@@ -1,0 +1,23 @@
+"""Online selection: its constraints, local FDR estimates, stream, metrics and baselines."""
+
+from ltt_sklearn._packaging import publish
+from ltt_sklearn.selection._conformal import ConformalSelector
+from ltt_sklearn.selection._lfdr import KernelLFDR, LocalFDR, LogisticLFDR
+from ltt_sklearn.selection._metrics import SelectionReport, evaluate_selection
+from ltt_sklearn.selection._similarity import Similarity
+from ltt_sklearn.selection._stream import SelectionStream
+from ltt_sklearn.selection._target import Interval
+
+__all__ = [
+    "ConformalSelector",
+    "Interval",
+    "KernelLFDR",
+    "LocalFDR",
+    "LogisticLFDR",
+    "SelectionReport",
+    "SelectionStream",
+    "Similarity",
+    "evaluate_selection",
+]
+
+publish(__name__)

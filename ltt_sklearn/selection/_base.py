@@ -1,0 +1,37 @@
+"""What the selectors share: a wrapped model and a target region."""
+
+from typing import Any
+
+from sklearn.utils import Tags
+
+from ltt_sklearn._model import ModelWrapper, model_outputs, resolve_method
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import column_names
+from ltt_sklearn.selection._target import in_target, resolve_target
+
+
+class BaseSelector(ModelWrapper):
+    """Base of the estimators that select rows whose label is in ``target``."""
+
+    target: Any
+    response_method: str
+
+    def _fit_target(
+        self, X: Any, y: Any, params: dict[str, Any]
+    ) -> tuple[Any, Array, Array, dict[str, Any]]:
+        """Return the calibration rows, their outputs, which are in the target, and metadata."""
+        X, y, data = self._fit_model(X, y, params)
+        method = resolve_method(self.estimator_, self.response_method)
+        outputs = model_outputs(self.estimator_, method, X)
+        header = column_names(X) if method == "precomputed" else []
+        self._target = resolve_target(self.target, self.estimator_, method, outputs, y, header)
+        if self._target["classes"] is not None:
+            self.classes_ = self._target["classes"]
+        return X, outputs, in_target(self._target, y), data
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_label = False
+            tags.classifier_tags.multi_class &= self.target is not None
+        return tags

@@ -1,0 +1,50 @@
+"""The individual constraint: a risk object read as the costs G0 and G1."""
+
+from typing import Any
+
+import numpy as np
+
+from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._outcome import Decision, Rows
+from ltt_sklearn._task import classification_task
+from ltt_sklearn._typing import Array
+from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.risks._base import as_risks
+
+_IN_OR_OUT = classification_task(np.array([False, True]), "precomputed")
+
+
+def check_risk(setting: Any) -> RiskFunction:
+    """Return the one risk, if it is a mean over the selected rows of a cost fixed by each row."""
+    risk, *others = as_risks(setting)
+    profile = risk._profiles.get("label")
+    is_cost = profile is not None and (profile.part, profile.structure) == ("selected", "nested")
+    if others or not is_cost or hasattr(risk, "by"):
+        raise ValueError(
+            f"IICOSSelector bounds one mean cost of the rows that it selects, and {setting!r} is "
+            "not that. Use FalseDiscoveryRate(alpha), Precision(at_least) or SelectionCost(alpha, "
+            "false_cost=..., true_cost=...)."
+        )
+    return risk
+
+
+def as_constraint(risk: RiskFunction) -> Constraint:
+    """State the risk for a selection that grows with ``max_lfdr``."""
+    return risk._constraint("label", {"selected": {"max_lfdr": 1}})
+
+
+def selection_costs(risk: RiskFunction, data: dict[str, Any], n_rows: int) -> tuple[Array, Array]:
+    """Return G0 and G1: each row's loss if selected, when outside the target and when inside."""
+    everything = Decision("label", np.ones(n_rows, np.int8))
+    low, high = risk._bounds()
+    costs = []
+    for truth in (np.zeros(n_rows, np.int8), everything.values):
+        outcome = Rows(_IN_OR_OUT, truth, truth, data).outcome(everything)
+        cost = np.asarray(risk.loss(outcome), dtype=np.float64)
+        if n_bad := np.count_nonzero((cost < low) | (cost > high)):
+            raise ValueError(
+                f"The costs of {risk!r} are outside their bounds [{low:g}, {high:g}] in {n_bad} "
+                "rows. Costs are never clipped: state the true max_loss, or cap them yourself."
+            )
+        costs.append(cost)
+    return costs[0], costs[1]

@@ -1,0 +1,148 @@
+"""The space in which similarity is measured: from X, in any container, to a float matrix."""
+
+from typing import Any, TypedDict
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
+
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import check_finite, check_size, missing
+
+MAX_FEATURE_CELLS = 2 * 10**8
+
+
+class Space(TypedDict):
+    """How to get standardised features from X, as plain data beside the user's own objects."""
+
+    source: Any  # A fitted transformer, a function, columns, or None for all of X.
+    n_columns: int
+    categories: dict[int, Array]  # For each text column; it is one-hot encoded.
+    allows_missing: bool
+    mean: Array
+    centre: Array
+    scale: Array
+
+
+def split_pipeline(model: Any) -> tuple[Any, Any] | None:
+    """Return the preprocessing and the last step, if the model is or wraps a Pipeline."""
+    if isinstance(model, FrozenEstimator):
+        return split_pipeline(model.estimator)
+    if hasattr(model, "best_estimator_"):
+        return split_pipeline(model.best_estimator_)
+    return (model[:-1], model[-1]) if isinstance(model, Pipeline) and len(model) > 1 else None
+
+
+def is_numeric(X: Any) -> bool:
+    """Tell whether X is a table of numbers with none missing."""
+    values = X.tocsr().data if sparse.issparse(X) else np.asarray(X)
+    if values.dtype.kind == "O":
+        if not all(isinstance(value, (int, float, np.number, np.bool_)) for value in values.flat):
+            return False
+        values = values.astype(np.float64)
+    return values.dtype.kind in "biuf" and bool(np.isfinite(values).all())
+
+
+def fit_source(features: Any, X: Any, y: Array) -> Any:
+    """Return the ``features`` setting ready to apply; a transformer is cloned and fitted."""
+    if hasattr(features, "transform") and hasattr(features, "fit"):
+        return clone(features).fit(X, y)
+    if features is None or callable(features) or isinstance(features, slice):
+        return features
+    if np.ndim(features) > 1 or not np.size(features):
+        raise ValueError(
+            "features must be columns of X, a transformer or a function of X, and not the data "
+            f"itself; got shape {np.shape(features)}."
+        )
+    return np.atleast_1d(features).tolist()
+
+
+def apply_source(source: Any, X: Any) -> Any:
+    """Return the raw features of X."""
+    if source is None:
+        return X
+    if hasattr(source, "transform"):
+        return source.transform(X)
+    if callable(source):
+        return source(X)
+    table = X.tocsr() if sparse.issparse(X) else X if hasattr(X, "columns") else _as_table(X)
+    try:
+        return _safe_indexing(table, source, axis=1)
+    except (IndexError, ValueError) as error:
+        raise ValueError(f"X does not have the columns features={source!r}: {error}") from error
+
+
+def fit_space(
+    source: Any, raw: Any, rows: Array | slice, standardize: bool, allows_missing: bool
+) -> Space:
+    """Learn the categories, means and scales of the raw calibration features in ``rows``."""
+    table = _as_table(raw)
+    categories = {
+        j: np.unique(column[~missing(column)].astype(str))
+        for j, column in enumerate(table[rows].T if table.dtype.kind in "OU" else ())
+        if any(isinstance(value, str) for value in column)
+    }
+    matrix = _as_numbers(table, categories)
+    is_known = ~np.isnan(matrix)
+    check_finite(np.where(is_known, matrix, 0), "The features for the similarity")
+    matrix, counts = matrix[rows], np.maximum(is_known[rows].sum(axis=0), 1)
+    mean = np.nansum(matrix, axis=0) / counts
+    spread = np.sqrt(np.nansum((matrix - mean) ** 2, axis=0) / counts)
+    varies = spread > counts * np.finfo(float).eps * np.abs(mean)
+    return Space(
+        source=source,
+        n_columns=table.shape[1],
+        categories=categories,
+        allows_missing=allows_missing or not is_known.all(),
+        mean=mean,
+        centre=mean if standardize else np.zeros_like(mean),
+        scale=np.where(varies & standardize, spread, 1.0),
+    )
+
+
+def embed(space: Space, raw: Any, n_rows: int) -> Array:
+    """Return the standardised matrix of some raw features."""
+    table = _as_table(raw)
+    if table.shape != (n_rows, space["n_columns"]):
+        raise ValueError(
+            f"The features for the similarity have shape {table.shape}, but {n_rows} rows of "
+            f"{space['n_columns']} columns were expected."
+        )
+    matrix = _as_numbers(table, space["categories"])
+    if space["allows_missing"]:
+        matrix = np.where(np.isnan(matrix), space["mean"], matrix)
+    check_finite(matrix, "The features for the similarity")
+    return np.ascontiguousarray((matrix - space["centre"]) / space["scale"])
+
+
+def _check_cells(n_rows: int, n_columns: int) -> None:
+    fix = "Give Similarity fewer features, such as features=TruncatedSVD(20), or send fewer rows."
+    check_size(n_rows * n_columns, MAX_FEATURE_CELLS, "rows times similarity features", fix)
+
+
+def _as_table(raw: Any) -> Array:
+    if sparse.issparse(raw):
+        _check_cells(*raw.shape)
+        return raw.toarray()
+    table = np.asarray(raw)
+    return table.reshape(len(table), -1)
+
+
+def _as_numbers(table: Array, categories: dict[int, Array]) -> Array:
+    """Return the numeric columns, NaN where missing, and then the one-hot text columns."""
+    _check_cells(len(table), table.shape[1] + sum(map(len, categories.values())))
+    numbers = np.delete(table, list(categories), axis=1) if categories else table
+    if numbers.dtype.kind == "O":
+        numbers = np.where(missing(numbers), np.nan, numbers)
+    try:
+        numbers = numbers.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The similarity is measured on numbers and text ({error}). Say what to measure it "
+            "on with Similarity(features=...): columns, a transformer or a function."
+        ) from error
+    flags = [table[:, [j]].astype(str) == known for j, known in categories.items()]
+    return np.hstack([numbers, *flags]) if flags else numbers

@@ -1,0 +1,163 @@
+"""Estimates of the local false discovery rate: the chance of missing the target, given a score."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy.special import expit, logit
+from sklearn.base import BaseEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import check_number, check_size
+
+MAX_BINS = 10**7
+_BINS_PER_BANDWIDTH = 32
+_KERNEL_REACH, _TABLE_REACH = 9, 4  # In bandwidths.
+
+
+class LocalFDR(BaseEstimator, ABC):
+    """Base class of local FDR estimates. A subclass writes ``tabulate``.
+
+    Attributes
+    ----------
+    monotone : bool, default=False
+        Whether it needs a score that rises towards the target. For a two-sided interval it then
+        gets the prediction's depth inside the interval, and not the prediction itself.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn.selection import LocalFDR
+    >>> class TrustTheModel(LocalFDR):
+    ...     def tabulate(self, scores, is_target):
+    ...         return np.array([0.0, 1.0]), np.array([1.0, 0.0])
+    """
+
+    monotone = False
+
+    @abstractmethod
+    def tabulate(self, scores: Array, is_target: Array) -> tuple[Array, Array]:
+        """Estimate the local FDR, as a table that is read by linear interpolation.
+
+        Parameters
+        ----------
+        scores : ndarray of shape (n_rows,)
+            The score of each calibration row.
+        is_target : ndarray of bool of shape (n_rows,)
+            Whether its label is in the target.
+
+        Returns
+        -------
+        knots : ndarray of shape (n_knots,)
+            Scores, in rising order. Past either end the estimate is constant.
+        lfdr : ndarray of shape (n_knots,)
+            The estimate at each, in [0, 1].
+        """
+
+    def _checked(self, scores: Array, is_target: Array) -> tuple[Array, Array]:
+        knots, lfdr = (np.array(part, dtype=float) for part in self.tabulate(scores, is_target))
+        is_table = knots.ndim == 1 and knots.size and knots.shape == lfdr.shape
+        if not (is_table and (np.diff(knots) >= 0).all() and ((lfdr >= 0) & (lfdr <= 1)).all()):
+            raise ValueError(f"{self!r} must return rising knots, and a value in [0, 1] for each.")
+        return knots, lfdr
+
+
+def _base_rate(scores: Array, is_target: Array) -> tuple[Array, Array]:
+    return scores[:1], np.array([np.mean(~is_target)])
+
+
+class KernelLFDR(LocalFDR):
+    """The paper's estimate: a ratio of two Gaussian kernel densities with one bandwidth.
+
+    That ratio is the kernel-weighted share of calibration rows outside the target. More than
+    four bandwidths from any calibration score, where it rests on nothing, it is interpolated
+    across gaps and held constant past the ends.
+
+    Parameters
+    ----------
+    bandwidth : float, default=None
+        In the units of the score. None is ``0.9 * sd * n ** -0.2``. The interquartile range is
+        not used, because it collapses when most scores are tied, as a forest's are.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn.selection import KernelLFDR
+    >>> scores, is_target = np.array([0.1, 0.2, 0.8, 0.9]), np.array([False, False, True, True])
+    >>> np.interp([0.1, 0.5, 0.9], *KernelLFDR(0.1).tabulate(scores, is_target)).round(2)
+    array([1. , 0.5, 0. ])
+    """
+
+    def __init__(self, bandwidth: float | None = None) -> None:
+        self.bandwidth = bandwidth
+
+    def tabulate(self, scores: Array, is_target: Array) -> tuple[Array, Array]:
+        """Estimate the local FDR; see :meth:`LocalFDR.tabulate`."""
+        bandwidth = None if self.bandwidth is None else check_number(self.bandwidth, "bandwidth", 0)
+        low, span = scores.min(), np.ptp(scores)
+        if span == 0:
+            return _base_rate(scores, is_target)
+        unit = (scores - low) / span
+        width = (
+            0.9 * unit.std(ddof=1) * len(unit) ** -0.2 if bandwidth is None else bandwidth / span
+        )
+        step, reach = width / _BINS_PER_BANDWIDTH, _KERNEL_REACH * _BINS_PER_BANDWIDTH
+        n_bins = int(1 / step) + 2
+        check_size(n_bins, MAX_BINS, "bins for KernelLFDR", "Use a larger bandwidth.")
+        share, left = np.modf(unit / step)
+        bins = left.astype(np.intp)
+        kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / _BINS_PER_BANDWIDTH) ** 2)
+
+        def density(rows: Array) -> Array:
+            counts = np.bincount(bins[rows], 1 - share[rows], n_bins)
+            counts += np.bincount(bins[rows] + 1, share[rows], n_bins)
+            return np.convolve(counts, kernel)
+
+        outside, inside = density(~is_target), density(is_target)
+        near = np.flatnonzero(outside + inside >= np.exp(-0.5 * _TABLE_REACH**2))
+        return low + span * step * (near - reach), outside[near] / (outside + inside)[near]
+
+
+class LogisticLFDR(LocalFDR):
+    """A logistic curve in the score, which is steadier than a kernel on a few hundred rows.
+
+    Scores in [0, 1] enter as they are or as log-odds, whichever fits better. The asymptotic
+    control then also assumes that the true local FDR has this form.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn.selection import LogisticLFDR
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.random(5000)
+    >>> table = LogisticLFDR().tabulate(scores, rng.random(5000) < scores)
+    >>> np.interp([0.1, 0.5, 0.9], *table).round(1)
+    array([0.9, 0.5, 0.1])
+    """
+
+    monotone = True
+
+    def tabulate(self, scores: Array, is_target: Array) -> tuple[Array, Array]:
+        """Estimate the local FDR; see :meth:`LocalFDR.tabulate`."""
+        if np.ptp(scores) == 0 or is_target.all() or not is_target.any():
+            return _base_rate(scores, is_target)
+        loss, knots, lfdr = _logistic_curve(scores, is_target)
+        log_odds = logit(scores.clip(1e-9, 1 - 1e-9))
+        if np.abs(scores - 0.5).max() <= 0.501 and np.ptp(log_odds) > 0:  # Rounding passes 1.
+            other_loss, other_knots, other_lfdr = _logistic_curve(log_odds, is_target)
+            if other_loss < loss:
+                return expit(other_knots), other_lfdr
+        return knots, lfdr
+
+
+def _logistic_curve(values: Array, is_target: Array) -> tuple[float, Array, Array]:
+    """Return the log loss of a logistic fit, and its table over the range of ``values``."""
+    centre, scale = values.mean(), values.std()
+    column = ((values - centre) / scale)[:, None]
+    # A light penalty keeps the curve finite when the score separates the classes.
+    model = LogisticRegression(C=100, tol=1e-8, max_iter=1000).fit(column, is_target)
+    even = np.linspace(column.min(), column.max(), 1024)
+    knots = np.union1d(even, np.quantile(column, np.linspace(0, 1, 1024)))
+    loss = log_loss(is_target, model.predict_proba(column))
+    return loss, centre + scale * knots, model.predict_proba(knots[:, None])[:, 0]

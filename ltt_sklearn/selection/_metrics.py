@@ -1,0 +1,129 @@
+"""How a selection fared, once the labels are known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import check_number, check_size
+from ltt_sklearn.selection._checks import as_column, as_features, as_mask, check_quota
+from ltt_sklearn.selection._kernels import Kernel, rbf, sums_over_earlier_rows
+
+MAX_CORRECT_SELECTIONS = 200_000  # Every pair of them is compared.
+
+
+@dataclass(frozen=True, eq=False)
+class SelectionReport:
+    """A labelled stream over time. Entry t of each array covers rows 0 to t, so -1 is the end.
+
+    :func:`evaluate_selection` and :meth:`ltt_sklearn.IICOSSelector.evaluate` build these.
+
+    Attributes
+    ----------
+    selected : ndarray of bool of shape (n_rows,)
+        The decisions.
+    n_selected : ndarray of shape (n_rows,)
+        The number of selections so far.
+    false_selection_proportion : ndarray of shape (n_rows,)
+        The share of them outside the target; 0 before the first.
+    realized_cost : ndarray of shape (n_rows,)
+        Their mean cost; 0 before the first.
+    similarity : ndarray of shape (n_rows,)
+        The mean similarity between pairs of correct selections; NaN until there is a pair, and
+        throughout where there are no features to measure it on.
+    stopping_time : int or None
+        The number of rows read by the ``n_select``-th selection; None if that never came.
+    """
+
+    selected: Array
+    n_selected: Array
+    false_selection_proportion: Array
+    realized_cost: Array
+    similarity: Array
+    stopping_time: int | None
+
+
+def evaluate_selection(
+    is_target: ArrayLike,
+    selected: ArrayLike,
+    features: ArrayLike | None = None,
+    *,
+    gamma: float = 1.0,
+    false_cost: ArrayLike = 1.0,
+    true_cost: ArrayLike = 0.0,
+    n_select: int | None = None,
+) -> SelectionReport:
+    """Measure any selection over time, from arrays.
+
+    Parameters
+    ----------
+    is_target : array-like of bool of shape (n_rows,)
+        Whether each row is in the target, in order of arrival.
+    selected : array-like of bool of shape (n_rows,)
+        The decisions.
+    features : array-like of shape (n_rows, n_features), default=None
+        What the similarity is measured on, used as given.
+    gamma : float, default=1.0
+        The similarity is ``exp(-gamma * squared distance)``.
+    false_cost : float or array-like of shape (n_rows,), default=1.0
+        The cost of selecting a row outside the target.
+    true_cost : float or array-like of shape (n_rows,), default=0.0
+        The cost of selecting a row inside it.
+    n_select : int, default=None
+        The number of selections that defines the stopping time.
+
+    Returns
+    -------
+    report : SelectionReport
+        The metrics after each row.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.selection import evaluate_selection
+    >>> report = evaluate_selection([1, 0, 0, 1], [True, False, True, False], n_select=2)
+    >>> report.false_selection_proportion, report.stopping_time
+    (array([0. , 0. , 0.5, 0.5]), 3)
+    """
+    is_target = as_mask(is_target, "is_target", "such as y == 'hired'")
+    n_rows = len(is_target)
+    cost = np.where(
+        is_target,
+        as_column(true_cost, "true_cost", n_rows),
+        as_column(false_cost, "false_cost", n_rows),
+    )
+    kernel = None if features is None else rbf(check_number(gamma, "gamma", 0))
+    matrix = np.empty((n_rows, 0)) if features is None else as_features(features, n_rows)
+    return build_report(is_target, selected, cost, kernel, matrix, check_quota(n_select))
+
+
+def build_report(
+    is_target: Array,
+    selected: ArrayLike,
+    cost: Array,
+    kernel: Kernel | None,
+    features: Array,
+    n_select: int | None,
+) -> SelectionReport:
+    """Measure a selection, given each row's realised cost."""
+    mask = as_mask(selected, "selected", "as select returns")
+    if len(mask) != len(is_target):
+        raise ValueError(f"selected has {len(mask)} rows, and the labels have {len(is_target)}.")
+    count, correct = np.cumsum(mask), mask & is_target
+    n_correct = np.cumsum(correct)
+    similarity = np.full(len(mask), np.nan)
+    if kernel is not None:
+        fix = "Evaluate a shorter stream."
+        check_size(int(correct.sum()), MAX_CORRECT_SELECTIONS, "correct selections", fix)
+        totals = np.append(0, np.cumsum(sums_over_earlier_rows(kernel, features[correct])))
+        n_pairs = n_correct * (n_correct - 1) / 2
+        np.divide(totals[n_correct], n_pairs, out=similarity, where=n_pairs > 0)
+    is_full = n_select is not None and n_select <= mask.sum()
+    return SelectionReport(
+        selected=mask,
+        n_selected=count,
+        false_selection_proportion=(count - n_correct) / np.maximum(count, 1),
+        realized_cost=np.cumsum(np.where(mask, cost, 0)) / np.maximum(count, 1),
+        similarity=similarity,
+        stopping_time=int(np.argmax(count == n_select)) + 1 if is_full else None,
+    )

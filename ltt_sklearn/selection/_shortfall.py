@@ -1,0 +1,96 @@
+"""Why a selector was not certified: labelled rows, unlabeled rows or the model, and how much."""
+
+import math
+
+import numpy as np
+
+from ltt_sklearn._diagnosis import describe_evidence, format_setting
+from ltt_sklearn._planning import rows_needed
+from ltt_sklearn.selection._certified import UNLABELED_PLANNING_SHARE, UNTESTED_SHARE, Trial
+from ltt_sklearn.selection._wording import why_no_forecast
+
+_PRIOR_ROWS = 30  # The weight of the forecast beside the tested rows.
+_POWER = 0.9  # Of the test alone; planning on other rows costs some of it.
+
+
+def explain(trial: Trial) -> list[str]:
+    """Return sentences on the closest setting and on what fell short."""
+    certificate, planner = trial.certificate, trial.planner
+    problem, verdict, constraint = certificate.problem, certificate.verdict, planner.constraint
+    order, p_values = problem._safest_first(), verdict.p_values[0]
+    if math.isinf(trial.outlooks[order[0]].wait):
+        own = planner.rule_at(problem.grid[order[0]])
+        is_started = any(outlook.n_picks for outlook in trial.outlooks)
+        cause = "The similarity bound" if is_started else "The model"
+        return [
+            f"{cause} falls short on the {len(planner.rows):,} untested rows.",
+            why_no_forecast(own, planner.rows, is_started),
+        ]
+    # A p-value that is far from passing says less than the forecast about which λ is closest.
+    j = int(order[np.minimum(p_values[order], 3 * certificate.delta).argmin()])
+    closest = (
+        f"The closest setting was {format_setting(problem.grid[j])}: it had "
+        f"{describe_evidence(certificate, 0, j)}, so p = {p_values[j]:.2g}."
+    )
+    if trial.n_unfinished[j]:
+        closest += f" {trial.n_unfinished[j]:,} probes ran out of rows and count as the worst cost."
+    summary, outlook = verdict.summaries[0], trial.outlooks[j]
+    n_finished = summary.count[j] - trial.n_unfinished[j]
+    total = summary.total[j] - trial.n_unfinished[j] + _PRIOR_ROWS * outlook.risk
+    mean = float(total / (n_finished + _PRIOR_ROWS))
+    level = verdict.levels[0, j] if verdict.levels[0, j] > 0 else certificate.delta / len(order)
+    needed = rows_needed(
+        problem.tests[0],
+        constraint.unit_alpha,
+        mean,
+        lambda n_rows: float(level),
+        power=_POWER,
+        variance=_variance(trial, j, mean),
+        delta=certificate.delta,
+    )
+    estimate = f"its {constraint.metric} there is about {constraint._to_metric(mean):.3g}"
+    if needed is None:
+        return [
+            closest,
+            f"The model falls short: {estimate}, against a target of {constraint.target:g}, so "
+            "more rows are unlikely to help. Improve the model, or loosen the target"
+            f"{' or the Similarity' * planner.has_state}.",
+        ]
+    return [closest, f"{_rows_short(trial, j, needed)} That assumes that {estimate}."]
+
+
+def _variance(trial: Trial, j: int, mean: float) -> float | None:
+    constraint, summary = trial.planner.constraint, trial.certificate.verdict.summaries[0]
+    if constraint.binary:
+        return None
+    is_unknown = constraint.bounded and summary.count[j] < _PRIOR_ROWS
+    return mean * (1 - mean) if is_unknown else float(summary.variance[j])
+
+
+def _rows_short(trial: Trial, j: int, needed: int) -> str:
+    outlook, has_state = trial.outlooks[j], trial.planner.has_state
+    n_finished = trial.certificate.verdict.summaries[0].count[j] - trial.n_unfinished[j]
+    needed = max(needed, math.ceil(1.25 * n_finished))  # As many as before did not do.
+    allowed = needed * outlook.margin(needed) * 1.1
+    labelled = _round_up(allowed * outlook.wait / (1 - UNTESTED_SHARE))
+    unlabeled = _round_up(allowed * outlook.warm_up / (1 - UNLABELED_PLANNING_SHARE))
+    lacks_unlabeled = unlabeled > trial.n_unlabeled
+    lines = []
+    if labelled > trial.n_labelled or not lacks_unlabeled:
+        labelled = max(labelled, _round_up(1.25 * trial.n_labelled))
+        lines.append(
+            f"Labelled rows fall short: about {labelled:,} are needed, and there are "
+            f"{trial.n_labelled:,}."
+        )
+    if lacks_unlabeled:
+        lines.append(
+            f"Unlabeled rows fall short: about {unlabeled:,} are needed as X_unlabeled, and there "
+            f"are {trial.n_unlabeled:,}; a smaller n_select takes fewer."
+        )
+    return f"{' '.join(lines)} It takes about {needed:,} {'probes' if has_state else 'selections'}."
+
+
+def _round_up(n_rows: float) -> int:
+    """Round up to two digits."""
+    unit = 10 ** max(len(str(math.ceil(n_rows))) - 2, 0)
+    return math.ceil(n_rows / unit) * unit

@@ -1,0 +1,142 @@
+"""A running selection."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ltt_sklearn._packaging import Versioned
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import count_rows
+from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
+from ltt_sklearn.selection._reader import Reader, as_batch, read
+from ltt_sklearn.selection._rule import Arrivals, Rule, advance, new_tally
+from ltt_sklearn.selection._wording import stall_in_stream
+
+# A stall is a wait of this many rows, and this many times the usual wait.
+_PATIENCE_IN_ROWS, _PATIENCE_IN_WAITS = 500, 50
+
+
+class SelectionStream(Versioned):
+    """One run of online selection, from :meth:`ltt_sklearn.IICOSSelector.start_stream`.
+
+    It decides each row as it arrives, for good. The decisions do not depend on how rows are
+    batched. It can be pickled and resumed, does not change when its selector is refitted, and
+    keeps nothing about a row that it turns down. It is not safe to share between threads.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import IICOSSelector
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.3, 0.3, 2000)
+    >>> selector = IICOSSelector("precomputed", n_select=2).fit(scores, rng.random(2000) < scores)
+    >>> stream = selector.start_stream()
+    >>> stream.update([0.2, 0.99])
+    array([False,  True])
+    >>> stream.update([0.98, 0.97])
+    array([ True, False])
+    >>> stream.done, stream.n_seen, stream.selected_indices
+    (True, 3, array([1, 2]))
+    """
+
+    def __init__(
+        self, reader: Reader, rule: Rule, n_select: int | None, wait: float, refusal: str | None
+    ) -> None:
+        self._reader = reader
+        self._rule = rule
+        self._n_select = n_select
+        self._wait = wait if math.isfinite(wait) else 0.0  # Forecast, in rows a selection.
+        self._refusal = refusal
+        self._tally = new_tally()
+
+    def update(self, X: Any, **params: Any) -> Array:
+        """Decide the next rows, in order. After an error the stream is as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features) or (n_features,)
+            A batch or a single row, in the form given to ``fit``.
+        **params : dict of array-like of shape (n_rows,)
+            Costs that the risk names and that are not columns of X.
+
+        Returns
+        -------
+        selected : ndarray of bool of shape (n_rows,)
+            The decisions; all False once the stream is ``done``.
+        """
+        X = as_batch(self._reader, X)
+        params = {name: np.atleast_1d(values) for name, values in params.items()}
+        return self._decide(X, params) if count_rows(X) else np.zeros(0, bool)
+
+    def _decide(self, X: Any, params: dict[str, Any]) -> Array:
+        return self._advance(read(self._reader, X, params).arrivals)
+
+    def _advance(self, rows: Arrivals) -> Array:
+        if self._refusal is not None:
+            warnings.warn(self._refusal, NotCertifiedWarning, stacklevel=4)
+        was_stalled = self.stalled
+        chosen = advance(self._rule, self._tally, rows, self._n_select)
+        if self.stalled and (chosen or not was_stalled):
+            message = stall_in_stream(self._tally, self._idle, self._rule)
+            warnings.warn(message, SelectionStallWarning, stacklevel=4)
+        selected = np.zeros(len(rows), bool)
+        selected[chosen] = True
+        return selected
+
+    @property
+    def n_seen(self) -> int:
+        """The number of rows decided; once the stream is ``done``, its stopping time."""
+        return self._tally["n_seen"]
+
+    @property
+    def n_selected(self) -> int:
+        """The number of rows selected."""
+        return len(self._tally["indices"])
+
+    @property
+    def selected_indices(self) -> Array:
+        """The position of each selection in the whole stream, from 0."""
+        return np.array(self._tally["indices"], dtype=np.int64)
+
+    @property
+    def n_rejected(self) -> dict[str, int]:
+        """The rows turned down, by the first check failed: max_lfdr, risk, then similarity."""
+        return dict(self._tally["n_rejected"])
+
+    @property
+    def estimated_risk(self) -> float:
+        """The mean expected cost of the selections, by default their FSR; 0 before the first."""
+        return self._tally["cost"] / max(self.n_selected, 1)
+
+    @property
+    def estimated_similarity(self) -> float:
+        """The expected mean similarity of correct selections; NaN with no pair or no constraint."""
+        weight = self._tally["pair_weight"]
+        return self._tally["pair_similarity"] / weight if weight else math.nan
+
+    @property
+    def done(self) -> bool:
+        """Whether ``n_select`` rows have been selected."""
+        return self.n_selected == self._n_select
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the last selection was over 500 rows, and over 50 usual waits, ago."""
+        usual = max(self._wait, (self.n_seen - self._idle) / max(self.n_selected, 1))
+        patience = max(_PATIENCE_IN_ROWS, _PATIENCE_IN_WAITS * usual)
+        return self._refusal is None and self._idle > patience
+
+    @property
+    def _idle(self) -> int:
+        indices = self._tally["indices"]
+        return self.n_seen - (indices[-1] + 1 if indices else 0)
+
+    def __repr__(self) -> str:
+        return (
+            f"SelectionStream(n_seen={self.n_seen}, n_selected={self.n_selected}, "
+            f"estimated_risk={self.estimated_risk:.4g}, "
+            f"estimated_similarity={self.estimated_similarity:.4g}, "
+            f"n_rejected={self.n_rejected}, done={self.done})"
+        )

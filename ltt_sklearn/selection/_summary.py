@@ -1,0 +1,115 @@
+"""What a selector controls, in plain words."""
+
+import math
+
+from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._diagnosis import describe_evidence, format_setting
+from ltt_sklearn.selection._certified import Trial
+from ltt_sklearn.selection._replay import NOMINAL_QUOTA, Forecast
+from ltt_sklearn.selection._rule import Rule
+from ltt_sklearn.selection._shortfall import explain
+
+_ASSUMES = (
+    "Assumes: the rows given to fit are independent, drawn like the stream, and did not shape the "
+    "model or these settings."
+)
+
+
+def _individual(constraint: Constraint) -> str:
+    is_rate = constraint.name in ("false_discovery_rate", "precision")
+    subject = "false selection proportion" if is_rate else "mean cost of the selections"
+    return f"the expected {subject} is at most {constraint.alpha:.6g}"
+
+
+def _interactive(rule: Rule) -> str:
+    return (
+        "the mean similarity between correct selections, as a ratio of expectations, is at most "
+        f"{rule['max_similarity']:.4g}"
+    )
+
+
+def _forecast(stopping_time: float, n_select: int | None) -> str:
+    text = f"Forecast: about {round(stopping_time):,} rows for {n_select or NOMINAL_QUOTA:,} selections"
+    return f"{text}; the stream never stops" if n_select is None else text
+
+
+def summarize_plain(
+    constraint: Constraint,
+    rule: Rule,
+    n_select: int | None,
+    forecast: Forecast,
+    problem: str | None,
+    basis: str,
+) -> str:
+    """Describe the paper's procedure; ``problem`` says why there is no forecast, if so."""
+    lines = [
+        "II-COS, not certified. The control is asymptotic: as the calibration rows grow in number,",
+        f"  - {_individual(constraint)}",
+        *([f"  - {_interactive(rule)}"] if rule["kernel"] else []),
+        "With these rows it may be exceeded, the more so under a tight similarity bound. For a "
+        "finite-sample guarantee, set delta.",
+        basis,
+    ]
+    if rule["max_lfdr"] < 1:
+        lines.append(f"No row with a local FDR above {rule['max_lfdr']:g} is selected.")
+    if problem is None:
+        how = (
+            ", from replaying the calibration rows"
+            + " and extrapolating" * forecast.is_extrapolated
+        )
+        problem = f"{_forecast(forecast.stopping_time, n_select)}{how}."
+    assumes = "Also assumes: the score tells all that the row does about its label."
+    return "\n".join([*lines, problem, _ASSUMES, assumes])
+
+
+def summarize_trial(trial: Trial, basis: str) -> str:
+    """Describe the certificate, or why there is none."""
+    certificate, planner = trial.certificate, trial.planner
+    problem, best, delta = certificate.problem, certificate.best, certificate.delta
+    (test,), n_select = problem.tests, planner.n_select
+    method = (
+        f"Method: {type(test).__name__} p-values and {type(certificate.procedure).__name__} over "
+        f"{len(problem.grid):,} setting{'s' * (len(problem.grid) > 1)}, tested on "
+        f"{planner.n_labelled:,} of {trial.n_labelled:,} labelled rows"
+        f"{f' and {planner.n_unlabeled:,} unlabeled rows' * planner.has_state}."
+    )
+    if best is None:
+        lines = [
+            f"Nothing was certified at delta={delta:g}, so nothing is selected. The aim was that "
+            f"{_individual(planner.constraint)}.",
+            *explain(trial),
+            "A retry with other settings needs fresh rows: trying until one passes on the same "
+            "rows voids the guarantee.",
+        ]
+        return "\n".join([*lines, basis, method])
+    rule, time = planner.rule_at(problem.grid[best]), trial.outlooks[best].stopping_time
+    kind = "asymptotic only" if test.asymptotic else "finite-sample"
+    chance = f"{'approaching' if test.asymptotic else 'at least'} {100 * (1 - delta):.10g}%"
+    when = "at every fixed number of selections"
+    if planner.has_state:
+        when = f"at selection {n_select:,}"
+    elif planner.constraint.alpha >= 0:
+        when = "at every fixed time or number of selections"
+    lines = [
+        f"Certified ({kind}). With probability {chance} over the rows given to fit "
+        f"(delta={delta:g}), whatever the model:",
+        f"  - {when}, {_individual(planner.constraint)} (observed {planner.constraint.metric} "
+        f"{describe_evidence(certificate, 0, best)}; "
+        f"p = {certificate.verdict.p_values[0, best]:.2g})",
+        "The expectation is over streams: any one stream may exceed it.",
+    ]
+    setting = {"max_lfdr": rule["max_lfdr"]}
+    if planner.has_state:
+        setting = {"level": rule["level"], **setting, "max_similarity": rule["max_similarity"] or 0}
+        lines += [
+            f"Not covered: a stream that ends before selection {n_select:,}.",
+            f"Asymptotic only, and not certified: {_interactive(rule)}.",
+        ]
+    rule_text = "II-COS with" if planner.has_state else "every row whose local FDR is at most"
+    lines.append(
+        f"Rule: {rule_text} {format_setting(setting)}, the quickest of "
+        f"{certificate.verdict.certified.sum():,} certified."
+    )
+    if math.isfinite(time):
+        lines.append(f"{_forecast(time, n_select)}.")
+    return "\n".join([*lines, basis, method, _ASSUMES])

@@ -1,0 +1,141 @@
+"""The target region: which labels are wanted, and the score that points to them."""
+
+from typing import Any, TypedDict
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.multiclass import type_of_target
+
+from ltt_sklearn._labels import distinct_labels, encode_labels
+from ltt_sklearn._model import is_regression_model, model_classes
+from ltt_sklearn._task import classification_task, infer_classes
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import as_floats, check_number
+
+
+class Interval(BaseEstimator):
+    """The values of a numeric label that are wanted, both ends included.
+
+    Parameters
+    ----------
+    low : float, default=None
+        The least value wanted; None for no limit.
+    high : float, default=None
+        The greatest value wanted; None for no limit.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.selection import Interval
+    >>> high_earners, mid_range = Interval(low=1000), Interval(low=400, high=600)
+    """
+
+    def __init__(self, low: float | None = None, high: float | None = None) -> None:
+        self.low = low
+        self.high = high
+
+    def _ends(self) -> tuple[float, float]:
+        low = -np.inf if self.low in (None, -np.inf) else check_number(self.low, "low")
+        high = np.inf if self.high in (None, np.inf) else check_number(self.high, "high")
+        if not low <= high or (np.isinf(low) and np.isinf(high)):
+            raise ValueError(f"An Interval needs low, high or both, with low <= high; got {self}.")
+        return low, high
+
+
+class Target(TypedDict):
+    """The target region and how to read the model's outputs, as plain data."""
+
+    method: str
+    shape: tuple[int, ...]  # Of one row's outputs.
+    classes: Array | None  # None for a numeric label.
+    wanted: list[int]  # Positions in `classes`.
+    ends: tuple[float, float]
+
+
+def resolve_target(
+    setting: Any, model: Any, method: str, outputs: Array, y: Any, columns: list[Any]
+) -> Target:
+    """Match the ``target`` setting to the model and the calibration labels."""
+    if y.ndim != 1:
+        raise ValueError(
+            f"y must have one column, got shape {y.shape}. To select on several outputs, pass one "
+            "score and one boolean label a row, with estimator='precomputed'."
+        )
+    classes = model_classes(model)
+    if isinstance(setting, Interval):
+        if classes is not None or outputs.ndim != 1:
+            raise ValueError(
+                "An Interval needs a regressor, or one precomputed score a row. For a classifier, "
+                "target is a label or a list of labels."
+            )
+        return Target(method=method, shape=(), classes=None, wanted=[], ends=setting._ends())
+    labels = list(setting) if isinstance(setting, set) or np.ndim(setting) else [setting]
+    if classes is None:
+        is_numeric = y.dtype.kind == "f" and type_of_target(y) == "continuous"
+        if is_regression_model(model) or is_numeric:
+            raise ValueError(
+                "For a numeric label, say which values are wanted: target=Interval(low=..., "
+                "high=...), from ltt_sklearn.selection."
+            )
+        width, named = (*outputs.shape, 2)[1], labels[0] if len(labels) == 1 else None
+        classes = infer_classes(distinct_labels(y), width, columns, named)
+    classification_task(classes, method)._check_outputs(outputs)
+    wanted = _positions(setting, labels, classes.tolist())
+    return Target(
+        method=method, shape=outputs.shape[1:], classes=classes, wanted=wanted, ends=(0, 0)
+    )
+
+
+def _positions(setting: Any, labels: list[Any], known: list[Any]) -> list[int]:
+    if setting is None:
+        if len(known) > 2:
+            raise ValueError(
+                f"Name the labels to select with target, among {known[:20]}. Only binary "
+                "classification is supported without it."
+            )
+        return [1]
+    if unknown := [label for label in labels if label not in known]:
+        raise ValueError(f"target holds {unknown[:5]}, not among the classes {known[:20]}.")
+    wanted = sorted({known.index(label) for label in labels})
+    if not 0 < len(wanted) < len(known):
+        raise ValueError(f"target must hold some of the classes {known[:20]}, but not all.")
+    return wanted
+
+
+def in_target(target: Target, y: Array) -> Array:
+    """Return the paper's θ: whether each label is wanted."""
+    if y.ndim != 1:
+        raise ValueError(f"y must have one column, got shape {y.shape}.")
+    if target["classes"] is not None:
+        return np.isin(encode_labels(y, target["classes"]), target["wanted"])
+    values, (low, high) = as_floats(y, "y"), target["ends"]
+    if y.dtype == np.float32:  # So that a float32 0.7 is inside Interval(low=0.7).
+        low, high = float(np.float32(low)), float(np.float32(high))
+    return (low <= values) & (values <= high)
+
+
+def target_score(target: Target, outputs: Array, monotone: bool) -> Array:
+    """Return the paper's W, one score a row; if ``monotone``, rising towards the target."""
+    if outputs.shape[1:] != target["shape"]:
+        raise ValueError(
+            f"The scores have shape {outputs.shape}, but at calibration they had shape "
+            f"{('n_rows', *target['shape'])}. A single row keeps its first dimension: X[i:i + 1]."
+        )
+    classes, wanted, method = target["classes"], target["wanted"], target["method"]
+    if classes is None:
+        low, high = target["ends"]
+        return np.minimum(outputs - low, high - outputs) if monotone else outputs
+    if outputs.ndim == 1:
+        return classification_task(classes, method, classes[wanted[0]])._score(outputs)
+    if method == "decision_function":  # Margins do not add up as probabilities do.
+        return outputs[:, wanted].max(axis=1) - np.delete(outputs, wanted, axis=1).max(axis=1)
+    return outputs[:, wanted].sum(axis=1)
+
+
+def describe_target(target: Target) -> str:
+    """Say which labels are wanted."""
+    if target["classes"] is not None:
+        return "y is " + " or ".join(map(repr, target["classes"][target["wanted"]].tolist()))
+    low, high = target["ends"]
+    if np.isinf(low) or np.isinf(high):
+        return f"y >= {low:g}" if np.isinf(high) else f"y <= {high:g}"
+    return f"{low:g} <= y <= {high:g}"

@@ -1,0 +1,44 @@
+"""What to tell the user when the rule does not select."""
+
+from ltt_sklearn.selection._rule import Arrivals, Rule, Tally
+
+_LOOSEN = (
+    "Raise at_most or fraction in Similarity, or give it features that vary more: a few distinct "
+    "values can stop the rule for good."
+)
+
+
+def why_no_forecast(rule: Rule, rows: Arrivals, is_started: bool) -> str:
+    """Say why replays of ``rows`` never start or never finish, and which setting to change."""
+    if is_started:
+        return (
+            f"In replays the rule stalls: soon no row keeps the similarity within "
+            f"{rule['max_similarity']:.3g}. {_LOOSEN}"
+        )
+    allowed = rows.lfdr <= rule["max_lfdr"]
+    if not allowed.any():
+        return (
+            f"The rule cannot start: the lowest local FDR is {rows.lfdr.min():.3g}, above "
+            f"max_lfdr={rule['max_lfdr']:g}. Raise max_lfdr, or improve the model."
+        )
+    return (
+        "The rule cannot start: the lowest expected cost of a row (by default, its local FDR) is "
+        f"{rows.cost[allowed].min():.3g}, above {rule['level']:.3g}. Raise the risk's alpha, or "
+        "improve the model."
+    )
+
+
+def stall_in_stream(tally: Tally, n_idle: int, rule: Rule) -> str:
+    """Say why a stream is selecting nothing, and which setting to change."""
+    count, rejected = len(tally["indices"]), tally["n_rejected"]
+    if count:
+        state = f"has stalled after {count:,} selections: none in the last {n_idle:,} rows"
+    else:
+        state = f"has not started: no selection in {n_idle:,} rows"
+    if rejected["similarity"] > count:
+        fix = _LOOSEN
+    else:
+        setting = "the risk's alpha" if rejected["risk"] else f"max_lfdr ({rule['max_lfdr']:g})"
+        fix = f"Raise {setting}, or check that these rows are like the calibration rows."
+        fix += f" {_LOOSEN}" * bool(rejected["similarity"])
+    return f"The stream {state}. Rows turned down, by reason: {rejected}. {fix}"
