@@ -1,0 +1,18 @@
+"""Tuning, scoring and planning that keep the guarantee."""
+
+from ltt_sklearn._packaging import publish
+from ltt_sklearn.model_selection._cross_validate import cross_validate_risk
+from ltt_sklearn.model_selection._report import RiskReport
+from ltt_sklearn.model_selection._sample_size import required_sample_size
+from ltt_sklearn.model_selection._scorers import Scorer, make_scorers
+from ltt_sklearn.model_selection._search import LTTCalibratorCV
+
+__all__ = [
+    "LTTCalibratorCV",
+    "RiskReport",
+    "Scorer",
+    "cross_validate_risk",
+    "make_scorers",
+    "required_sample_size",
+]
+publish(__name__)

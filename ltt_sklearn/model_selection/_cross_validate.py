@@ -1,0 +1,183 @@
+"""Calibrating and testing over repeated splits."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import binom
+from sklearn.base import clone
+from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, check_cv
+
+from ltt_sklearn._calibrator import LTTCalibrator
+from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._losses import TableLosses
+from ltt_sklearn._parallel import Workers
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import check_count, check_share, draw_seed
+from ltt_sklearn.model_selection._folds import Table, quiet, read_table
+from ltt_sklearn.model_selection._held_out import (
+    Losses,
+    calibrator_losses,
+    constraints_of,
+    is_certified,
+    selector_losses,
+    stream_metrics,
+    unwrap,
+)
+from ltt_sklearn.model_selection._report import RiskReport
+from ltt_sklearn.p_values import Betting, Binomial, CentralLimit, LossSummary, PValue
+
+_DOUBT = 0.05  # The level of the verdict, and of each split's test where there is no δ.
+
+
+class _Split(NamedTuple):
+    """What one split found: a row of the results, and the constraints behind its columns."""
+
+    row: dict[str, Any]
+    constraints: list[Constraint]
+
+
+def cross_validate_risk(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = 100,
+    test_size: float = 0.5,
+    groups: Any = None,
+    params: dict[str, Any] | None = None,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+    verbose: int = 0,
+) -> RiskReport:
+    """Calibrate and test on repeated splits, for the held-out risk, usefulness and share certified.
+
+    Test rows are a sample too, so a valid calibrator's held-out estimate is past its target in
+    more than δ of the splits. A split counts as a miss only if its test rows reject the target in
+    a one-sided test at level δ. The splits share rows, so this is a check and no guarantee; and
+    it cannot see a prefit model that was trained on these rows.
+
+    Parameters
+    ----------
+    estimator : LTTCalibrator or IICOSSelector
+        Or a search or Pipeline that ends in one. It is cloned, and a prefit model is never
+        trained. A selector reads the test rows as one stream.
+    X : array-like of shape (n_rows, ...)
+        Whatever the model takes.
+    y : array-like of shape (n_rows,) or (n_rows, n_labels)
+        The truth.
+    cv : int, splitter or iterable of splits, default=100
+        The number of random splits, or your own.
+    test_size : float, default=0.5
+        The share of rows that each random split tests on.
+    groups : array-like of shape (n_rows,), default=None
+        Rows to keep on one side of each split.
+    params : dict, default=None
+        The per-row metadata that the risks need, sliced with the rows whether metadata routing is
+        on or off. A selector's ``X_unlabeled`` is passed whole.
+    n_jobs : int, default=None
+        The number of joblib jobs. It changes no result.
+    random_state : int, RandomState or None, default=0
+        Seeds the splits.
+    verbose : int, default=0
+        If positive, show progress on standard error.
+
+    Returns
+    -------
+    report : RiskReport
+        One row of results for each split, and the verdict.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.model_selection import cross_validate_risk
+    >>> from ltt_sklearn.risks import Recall
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.random(2000)
+    >>> y = rng.random(2000) < scores
+    >>> report = cross_validate_risk(LTTCalibrator("precomputed", Recall(0.9)), scores, y, cv=20)
+    >>> report.share_certified, report.promise_broken
+    (1.0, False)
+    """
+    inner, _ = unwrap(estimator)
+    params = {**(params or {})}
+    if groups is not None:
+        params["groups"] = groups
+    whole = {name: params.pop(name) for name in list(params) if name.endswith("X_unlabeled")}
+    table = read_table(inner.estimator, X, y, params)
+    if isinstance(cv, numbers.Real):
+        splitter = ShuffleSplit if table.groups is None else GroupShuffleSplit
+        size = check_share(test_size, "test_size")
+        cv = splitter(check_count(cv, "cv"), test_size=size, random_state=draw_seed(random_state))
+        # Grouped splits keep the rows' order, and a stream must not arrive sorted.
+        rng = np.random.default_rng(cv.random_state)
+        splits = [(a, rng.permutation(b)) for a, b in cv.split(table.X, table.y, table.groups)]
+    else:
+        splits = list(check_cv(cv).split(table.X, table.y, table.groups))
+    if not splits:
+        raise ValueError("cv gave no splits.")
+
+    delta = None if inner.delta is None else check_share(inner.delta, "delta")
+    arguments = ((estimator, table, whole, *split, delta or _DOUBT) for split in splits)
+    with quiet():
+        workers = Workers(None, n_jobs, verbose)
+        found = workers.map(_run_split, arguments, len(splits), "calibration and test splits")
+
+    constraints = list({c.name: c for split in found for c in split.constraints}.values())
+    names = dict.fromkeys(name for split in found for name in split.row)
+    results = {name: _column([split.row.get(name) for split in found], name) for name in names}
+    if delta is None:
+        # The promise is about the mean. Splits share rows, so many are hardly surer than one.
+        is_broken = results["missed"].mean() > 0.5
+    else:
+        is_broken = binom.sf(results["missed"].sum() - 1, len(found), delta) <= _DOUBT
+    return RiskReport(results, constraints, delta, bool(is_broken))
+
+
+def _run_split(
+    estimator: Any, table: Table, whole: dict[str, Any], train: Array, test: Array, level: float
+) -> _Split:
+    model, seen, unseen = clone(estimator), table.take(train), table.take(test)
+    unwrap(model)[0].set_params(on_failure="warn")
+    with quiet():
+        model.fit(seen.X, seen.y, **seen.fit_params(model), **whole)
+        fitted, X = unwrap(model, unseen.X)
+        params = unseen.score_params(fitted._needs())
+        if isinstance(fitted, LTTCalibrator):
+            figures = {"objective": fitted.score(X, unseen.y, **params)}
+            found = calibrator_losses(fitted, fitted.risks_, X, unseen.y, params)
+        else:
+            report = fitted.evaluate(X, unseen.y, **params)
+            figures, found = stream_metrics(report), [selector_losses(fitted, report)]
+
+    constraints = constraints_of(fitted)
+    promises = is_certified(fitted) or fitted.delta is None
+    measured = {each.constraint.name: each for each in found if promises}
+    covered = [measured.get(c.name, Losses(c, np.empty(0))) for c in constraints]
+    row: dict[str, Any] = {"certified": is_certified(fitted)}
+    row["missed"] = any(_p_of_a_miss(each) <= level / len(covered) for each in covered)
+    for each in covered:
+        row[f"{each.constraint.name}_estimate"] = each.estimate
+        row[f"{each.constraint.name}_count"] = len(each.values)
+    setting = getattr(fitted, "best_lambda_", None) or {}
+    return _Split({**row, **figures, **{f"param_{k}": v for k, v in setting.items()}}, constraints)
+
+
+def _p_of_a_miss(losses: Losses) -> float:
+    """Test the null hypothesis that the target is met, by turning the loss upside down."""
+    constraint, values = losses
+    if not len(values):
+        return 1.0
+    test: PValue = Betting() if constraint.bounded else CentralLimit()
+    test = Binomial() if constraint.binary else test
+    flipped = TableLosses(1 - values[:, None], np.ones((len(values), 1), bool))
+    return float(test._checked(LossSummary(flipped), 1 - constraint.unit_alpha, _DOUBT)[0])
+
+
+def _column(values: list[Any], name: str) -> Array:
+    """Join one figure of each split; a split that lacks it has NaN, or a count of 0."""
+    filled = [(0 if name.endswith("_count") else np.nan) if v is None else v for v in values]
+    if all(isinstance(value, numbers.Real) for value in filled):
+        return np.array(filled)
+    return np.fromiter(values, dtype=object, count=len(values))

@@ -1,0 +1,63 @@
+"""Labelled rows with their metadata, cut into folds, and fits that keep quiet."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ltt_sklearn._labels import as_target
+from ltt_sklearn._model import join_precomputed
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import check_rows, take_rows
+from ltt_sklearn.exceptions import NotCertifiedWarning
+
+
+class Table(NamedTuple):
+    """X, y and per-row metadata, which are sliced together whether routing is on or off."""
+
+    X: Any
+    y: Any
+    params: dict[str, Any]
+    groups: Any
+
+    def take(self, rows: Array) -> "Table":
+        """Select rows by position."""
+        return Table(
+            take_rows(self.X, rows),
+            self.y[rows],
+            {name: take_rows(values, rows) for name, values in self.params.items()},
+            None if self.groups is None else take_rows(self.groups, rows),
+        )
+
+    def fit_params(self, estimator: Any) -> dict[str, Any]:
+        """Return the metadata for ``fit``, with ``groups`` if this estimator reads them."""
+        wanted: list[str] = getattr(estimator, "_requested_metadata", list)()
+        takes_groups = self.groups is not None and "groups" in wanted
+        return {**self.params, "groups": self.groups} if takes_groups else self.params
+
+    def score_params(self, needs: tuple[str, ...]) -> dict[str, Any]:
+        """Return the metadata named in ``needs``, without the prefix of a Pipeline's step."""
+        given = {name.rpartition("__")[2]: values for name, values in self.params.items()}
+        given.update(self.params, groups=self.groups)
+        return {name: given[name] for name in needs if given.get(name) is not None}
+
+
+def read_table(model: Any, X: Any, y: Any, params: dict[str, Any]) -> Table:
+    """Check that all have as many rows; ``model`` tells whether X holds scores."""
+    params = {name: values for name, values in params.items() if values is not None}
+    X, y = join_precomputed(model, X), as_target(y)
+    check_rows(X, y=y, **params)
+    groups = params.pop("groups", None)
+    return Table(X, y, params, groups)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silence the warnings of trial fits, whose failures are results.
+
+    Enter it in each task, for workers in other processes, and around all of them as well: threads
+    share the filters, and would otherwise restore each other's.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotCertifiedWarning)
+        yield

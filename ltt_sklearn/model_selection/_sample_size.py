@@ -1,0 +1,254 @@
+"""How many calibration rows to collect."""
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ltt_sklearn import _defaults
+from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._grid import probability_axis
+from ltt_sklearn._outcome import KINDS
+from ltt_sklearn._plan import _RESERVED_SHARE, state_constraints
+from ltt_sklearn._planning import MAX_ROWS, rows_needed
+from ltt_sklearn._task import Task, classification_task
+from ltt_sklearn._validation import check_count, check_number, check_plugin, check_share
+from ltt_sklearn.p_values import Betting, PValue
+from ltt_sklearn.procedures import FixedSequence, FWERProcedure, PerRisk, UniformBand
+from ltt_sklearn.procedures._boundary import band_levels
+from ltt_sklearn.risks import PerGroup, RiskFunction
+from ltt_sklearn.risks._base import as_risks
+from ltt_sklearn.rules import DecisionRule
+
+_ROWS_PER_CORRECT_ROW = 100  # A rare class is the band's harder case, though only slightly.
+_LEARNED_ORDER = 0.2  # Of δ: an order learned on a few rows may begin at a poorer setting.
+_Level = Callable[[int], float]
+
+
+def required_sample_size(
+    risk: RiskFunction | Sequence[RiskFunction],
+    *,
+    delta: float = 0.1,
+    expected: Any = None,
+    power: float = 0.8,
+    procedure: FWERProcedure | None = None,
+    p_value: PValue | None = None,
+    rule: DecisionRule | None = None,
+    n_settings: int | None = None,
+    n_groups: int | None = None,
+    share: float = 0.1,
+    std: Any = None,
+) -> Any:
+    """Return how many rows that count it takes to certify a setting with a given true value.
+
+    The rows that count are the flagged rows for precision, the positive rows for recall, the
+    answered rows for accuracy, and so on. Divide by their share of all rows for the size of the
+    calibration set. For a 0/1 loss the figure is exact for that one setting, and others add to
+    the chance; for other losses, and for procedures that learn their order, it is approximate.
+
+    Parameters
+    ----------
+    risk : RiskFunction or list of RiskFunction
+        What to guarantee.
+    delta : float, default=0.1
+        The most that the chance of a false certificate may be.
+    expected : float or list of float, default=None
+        The true value of each metric at the setting that you hope for, such as 0.95 for
+        ``Precision(0.9)``. None means no loss at all, which gives the fewest rows that can do.
+    power : float, default=0.8
+        The chance of a certificate to plan for.
+    procedure : FWERProcedure, default=None
+        None means the one that the calibrator would use. A procedure that walks along the grid
+        is taken to start at the setting, so ``FixedSequence()`` is one test at the full δ. One
+        that does not state its levels is planned for as Bonferroni.
+    p_value : PValue, default=None
+        A built-in p-value. None means the one that the calibrator would use.
+    rule : DecisionRule, default=None
+        None means the one that the calibrator would use on a binary classifier, or on a regressor
+        for risks on errors. Pass ``ConfidenceAbstention()`` for accuracy among answered rows, and
+        ``LabelSet()`` for a multilabel model.
+    n_settings : int, default=None
+        The number of points in your ``lambda_grid``. None means the default grid, and allows for
+        the rows that it may set aside.
+    n_groups : int, default=None
+        The number of groups, which ``PerGroup`` needs. The result is for each group.
+    share : float, default=0.1
+        For ``UniformBand`` alone, which is stricter with small selections: the share of all
+        correct rows that the setting takes. For precision this is its recall. The default is
+        cautious; a larger share needs somewhat fewer rows.
+    std : float or list of float, default=None
+        The standard deviation of a row's loss, if it is not 0 or 1. None means the largest that
+        its bounds allow.
+
+    Returns
+    -------
+    n_rows : int or list of int
+        The rows that count; for a list of risks, one number for each, which together give
+        ``power``.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.model_selection import required_sample_size
+    >>> from ltt_sklearn.procedures import FixedSequence
+    >>> from ltt_sklearn.risks import Precision, Recall
+    >>> required_sample_size(Precision(0.9), procedure=FixedSequence())
+    22
+    >>> required_sample_size(Recall(0.9), expected=0.95)
+    152
+    """
+    risks, delta, power = as_risks(risk), check_share(delta, "delta"), check_share(power, "power")
+    share = 1.0 if share == 1 else check_share(share, "share")
+    n_settings = None if n_settings is None else check_count(n_settings, "n_settings")
+    rule, kind = _rule_and_kind(risks, rule)
+    overall = state_constraints(risks, rule, kind)
+    constraints = [
+        constraint
+        for constraint, each in zip(overall, risks, strict=True)
+        for _ in range(_count_groups(each, n_groups))
+    ]
+    tests = [_test(p_value, constraint, n_settings) for constraint in constraints]
+    case = _defaults.Case(constraints, tests, len(rule._parameters() or [None]), n_settings)
+    if procedure is None:
+        procedure = _defaults.default_procedure(case)
+    check_plugin(procedure, "procedure", FWERProcedure)._check_serves(constraints, tests)
+    is_one_test = isinstance(procedure, FixedSequence)
+    reserves = not (
+        n_settings or is_one_test or procedure._allows_observed_grid(constraints, tests)
+    )
+    if n_settings is None:
+        size = procedure._grid_size
+        if not all(test._dominates_binomial for test in tests):
+            size = min(size, _defaults.BETTING_GRID_SIZE)
+        n_settings = len(probability_axis(size))
+
+    parts = [(procedure, case)] * len(risks)
+    if isinstance(procedure, PerRisk):
+        parts, delta = (
+            list(zip(procedure.procedures, case.by_risk(), strict=True)),
+            delta / len(risks),
+        )
+    values = zip(_each(expected, risks, "expected"), _each(std, risks, "std"), strict=True)
+    sizes = []
+    for constraint, (part, within), (value, spread) in zip(overall, parts, values, strict=True):
+        mean = _unit_mean(constraint, value)
+        level = _level(part, len(within.constraints), constraint, mean, delta, n_settings, share)
+        needed = rows_needed(
+            tests[constraints.index(constraint)],
+            constraint.unit_alpha,
+            mean,
+            level,
+            power=1 - (1 - power) / len(constraints),
+            variance=_unit_variance(constraint, mean, spread),
+            delta=delta,
+        )
+        if needed is None:
+            raise ValueError(
+                f"No sample of up to {MAX_ROWS:,} rows would certify that "
+                f"{constraint._statement()}: expected is too near the target, or the p-value is "
+                "asymptotic and the losses do not vary."
+            )
+        sizes.append(
+            math.ceil(needed / (1 - (part._learning_share() or _RESERVED_SHARE * reserves)))
+        )
+    return sizes if isinstance(risk, (list, tuple)) else sizes[0]
+
+
+def _rule_and_kind(risks: list[RiskFunction], rule: Any) -> tuple[DecisionRule, str]:
+    """Return the rule, and the kind of decision that it gives."""
+    served = [kind for kind in KINDS if all(kind in risk._profiles for risk in risks)]
+    if not served:
+        raise ValueError(f"No one rule gives the decisions that all of {risks} are about.")
+    if rule is None:
+        task = classification_task(np.arange(2), "predict_proba")
+        if not {"label", "set"} & set(served):
+            task = Task("regression", "predict", np.empty(0))
+        rule = _defaults.default_rule(task, risks)
+    design = check_plugin(rule, "rule", DecisionRule)._design
+    return rule, served[0] if design is None else design.kind
+
+
+def _count_groups(risk: RiskFunction, n_groups: int | None) -> int:
+    if not isinstance(risk, PerGroup):
+        return 1
+    if n_groups is None:
+        raise ValueError("PerGroup needs n_groups, the number of groups that must all pass.")
+    return check_count(n_groups, "n_groups")
+
+
+def _test(given: Any, constraint: Constraint, n_settings: int | None) -> PValue:
+    test = _defaults.default_p_value(constraint, 1, n_settings) if given is None else given
+    check_plugin(test, "p_value", PValue)._check_serves(constraint)
+    if not (test._dominates_binomial or test.asymptotic or type(test) is Betting):
+        raise ValueError(
+            f"The power of {test!r} is not known. Plan with a built-in p-value, or simulate it "
+            "with cross_validate_risk."
+        )
+    return test
+
+
+def _each(value: Any, risks: list[RiskFunction], name: str) -> list[Any]:
+    if value is None or (np.ndim(value) == 0 and len(risks) == 1):
+        return [value] * len(risks)
+    if np.shape(value) != (len(risks),):
+        raise ValueError(f"{name} must have one value for each of the {len(risks)} risks.")
+    return list(value)
+
+
+def _unit_mean(constraint: Constraint, expected: Any) -> float:
+    """Return the mean loss that ``expected`` stands for, on the p-values' scale."""
+    if expected is None:
+        if not constraint.bounded:
+            raise ValueError("A loss with no bound needs expected and std.")
+        return 0.0
+    value = check_number(expected, "expected")
+    loss = round(1 - value, 15) if constraint.higher_is_better else value
+    if not constraint.bounds[0] <= loss <= constraint.bounds[1]:
+        raise ValueError(
+            f"expected is the true {constraint.metric}, which lies in [{constraint.bounds[0]:g}, "
+            f"{constraint.bounds[1]:g}]; got {value:g}."
+        )
+    if loss >= constraint.alpha:
+        raise ValueError(
+            f"No number of rows can certify that {constraint._statement()} if it is really "
+            f"{value:g}. expected must be strictly better than the target."
+        )
+    return float(constraint._to_unit(loss))
+
+
+def _unit_variance(constraint: Constraint, mean: float, std: Any) -> float | None:
+    if constraint.binary:
+        return None
+    if std is None:
+        if not constraint.bounded:
+            raise ValueError("A loss with no bound needs expected and std.")
+        return mean * (1 - mean)
+    spread = 0.0 if isinstance(std, numbers.Real) and std == 0 else check_number(std, "std", 0)
+    low, high = constraint.bounds if constraint.bounded else (0.0, 1.0)
+    return (spread / (high - low)) ** 2
+
+
+def _level(
+    procedure: FWERProcedure,
+    n_constraints: int,
+    constraint: Constraint,
+    mean: float,
+    delta: float,
+    n_settings: int,
+    share: float,
+) -> _Level:
+    """Return the level that the setting is tested at, given its number of rows."""
+
+    def in_band(n_counted: int) -> float:
+        correct = max(round(n_counted * (1 - mean)), 1)
+        n_correct, alpha = round(correct / share), constraint.unit_alpha
+        n_rows = _ROWS_PER_CORRECT_ROW * n_correct
+        return band_levels(np.array([correct]), n_correct, n_rows, alpha, delta / n_constraints)[0]
+
+    if isinstance(procedure, UniformBand):
+        return in_band
+    levels = np.atleast_1d(procedure._levels(n_settings, delta))
+    level = levels[levels > 0].min() if (levels > 0).any() else delta / n_settings
+    level = _LEARNED_ORDER * delta if procedure._learning_share() else level
+    return lambda n_counted: float(level)

@@ -1,0 +1,165 @@
+"""Scorers for ``GridSearchCV`` and ``cross_validate``."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.metadata_routing import MetadataRequest
+from sklearn.utils.validation import check_is_fitted
+
+from ltt_sklearn._calibrator import LTTCalibrator
+from ltt_sklearn._packaging import Versioned
+from ltt_sklearn.model_selection._folds import quiet
+from ltt_sklearn.model_selection._held_out import (
+    calibrator_losses,
+    is_certified,
+    stream_metrics,
+    unwrap,
+)
+from ltt_sklearn.risks import RiskFunction, SelectionCost
+from ltt_sklearn.risks._base import AtLeast, as_risks
+
+
+class Scorer(Versioned):
+    """One held-out figure, higher being better. :func:`make_scorers` builds these.
+
+    Call it as ``scorer(estimator, X, y, **metadata)``. It requests its metadata by itself.
+    """
+
+    def __init__(
+        self, figure: str, risk: RiskFunction | None = None, needs: tuple[str, ...] = ()
+    ) -> None:
+        self._figure = figure
+        self._risk = risk
+        self._needs = tuple(name for name in needs if name != "X")
+
+    def __call__(self, estimator: Any, X: Any, y: Any, **params: Any) -> float:
+        """Score a fitted estimator.
+
+        Parameters
+        ----------
+        estimator : LTTCalibrator or IICOSSelector
+            Or a search or Pipeline that ends in one.
+        X : array-like of shape (n_rows, ...)
+            Held-out rows; a selector reads them as one stream, in order.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels)
+            The truth.
+        **params : array-like of shape (n_rows,)
+            The per-row metadata that the risk needs.
+
+        Returns
+        -------
+        score : float
+            NaN where it is undefined.
+        """
+        if params.get("sample_weight") is not None:
+            raise ValueError("sample_weight is not supported: risks are unweighted.")
+        estimator, X = unwrap(estimator, X)
+        check_is_fitted(estimator)
+        if self._figure == "certified":
+            return float(is_certified(estimator))
+        if not isinstance(estimator, LTTCalibrator):
+            with quiet():
+                value = stream_metrics(estimator.evaluate(X, y, **params))[self._figure]
+            return value if self._figure == "n_selected" else -value
+        if self._figure == "objective":
+            return estimator.score(X, y, **params)
+        risk = estimator.risks_[0] if self._risk is None else self._risk
+        found = [
+            each for each in calibrator_losses(estimator, [risk], X, y, params) if len(each[1])
+        ]
+        if not found:
+            return np.nan
+        constraint, values = max(found, key=lambda each: each.values.mean())
+        value = float(constraint._to_metric(values.mean()))
+        if not constraint.higher_is_better:
+            return -value
+        return value - 1 if self._risk is None else value
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Request what the figure reads.
+
+        Returns
+        -------
+        routing : MetadataRequest
+            The metadata that this scorer consumes.
+        """
+        routing = MetadataRequest(owner=type(self).__name__)
+        for name in self._needs:
+            routing.score.add_request(param=name, alias=True)
+        return routing
+
+    def _accept_sample_weight(self) -> bool:
+        return False  # GridSearchCV asks each scorer of a dict, before fit can refuse weights.
+
+    def __repr__(self) -> str:
+        return f"Scorer({self._figure if self._risk is None else self._risk!r})"
+
+
+def make_scorers(estimator: Any) -> dict[str, Scorer]:
+    """Return scorers for an estimator, to pass whole or one by one as ``scoring``.
+
+    As in scikit-learn, higher is better, and a figure that is better when low is negated and has
+    the prefix ``neg_``. Scores describe; they certify nothing. A ``GridSearchCV`` that refits on
+    the rows that it searched voids the guarantee: use :class:`LTTCalibratorCV`, or
+    ``refit=False`` and fresh rows.
+
+    Parameters
+    ----------
+    estimator : LTTCalibrator or IICOSSelector
+        Fitted or not, or a search or Pipeline that ends in one.
+
+    Returns
+    -------
+    scorers : dict of Scorer
+        For a calibrator: ``"certified"`` (1 or 0), ``"objective"`` (its ``score``), and each risk,
+        such as ``"precision"`` or ``"neg_false_discovery_rate"``; with ``risk=None``,
+        ``"neg_risk"``. A risk is NaN where no row counts, and for ``PerGroup`` is the worst
+        group's.
+
+        For a selector: ``"neg_false_selection_proportion"``, ``"n_selected"``, and where they
+        apply ``"neg_cost"``, ``"neg_similarity"``, ``"neg_stopping_time"`` (NaN if the rows run
+        out first) and ``"certified"``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.model_selection import cross_validate
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.model_selection import make_scorers
+    >>> from ltt_sklearn.risks import Precision
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.5, 0.5, 3000)
+    >>> y = rng.random(3000) < scores
+    >>> calibrator = LTTCalibrator("precomputed", Precision(0.8))
+    >>> scorers = make_scorers(calibrator)
+    >>> list(scorers)
+    ['precision', 'objective', 'certified']
+    >>> cross_validate(calibrator, scores, y, cv=3, scoring=scorers)["test_certified"]
+    array([1., 1., 1.])
+    """
+    estimator, _ = unwrap(estimator)
+    if not isinstance(estimator, LTTCalibrator):
+        applies = {
+            "false_selection_proportion": True,
+            "cost": isinstance(estimator.risk, SelectionCost),
+            "similarity": estimator.similarity is not None,
+            "stopping_time": estimator.n_select is not None,
+        }
+        needs = estimator._needs()
+        scorers = {f"neg_{name}": Scorer(name, needs=needs) for name in applies if applies[name]}
+        scorers["n_selected"] = Scorer("n_selected", needs=needs)
+        return scorers if estimator.delta is None else {**scorers, "certified": Scorer("certified")}
+    scorers = {"neg_risk": Scorer("risk")} if estimator.risk is None else {}
+    names: list[str] = []
+    for risk in [] if estimator.risk is None else as_risks(estimator.risk):
+        names.append(risk._name)
+        prefix = "" if isinstance(getattr(risk, "risk", risk), AtLeast) else "neg_"
+        suffix = f"_{names.count(risk._name)}" * (names.count(risk._name) > 1)
+        scorers[prefix + risk._name + suffix] = Scorer("risk", clone(risk), risk._needs())
+    needs = estimator.objective._needs() if isinstance(estimator.objective, RiskFunction) else ()
+    return {
+        **scorers,
+        "objective": Scorer("objective", needs=needs),
+        "certified": Scorer("certified"),
+    }

@@ -1,0 +1,384 @@
+"""A search over a calibrator's settings that keeps the guarantee."""
+
+import copy
+import numbers
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GroupKFold, KFold, ParameterGrid, PredefinedSplit
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from ltt_sklearn._calibrator import LTTCalibrator
+from ltt_sklearn._model import split_once
+from ltt_sklearn._packaging import Versioned
+from ltt_sklearn._typing import Array, Setting
+from ltt_sklearn._validation import check_option, check_plugin, check_share
+from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.model_selection._folds import Table, read_table
+from ltt_sklearn.model_selection._scorers import Scorer
+from ltt_sklearn.model_selection._trials import Trial, configured, run_trials
+
+_PROMISE = (
+    "it is part of the promise, and a search would pick the weakest. Set it on the calibrator"
+)
+_REFUSED = {
+    "delta": _PROMISE,
+    "risk": _PROMISE,
+    "pos_label": _PROMISE,
+    "cv": "the winner is certified on the rows that calibration_size sets aside. Set that",
+}
+
+
+def _calibrator_has(method: str) -> Callable[["LTTCalibratorCV"], bool]:
+    return lambda self: bool(getattr(getattr(self, "best_estimator_", self.calibrator), method))
+
+
+class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
+    """Search a calibrator's settings on some rows, and certify the winner once on the others.
+
+    ``GridSearchCV`` refits its winner on the rows that chose it, which voids the guarantee. Here
+    the calibration rows are set aside first and shape nothing, so the certificate is exactly that
+    of one :class:`~ltt_sklearn.LTTCalibrator`, however large the search.
+
+    Parameters
+    ----------
+    calibrator : LTTCalibrator
+        The model, the promise and the settings that stay fixed. If it trains its model (``cv`` is
+        not ``"prefit"``), the winner's model is trained on all the search rows, and no others.
+    param_grid : dict of lists or list of dicts
+        The settings to try, as in ``GridSearchCV``: ``p_value``, ``procedure``, ``lambda_grid``,
+        ``rule``, ``estimator``, and ``estimator__*`` if the model is trained here. ``delta``,
+        ``pos_label``, ``risk`` and ``risk__*`` are the promise, and are refused, as is ``cv``.
+    calibration_size : float or splitter, default=None
+        The share of rows to set aside, at random, or a splitter that makes one split. None means
+        the calibrator's own ``cv`` if it trains, and otherwise half.
+    cv : int, splitter or iterable of splits, default=5
+        The folds of the search rows. An integer means shuffled folds, or ``GroupKFold`` if
+        ``fit`` gets ``groups``. Listed splits number the rows of X, and lose those set aside.
+    scoring : str or callable, default=None
+        One scorer. None means the held-out objective, the same one for every candidate. A fold
+        with no certificate gets the objective's worst value, or -inf under a scorer.
+    n_jobs : int, default=None
+        The number of joblib jobs for the search.
+    error_score : "raise" or float, default=np.nan
+        As in ``GridSearchCV``: a candidate whose fit fails is passed over with a warning.
+    random_state : int, RandomState or None, default=0
+        Seeds the split and the folds. Do not try seeds until one certifies.
+    verbose : int, default=0
+        As in ``GridSearchCV``.
+
+    Attributes
+    ----------
+    best_estimator_ : LTTCalibrator
+        The winner, fitted on the calibration rows. Never refit it.
+    best_params_ : dict
+        Its settings; its λ is ``best_lambda_``.
+    best_score_ : float
+        Its mean score in the search, which carries no guarantee.
+    best_index_ : int
+        Its row in ``cv_results_``.
+    cv_results_ : dict of ndarray
+        As in ``GridSearchCV``, and ``mean_test_certified``, the share of folds certified, and
+        ``mean_test_p_value``, the mean of each fold's smallest p-value. Those break ties in
+        ``rank_test_score``, as among candidates that all score -inf.
+    search_indices_, calibration_indices_ : ndarray of int
+        The positions of the rows in each part.
+    scorer_ : callable
+        The scorer.
+    n_splits_ : int
+        The number of folds.
+    refit_time_ : float
+        The seconds that the winner's fit took.
+    multimetric_ : bool
+        Always False.
+    certified_ : bool
+        Whether the winner was certified. This, ``best_lambda_``, ``certified_lambdas_``,
+        ``results_``, ``classes_`` and the calibrator's other fitted attributes are the winner's.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.model_selection import LTTCalibratorCV
+    >>> from ltt_sklearn.risks import Precision
+    >>> X, y = make_classification(3000, class_sep=1.5, random_state=0)
+    >>> calibrator = LTTCalibrator(LogisticRegression(), Precision(at_least=0.9), cv=0.4)
+    >>> search = LTTCalibratorCV(calibrator, {"estimator__C": [0.01, 1.0]}, cv=3).fit(X, y)
+    >>> search.certified_, len(search.calibration_indices_)
+    (True, 1200)
+    """
+
+    def __init__(
+        self,
+        calibrator: LTTCalibrator,
+        param_grid: Any,
+        *,
+        calibration_size: Any = None,
+        cv: Any = 5,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        error_score: Any = np.nan,
+        random_state: Any = 0,
+        verbose: int = 0,
+    ) -> None:
+        self.calibrator = calibrator
+        self.param_grid = param_grid
+        self.calibration_size = calibration_size
+        self.cv = cv
+        self.scoring = scoring
+        self.n_jobs = n_jobs
+        self.error_score = error_score
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, **params: Any) -> "LTTCalibratorCV":
+        """Search on one part of the rows, and certify the winner on the other.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels)
+            The truth, matched to X by position.
+        **params : array-like of shape (n_rows,)
+            The per-row metadata that the risks need, and ``groups`` to keep together in each
+            split. They are sliced with the rows, whether metadata routing is on or off.
+
+        Returns
+        -------
+        self : LTTCalibratorCV
+            The fitted search.
+        """
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)  # A failed refit must leave no stale certificate behind.
+        calibrator = check_plugin(self.calibrator, "calibrator", LTTCalibrator)
+        grid, scorer = self._checked_grid(), self._checked_scorer()
+        table = read_table(calibrator.estimator, X, y, self._unaliased(params))
+        calibrator._check_metadata(table.params)
+        search, held_out = self._split(table)
+        searched = table.take(search)
+        folds = self._folds(searched, search, table.y.shape[0])
+
+        tried = configured(calibrator, {"verbose": 0})
+        if not tried._is_prefit:  # Each fold imitates the final split.
+            tried.cv = len(held_out) / (len(search) + len(held_out))
+        yardstick = None if scorer else self._yardstick(tried, grid, searched)
+        results = run_trials(
+            Trial(tried, searched, scorer, yardstick),
+            grid,
+            folds,
+            n_jobs=self.n_jobs,
+            error_score=self.error_score,
+            verbose=self.verbose,
+        )
+        index = int(results["rank_test_score"].argmin())
+
+        started = time.perf_counter()
+        best = self._certify(results["params"][index], table, search, held_out)
+        self.refit_time_ = time.perf_counter() - started
+        self.cv_results_, self.best_index_, self.n_splits_ = results, index, len(folds)
+        self.best_params_ = results["params"][index]
+        self.best_score_ = float(results["mean_test_score"][index])
+        self.search_indices_, self.calibration_indices_ = search, held_out
+        self.scorer_ = scorer or Scorer("objective", needs=calibrator._needs())
+        self.multimetric_, self.best_estimator_ = False, best
+        if not best.certified_:
+            warnings.warn(self.summary(), NotCertifiedWarning, stacklevel=2)
+        return self
+
+    def _checked_grid(self) -> ParameterGrid:
+        check_share(self.calibrator.delta, "delta")
+        check_option(self.calibrator.on_failure, "on_failure", ("warn", "raise"))
+        grid = ParameterGrid(self.param_grid)
+        for name in (name for block in grid.param_grid for name in block):
+            if reason := _REFUSED.get(name.partition("__")[0]):
+                raise ValueError(f"param_grid must not hold {name!r}: {reason} instead.")
+        if not len(grid):
+            raise ValueError("param_grid holds no candidate.")
+        configured(self.calibrator, grid[0])  # A wrong name fails here, before any training.
+        return grid
+
+    def _checked_scorer(self) -> Any:
+        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
+            raise TypeError(f"scoring must be None, a name or one scorer; got {self.scoring!r}.")
+        return get_scorer(self.scoring)
+
+    def _requests(self) -> dict[str, str]:
+        """Return the name that each piece of the calibrator's metadata arrives under."""
+        requests = self.calibrator.get_metadata_routing().fit.requests
+        return {name: a if isinstance(a, str) else name for name, a in requests.items() if a}
+
+    def _unaliased(self, params: dict[str, Any]) -> dict[str, Any]:
+        names = {alias: name for name, alias in self._requests().items()}
+        return {names.get(name, name): values for name, values in params.items()}
+
+    def _split(self, table: Table) -> tuple[Array, Array]:
+        size = self.calibration_size
+        if size is None:
+            size = 0.5 if self.calibrator._is_prefit else self.calibrator.cv
+        elif isinstance(size, (numbers.Real, str)):
+            size = check_share(size, "calibration_size")
+        search, held_out = split_once(size, table.X, table.y, table.groups, self.random_state)
+        return np.sort(search), np.sort(held_out)
+
+    def _folds(self, searched: Table, search: Array, n_rows: int) -> list[tuple[Array, Array]]:
+        """Return the folds, as positions among the search rows."""
+        cv: Any = 5 if self.cv is None else self.cv
+        if isinstance(cv, numbers.Integral):
+            shuffled = KFold(cv, shuffle=True, random_state=self.random_state)
+            cv = shuffled if searched.groups is None else GroupKFold(cv)
+        if isinstance(cv, (numbers.Real, str)):
+            raise ValueError(
+                f"cv must be a number of folds, a splitter or a list of splits; got {cv!r}. The "
+                "share of rows to certify on is calibration_size."
+            )
+        if hasattr(cv, "split") and not isinstance(cv, PredefinedSplit):
+            return list(cv.split(searched.X, searched.y, searched.groups))
+
+        def among_searched(rows: Any) -> Array:
+            return np.flatnonzero(np.isin(search, np.arange(n_rows)[rows]))
+
+        splits = cv.split() if isinstance(cv, PredefinedSplit) else cv
+        return [(among_searched(train), among_searched(test)) for train, test in splits]
+
+    @staticmethod
+    def _yardstick(calibrator: LTTCalibrator, grid: ParameterGrid, searched: Table) -> Any:
+        """Return the one objective to score by, if the candidates could differ in theirs."""
+        varied = {name.partition("__")[0] for block in grid.param_grid for name in block}
+        if calibrator.objective is not None or not varied & {"rule", "objective"}:
+            return calibrator.objective
+        first = Trial(calibrator, searched, None, None).set_params(**{**grid[0], "objective": None})
+        return first.fit(np.arange(searched.y.shape[0])).calibrator.objective_
+
+    def _certify(
+        self, settings: dict[str, Any], table: Table, search: Array, held_out: Array
+    ) -> LTTCalibrator:
+        best = configured(self.calibrator, settings)
+        cv = best.cv
+        if best._is_prefit:
+            table = table.take(held_out)
+        else:
+            best.cv = [(search, held_out)]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", NotCertifiedWarning)  # fit warns, at the user's line.
+            best.fit(table.X, table.y, **table.fit_params(best))
+        best.cv = cv
+        return best
+
+    @property
+    def _best(self) -> LTTCalibrator:
+        check_is_fitted(self)
+        return self.best_estimator_
+
+    def predict(self, X: Any) -> Array:
+        """Predict with the certified λ; see :meth:`ltt_sklearn.LTTCalibrator.predict`."""
+        return self._best.predict(X)
+
+    @available_if(_calibrator_has("select"))
+    def select(self, X: Any) -> Array:
+        """Mark the rows predicted ``pos_label``; see :meth:`ltt_sklearn.LTTCalibrator.select`."""
+        return self._best.select(X)
+
+    def answered(self, X: Any) -> Array:
+        """Mark the rows not declined; see :meth:`ltt_sklearn.LTTCalibrator.answered`."""
+        return self._best.answered(X)
+
+    @available_if(_calibrator_has("predict_set"))
+    def predict_set(self, X: Any) -> Array:
+        """Give each row its set; see :meth:`ltt_sklearn.LTTCalibrator.predict_set`."""
+        return self._best.predict_set(X)
+
+    @available_if(_calibrator_has("predict_interval"))
+    def predict_interval(self, X: Any) -> Array:
+        """Give each row its interval; see :meth:`ltt_sklearn.LTTCalibrator.predict_interval`."""
+        return self._best.predict_interval(X)
+
+    @available_if(_calibrator_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Array:
+        """Return the model's own probabilities, which carry no guarantee."""
+        return self._best.predict_proba(X)
+
+    @available_if(_calibrator_has("decision_function"))
+    def decision_function(self, X: Any) -> Array:
+        """Return the model's own scores, which carry no guarantee."""
+        return self._best.decision_function(X)
+
+    def score(self, X: Any, y: Any, **params: Any) -> float:
+        """Return ``scoring`` or else the objective; see :meth:`ltt_sklearn.LTTCalibrator.score`."""
+        best = self._best
+        return float(self.scorer_(best, X, y, **params))
+
+    def summary(self) -> str:
+        """Say what is guaranteed, or why nothing is, and what the search chose.
+
+        Returns
+        -------
+        summary : str
+            Plain text, to print or to log.
+        """
+        winner = self._best.summary()
+        chosen = ", ".join(f"{name}={_brief(value)}" for name, value in self.best_params_.items())
+        n_candidates = len(self.cv_results_["params"])
+        return (
+            f"{winner}\nSearch: chose {chosen or 'the settings as given'} among {n_candidates:,} "
+            f"candidate{'s' * (n_candidates != 1)}, on {self.n_splits_} folds of "
+            f"{len(self.search_indices_):,} other rows. It never saw the calibration rows."
+        )
+
+    @property
+    def certified_(self) -> bool:
+        """Whether the winner was certified."""
+        return self._best.certified_
+
+    @property
+    def best_lambda_(self) -> Setting | None:
+        """The winner's chosen λ."""
+        return self._best.best_lambda_
+
+    def __getattr__(self, name: str) -> Any:
+        is_fitted_attribute = name.endswith("_") and not name.startswith("_")
+        if is_fitted_attribute and "best_estimator_" in vars(self):
+            return getattr(self.best_estimator_, name)
+        return self.__getattribute__(name)  # Raises the usual error.
+
+    def get_metadata_routing(self) -> Any:
+        """Request what the calibrator's risks read, and ``groups``.
+
+        Returns
+        -------
+        routing : MetadataRequest
+            The metadata that this estimator consumes.
+        """
+        routing = super().get_metadata_routing()
+        for name in {"groups", *self._requests().values()}:
+            routing.fit.add_request(param=name, alias=True)
+        return routing
+
+    def _requested_metadata(self) -> list[str]:
+        return ["groups"]
+
+    def __sklearn_clone__(self) -> "LTTCalibratorCV":
+        shell = copy.copy(self)
+        shell.param_grid = None  # It may list fitted models, and is never edited.
+        twin = BaseEstimator.__sklearn_clone__(shell)
+        twin.param_grid = self.param_grid
+        return twin
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "best_estimator_" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.calibrator)
+
+
+def _brief(value: Any) -> str:
+    text = " ".join(repr(value.item() if isinstance(value, np.generic) else value).split())
+    return text if len(text) <= 80 else f"{text[:77]}..."

@@ -1,0 +1,9 @@
+"""Displays in scikit-learn's style. Drawing needs matplotlib, from the ``plot`` extra."""
+
+from ltt_sklearn._packaging import publish
+from ltt_sklearn.plotting._curve import RiskCurveDisplay
+from ltt_sklearn.plotting._region import CertifiedRegionDisplay
+from ltt_sklearn.plotting._spread import RiskSpreadDisplay
+
+__all__ = ["CertifiedRegionDisplay", "RiskCurveDisplay", "RiskSpreadDisplay"]
+publish(__name__)

@@ -1,0 +1,45 @@
+"""Upper confidence bounds on a risk, from the columns of ``results_``."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv, ndtri
+
+from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._losses import CountedLosses
+from ltt_sklearn._typing import Array
+from ltt_sklearn.p_values import HoeffdingBentkus, LossSummary
+
+
+def confidence_bound(
+    constraint: Constraint, results: dict[str, Array], level: float
+) -> tuple[Array, str]:
+    """Return the bound on the unsafe side of the metric at each λ, and the name of its method."""
+    estimate, count = results[f"{constraint.name}_estimate"], results[f"{constraint.name}_count"]
+    mean = constraint._to_unit(1 - estimate if constraint.higher_is_better else estimate)
+    if not constraint.bounded:
+        # The results hold no variance, but the normal test's p-value gives the standard error.
+        z = ndtri(results[f"{constraint.name}_p_value"])
+        is_known = np.isfinite(z) & (np.abs(z) > 1e-6)
+        error = np.abs(mean - constraint.alpha) / np.where(is_known, np.abs(z), np.nan)
+        return constraint._to_metric(mean - ndtri(level) * error), "asymptotic"
+    total = np.nan_to_num(mean) * count
+    if constraint.binary:
+        errors = np.rint(total)
+        upper = betaincinv(errors + 1, np.maximum(count - errors, 1), 1 - level)
+        upper, method = np.where(errors < count, upper, 1.0), "Clopper-Pearson"
+    else:
+        upper, method = _invert(CountedLosses(count, total), level), "Hoeffding-Bentkus"
+    return np.where(count > 0, constraint._to_metric(upper), np.nan), method
+
+
+def _invert(losses: CountedLosses, level: float) -> Array:
+    """Bisect for the smallest target that the test would certify at each λ."""
+    summary, test = LossSummary(losses), HoeffdingBentkus()
+    low, high = summary.mean, np.ones(len(losses.count))
+    middle: Any  # One target for each λ, which this test broadcasts.
+    for _ in range(30):
+        middle = (low + high) / 2
+        passes = test._checked(summary, middle, level) <= level
+        low, high = np.where(passes, low, middle), np.where(passes, middle, high)
+    return high

@@ -1,0 +1,203 @@
+"""The certified region of a grid of two parameters."""
+
+from typing import Any
+
+import numpy as np
+
+from ltt_sklearn._diagnosis import format_setting
+from ltt_sklearn._grid import setting_at
+from ltt_sklearn._packaging import Versioned
+from ltt_sklearn._typing import Array
+from ltt_sklearn._validation import check_size
+from ltt_sklearn.plotting import _canvas
+from ltt_sklearn.plotting._source import objective_of, tested_estimator
+
+_MOST_CELLS = 10**7
+_NOT_CERTIFIED = "#DDDDDD"
+
+
+class CertifiedRegionDisplay(Versioned):
+    """The certified λ of a grid of two parameters, coloured by the objective, and the choice.
+
+    Build it with :meth:`from_estimator`. Grey cells were not certified, and blank ones are not on
+    the grid.
+
+    Parameters
+    ----------
+    x, y : ndarray of shape (n_settings,)
+        The two parameters at each λ.
+    certified : ndarray of bool of shape (n_settings,)
+        The λ that are certified.
+    objective : ndarray of shape (n_settings,)
+        What colours them.
+    best_index : int, default=None
+        The chosen λ.
+    names : tuple of str, default=("x", "y")
+        The names of the two parameters.
+    objective_name : str, default="objective"
+        The name of the objective.
+    fixed : dict, default=None
+        The values at which any further parameters are held.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+        The axes.
+    figure_ : matplotlib Figure
+        The figure.
+    mesh_ : matplotlib QuadMesh
+        The certified cells.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.plotting import CertifiedRegionDisplay
+    >>> from ltt_sklearn.risks import NegativePredictiveValue, Precision
+    >>> from ltt_sklearn.rules import AbstentionBand
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.5, 0.5, 2000)
+    >>> y = (rng.random(2000) < scores).astype(int)
+    >>> risks = [Precision(0.9), NegativePredictiveValue(0.9)]
+    >>> triage = LTTCalibrator("precomputed", risks, rule=AbstentionBand()).fit(scores, y)
+    >>> display = CertifiedRegionDisplay.from_estimator(triage)
+    >>> plt.close(display.figure_)
+    """
+
+    def __init__(
+        self,
+        *,
+        x: Array,
+        y: Array,
+        certified: Array,
+        objective: Array,
+        best_index: int | None = None,
+        names: tuple[str, str] = ("x", "y"),
+        objective_name: str = "objective",
+        fixed: dict[str, Any] | None = None,
+    ) -> None:
+        self.x = x
+        self.y = y
+        self.certified = certified
+        self.objective = objective
+        self.best_index = best_index
+        self.names = names
+        self.objective_name = objective_name
+        self.fixed = fixed
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        *,
+        x: str | None = None,
+        y: str | None = None,
+        ax: Any = None,
+        **mesh_options: Any,
+    ) -> "CertifiedRegionDisplay":
+        """Draw what a fitted estimator certified.
+
+        Parameters
+        ----------
+        estimator : LTTCalibrator, LTTCalibratorCV or IICOSSelector
+            Fitted, on a grid of two or more parameters. Further ones are held at the chosen λ or,
+            with none, at the λ with the smallest p-value.
+        x, y : str, default=None
+            The parameters on the axes; by default the first two that vary.
+        ax : matplotlib Axes, default=None
+            Where to draw; None makes a figure.
+        **mesh_options : dict
+            For the certified cells, as in ``matplotlib.pyplot.pcolormesh``.
+
+        Returns
+        -------
+        display : CertifiedRegionDisplay
+            The drawn display.
+        """
+        fitted = tested_estimator(estimator)
+        results = fitted.results_
+        columns = _canvas.parameters(results)
+        if len(columns) < 2:
+            raise ValueError("A region needs two parameters. For one, use RiskCurveDisplay.")
+        if {x, y} - {None, *columns} or (x is not None and x == y):
+            raise ValueError(f"x and y must be two of {list(columns)}; got {x!r} and {y!r}.")
+        codes = {name: _canvas.lay_out(column)[0] for name, column in columns.items()}
+        others = sorted((n for n in columns if n not in (x, y)), key=lambda n: not codes[n].any())
+        names = (x or others.pop(0), y or others.pop(0))
+        best = _canvas.find_setting(results, fitted.best_lambda_)
+        anchor = int(results["p_value"].argmin()) if best is None else best
+        rows = np.ones(len(results["certified"]), bool)
+        for name in others:
+            rows &= codes[name] == codes[name][anchor]
+        objective, objective_name = objective_of(fitted)
+        display = cls(
+            x=columns[names[0]][rows],
+            y=columns[names[1]][rows],
+            certified=results["certified"][rows],
+            objective=objective[rows],
+            best_index=None if best is None else int(rows[:best].sum()),
+            names=names,
+            objective_name=objective_name,
+            fixed=setting_at({name: columns[name] for name in others}, anchor),
+        )
+        return display.plot(ax, **mesh_options)
+
+    def plot(self, ax: Any = None, **mesh_options: Any) -> "CertifiedRegionDisplay":
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; None makes a figure.
+        **mesh_options : dict
+            For the certified cells, as in ``matplotlib.pyplot.pcolormesh``.
+
+        Returns
+        -------
+        self : CertifiedRegionDisplay
+            This display.
+        """
+        (column, xs, x_ticks), (row, ys, y_ticks) = map(_canvas.lay_out, (self.x, self.y))
+        check_size(len(xs) * len(ys), _MOST_CELLS, "cells to draw", "Plot results_ as a scatter.")
+        self.ax_ = ax = _canvas.axes_or_new(ax)
+        self.figure_, plt = ax.figure, _canvas.pyplot()
+
+        def cells(values: Any, shown: Array) -> Array:
+            table = np.ma.masked_all((len(ys), len(xs)))
+            table[row[shown], column[shown]] = np.broadcast_to(values, shown.shape)[shown]
+            return table
+
+        edges, certified = (_edges(xs), _edges(ys)), np.asarray(self.certified)
+        grey = plt.matplotlib.colors.ListedColormap([_NOT_CERTIFIED])
+        ax.pcolormesh(*edges, cells(0.0, ~certified), cmap=grey, rasterized=True)
+        # A certified λ whose objective is undefined is still certified.
+        finite = self.objective[certified & np.isfinite(self.objective)]
+        colours = np.nan_to_num(self.objective, nan=finite.min() if len(finite) else 0.0)
+        mesh_options = {"rasterized": True, **mesh_options}  # A vector file would hold each cell.
+        self.mesh_ = ax.pcolormesh(*edges, cells(colours, certified), **mesh_options)
+        entries = [(plt.Rectangle((0, 0), 1, 1, color=_NOT_CERTIFIED), "Not certified")]
+        if certified.any():
+            label = f"{_canvas.sentence_case(self.objective_name)}, where certified"
+            self.figure_.colorbar(self.mesh_, ax=ax, label=_canvas.literal(label))
+        if (best := self.best_index) is not None:
+            style = {"ms": 15, "color": _canvas.RED, "mec": "white", "clip_on": False}
+            (star,) = ax.plot(xs[column[best]], ys[row[best]], "*", **style)
+            setting = setting_at(dict(zip(self.names, (self.x, self.y), strict=True)), best)
+            entries.append((star, f"Chosen: {format_setting(setting)}"))
+        _canvas.name_axis(ax.xaxis, self.names[0], xs, x_ticks)
+        _canvas.name_axis(ax.yaxis, self.names[1], ys, y_ticks)
+        title = "Certified settings" if certified.any() else "Nothing was certified"
+        ax.set_title(
+            _canvas.literal(title + f" at {format_setting(self.fixed or {})}" * bool(self.fixed))
+        )
+        _canvas.legend_below(ax, entries)
+        return self
+
+
+def _edges(centres: Array) -> Array:
+    """Return the borders of the cells, halfway between neighbours."""
+    if len(centres) == 1:
+        return centres[0] + np.array([-0.5, 0.5]) * (abs(centres[0]) or 1)
+    middles = (centres[1:] + centres[:-1]) / 2
+    return np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])
