@@ -12,12 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._certify import certified_lambdas, certify
 from ltt_sklearn._labels import as_target
-from ltt_sklearn._model import ModelWrapper, collect_metadata, join_precomputed, resolve_method
+from ltt_sklearn._model import ModelWrapper, collect_metadata, resolve_method
 from ltt_sklearn._objective import make_objective
 from ltt_sklearn._outcome import KINDS, Decision, Outcome, Rows
 from ltt_sklearn._parallel import Workers
 from ltt_sklearn._plan import Plan, user_grid
-from ltt_sklearn._sample import Reader, run_model
+from ltt_sklearn._predictor import Predictor, Reading, answered_rows, selected_rows
+from ltt_sklearn._sample import Reader
 from ltt_sklearn._summary import summarize
 from ltt_sklearn._typing import Array, Setting
 from ltt_sklearn._validation import (
@@ -304,8 +305,7 @@ class LTTCalibrator(ModelWrapper):
         y : ndarray of shape (n_rows,) or (n_rows, n_labels)
             Your own labels, with ``abstain_label`` for the rows declined.
         """
-        decision, outputs = self._decide(X)
-        return decision.prediction(self._task, outputs)
+        return self._read(X, Decision.prediction)
 
     @available_if(_gives("label"))
     def select(self, X: Any) -> Array:
@@ -321,10 +321,7 @@ class LTTCalibrator(ModelWrapper):
         selected : ndarray of bool of shape (n_rows,)
             False for a declined row.
         """
-        decision, _ = self._decide(X)
-        return (
-            decision.values == self._task._require_positive("select")
-        ) & decision.answered_mask()
+        return self._read(X, selected_rows)
 
     def answered(self, X: Any) -> Array:
         """Mark the rows that the rule does not decline.
@@ -339,7 +336,7 @@ class LTTCalibrator(ModelWrapper):
         answered : ndarray of bool of shape (n_rows,)
             All True if the rule never declines.
         """
-        return self._decide(X)[0].answered_mask()
+        return self._read(X, answered_rows)
 
     @available_if(_gives("set"))
     def predict_set(self, X: Any) -> Array:
@@ -355,8 +352,7 @@ class LTTCalibrator(ModelWrapper):
         sets : ndarray of bool of shape (n_rows, n_classes)
             Columns follow ``classes_``. A declined row has an empty set; see ``answered``.
         """
-        decision, outputs = self._decide(X)
-        return decision.shown(self._task, outputs)
+        return self._read(X, Decision.shown)
 
     @available_if(_gives("interval"))
     def predict_interval(self, X: Any) -> Array:
@@ -372,8 +368,7 @@ class LTTCalibrator(ModelWrapper):
         intervals : ndarray of shape (n_rows, 2)
             The lower and upper bounds, both included; NaN for a declined row.
         """
-        decision, outputs = self._decide(X)
-        return decision.shown(self._task, outputs)
+        return self._read(X, Decision.shown)
 
     @available_if(_model_has("predict_proba"))
     def predict_proba(self, X: Any) -> Array:
@@ -466,21 +461,15 @@ class LTTCalibrator(ModelWrapper):
         risks = [*self._given_risks(), *objectives]
         return tuple(dict.fromkeys(name for risk in risks for name in risk._needs()))
 
-    def _outputs(self, X: Any) -> Array:
+    @property
+    def _predictor(self) -> Predictor:
         check_is_fitted(self)
-        X = join_precomputed(self.estimator_, X)
-        if len(self._columns) > 1 and column_names(X) not in ([], self._columns):
-            raise ValueError(f"X must have the columns that it had at fit: {self._columns[:20]}.")
-        outputs = run_model(self.rule_, self.estimator_, self._task.method, X, self._workers)
-        if self._output_shape not in (None, outputs.shape[1:]):
-            raise ValueError(
-                f"A row's scores have shape {outputs.shape[1:]}, but {self._output_shape} at fit."
-            )
-        return self._task._check_outputs(outputs, extra_columns=self.rule_._design is None)
+        layout = self._columns, self._output_shape
+        return Predictor(self.estimator_, self.rule_, self._task, self._setting, *layout)
 
-    def _decide(self, X: Any) -> tuple[Decision, Array]:
+    def _read(self, X: Any, reading: Reading) -> Array:
         """Apply the chosen λ, with a warning wherever the certificate does not reach."""
-        outputs = self._outputs(X)
+        result = self._predictor.read(X, reading, self._workers)
         if not self.certified_:
             warnings.warn(self._summary, NotCertifiedWarning, stacklevel=3)
         for risk, known in zip(self.risks_, self._known_groups, strict=True):
@@ -492,15 +481,14 @@ class LTTCalibrator(ModelWrapper):
                     NotCertifiedWarning,
                     stacklevel=3,
                 )
-        return self.rule_._decision(self._task, outputs, self._setting), outputs
+        return result
 
     def _outcome(self, X: Any, y: Any, needs: tuple[str, ...], params: dict[str, Any]) -> Outcome:
         """Set the decisions on labelled rows beside their truth, with no warning."""
-        outputs, target = self._outputs(X), as_target(y)
+        (decision, outputs), target = self._predictor.decide(X), as_target(y)
         data = collect_metadata(X, needs, params)
         check_rows(outputs, y=target, **{k: v for k, v in data.items() if k != "X"})
-        rows = Rows(self._task, outputs, self._task._encode(target), data)
-        return rows.outcome(self.rule_._decision(self._task, outputs, self._setting))
+        return Rows(self._task, outputs, self._task._encode(target), data).outcome(decision)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "certified_")

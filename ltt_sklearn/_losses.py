@@ -183,9 +183,9 @@ def _count_at_least(cuts: Array, chosen: Array, points: Array) -> Array:
 def _sum_at_least(cuts: Array, weights: Array, points: Array) -> Array:
     """Sum the weights of the cuts that are at least each point."""
     edges, position = np.unique(points, return_inverse=True)
-    matters = weights != 0
-    bins = np.searchsorted(edges, cuts[matters], side="right")
-    per_bin = np.bincount(bins, weights[matters], minlength=len(edges) + 1)
+    matters = np.flatnonzero(weights != 0)
+    bins = np.searchsorted(edges, cuts.take(matters), side="right")
+    per_bin = np.bincount(bins, weights.take(matters), minlength=len(edges) + 1)
     return np.cumsum(per_bin[::-1])[::-1][1:][position]
 
 

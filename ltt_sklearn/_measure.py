@@ -32,7 +32,7 @@ class Quantity(NamedTuple):
         """Return each row's value, 0 where the row does not count, and the rows that count."""
         values, counted = self.measure(outcome)
         values = values if values.dtype == bool else values.astype(np.float64, copy=False)
-        if counted is None:
+        if counted is None or counted.all():
             return values, np.ones(len(values), bool)
         return (values & counted if values.dtype == bool else np.where(counted, values, 0)), counted
 

@@ -18,7 +18,7 @@ from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.rules import DecisionRule
 
 
-def run_model(
+def _run_model(
     rule: DecisionRule | None, model: Any, method: str, X: Any, workers: Workers
 ) -> Array:
     """Return the outputs for all rows; X is sliced only if there are several batches."""
@@ -78,7 +78,7 @@ class Reader:
         elif self._says_regression():
             task = self._plain_task("regression", np.empty(0))
         else:
-            outputs = run_model(None, self.model, self.method, X, self.workers)
+            outputs = _run_model(None, self.model, self.method, X, self.workers)
             task = self._task_from_outputs(X, y, outputs)
         risks = self.risks or [default_risk(task)]
         rule = default_rule(task, risks) if self.rule is None else self.rule
@@ -88,7 +88,7 @@ class Reader:
             if is_large or self.workers.batch_size is not None:
                 return PendingRows(task, self.model, X, y, data), risks, rule
         if outputs is None:
-            outputs = run_model(rule, self.model, self.method, X, self.workers)
+            outputs = _run_model(rule, self.model, self.method, X, self.workers)
         task._check_outputs(outputs, extra_columns=rule._design is None)
         return Rows(task, outputs, task._encode(y), data), risks, rule
 

@@ -2,7 +2,7 @@
 
 from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._grid import Grid
-from ltt_sklearn._packaging import publish
+from ltt_sklearn._packaging import publish as _publish
 from ltt_sklearn.procedures._band import UniformBand
 from ltt_sklearn.procedures._base import FWERProcedure, Verdict
 from ltt_sklearn.procedures._bonferroni import Bonferroni, Holm
@@ -29,4 +29,4 @@ __all__ = [
     "UniformBand",
     "Verdict",
 ]
-publish(__name__)
+_publish(__name__)

@@ -5,6 +5,7 @@ The proof in docs/guarantees.md needs one property of this module: at a given nu
 rows, the level never rises as the horizon grows.
 """
 
+import itertools
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -36,7 +37,7 @@ def band_levels(correct: Array, n_correct: int, n_rows: int, alpha: float, delta
     within = (correct > 0) & (correct <= horizon)
     peak = int(np.clip(2 ** np.rint(np.log2(_PEAK_SHARE * max(n_rows, 1))), 1, _HIGHEST_PEAK))
     scale = exact_scale(horizon, peak, alpha, budget)
-    levels[within] = _levels(correct[within], scale, peak, budget)
+    levels[within] = np.minimum(_levels(correct[within], scale, peak), budget)
     return levels
 
 
@@ -64,10 +65,10 @@ def _horizon(n_correct: int, n_rows: int, level: float) -> int:
     return int(min(np.ceil(2 ** (np.ceil(8 * np.log2(count)) / 8)), n_rows))
 
 
-def _levels(correct: Array, scale: float, peak: int, budget: float) -> Array:
+def _levels(correct: Array, scale: float, peak: int) -> Array:
     # Below exp(-1/2), a p-value falls faster with each correct row than the level does, so a
     # point that passes still passes with more correct rows. The search for corners relies on it.
-    return np.minimum(scale * shape(correct, peak), min(budget, 0.5))
+    return np.minimum(scale * shape(correct, peak), 0.5)
 
 
 @lru_cache(maxsize=4096)
@@ -82,24 +83,26 @@ def exact_scale(horizon: int, peak: int, alpha: float, budget: float) -> float:
 
     # At the last step the levels sum to at most the budget, so the union bound vouches for it.
     low, high = -6 * _STEPS_PER_DOUBLING, int(np.ceil(_STEPS_PER_DOUBLING * np.log2(horizon)))
-    while low < high:
-        middle = (low + high) // 2
-        boundary = corners(scale(middle), horizon, peak, alpha, budget)
-        if crossing_probability(boundary, alpha) <= budget:
-            high = middle
-        else:
-            low = middle + 1
+    guess = 2 * _STEPS_PER_DOUBLING
+    for attempt in itertools.count():
+        if low == high:
+            break
+        # The crossing probability is nearly proportional to the scale, so guessing beats halving.
+        step = min(max(guess, low), high - 1) if attempt < 6 else (low + high) // 2
+        crossing = crossing_probability(corners(scale(step), horizon, peak, alpha), alpha)
+        low, high = (low, step) if crossing <= budget else (step + 1, high)
+        guess = step + round(1.15 * _STEPS_PER_DOUBLING * np.log2(max(crossing / budget, 0.1)))
     return scale(high)
 
 
-def corners(scale: float, horizon: int, peak: int, alpha: float, budget: float) -> Array:
+def corners(scale: float, horizon: int, peak: int, alpha: float) -> Array:
     """Return, for 0, 1, 2... errors, the fewest correct rows that pass within the horizon."""
 
     def passes(correct: Array, errors: Array) -> Array:
         p_values = binomial_tail(errors, correct + errors, alpha)
-        return p_values <= _levels(correct, scale, peak, budget)
+        return p_values <= _levels(correct, scale, peak)
 
-    errors = np.arange(int(nbinom.ppf(budget, horizon, 1 - alpha)) + 2)  # More can never pass.
+    errors = np.arange(int(nbinom.median(horizon, 1 - alpha)) + 1)  # More can never pass.
     errors = errors[passes(np.full(len(errors), horizon), errors)]
     low, high = np.ones(len(errors), int), np.full(len(errors), horizon)
     return _first_true(lambda correct: passes(correct, errors), low, high)

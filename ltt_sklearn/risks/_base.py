@@ -174,6 +174,8 @@ class RiskFunction(BaseEstimator, ABC):
             return loss, counted
         loss = loss.astype(np.float64, copy=False)
         low, high = constraint.bounds
+        if (low, high) == (0, 1) and not constraint.binary and 0 <= loss.min() <= loss.max() <= 1:
+            return loss, counted
         if constraint.binary:
             valid, allowed = (loss == low) | (loss == high), f"{low:g} or {high:g} (binary=True)"
         else:

@@ -1,6 +1,6 @@
 """Decision rules: how a model's outputs and a setting λ become a decision."""
 
-from ltt_sklearn._packaging import publish
+from ltt_sklearn._packaging import publish as _publish
 from ltt_sklearn._task import Task
 from ltt_sklearn.rules._base import DecisionRule
 from ltt_sklearn.rules._function import FunctionRule
@@ -20,4 +20,4 @@ __all__ = [
     "Threshold",
     "UncertaintyAbstention",
 ]
-publish(__name__)
+_publish(__name__)
