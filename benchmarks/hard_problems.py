@@ -12,7 +12,7 @@ from scipy.stats import norm
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.p_values import PValue
-from ltt_sklearn.procedures import FWERProcedure, HammingGraph
+from ltt_sklearn.procedures import FWERProcedure, HammingGraph, UniformBand
 from ltt_sklearn.risks import (
     AbstentionRate,
     Accuracy,
@@ -183,6 +183,13 @@ PROBLEMS = {
     "Precision: past the cut-off, n = 200,000": precision_on(FLAT, 200_000, cheap=False),
     "Precision in 3 groups": HardProblem(
         PerGroup(Precision(0.8), "group"), precision_in_groups, always, NO_CORRECTION
+    ),
+    "Precision in 3 groups, under the band": HardProblem(
+        PerGroup(Precision(0.8), "group"),
+        precision_in_groups,
+        always,
+        NO_CORRECTION,
+        {"procedure": UniformBand()},
     ),
     "Recall in 3 groups": HardProblem(
         PerGroup(Recall(0.8), "group"),

@@ -9,11 +9,18 @@ from laws import tuning_laws
 
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning
-from ltt_sklearn.procedures import Fallback, FixedSequence, Holm, ParetoTesting, SplitFixedSequence
+from ltt_sklearn.procedures import (
+    FixedSequence,
+    Holm,
+    ParetoTesting,
+    SplitFixedSequence,
+    UniformBand,
+)
 from ltt_sklearn.risks import (
     AbstentionRate,
     Accuracy,
     NegativePredictiveValue,
+    PerGroup,
     Precision,
     Recall,
     make_risk,
@@ -34,6 +41,10 @@ def is_flagged(y, decision):
 
 def is_missed(y, decision):
     return (y == 1) & (decision == 0)
+
+
+def at_random(X):
+    return np.arange(len(X)) % 4
 
 
 def recall(law, setting):
@@ -61,6 +72,12 @@ JOBS = {
         LINE,
         recall,
     ),
+    "Precision in 4 groups": (
+        lambda law, target: PerGroup(Precision(target - 0.1), by=at_random),
+        None,
+        LINE,
+        recall,
+    ),
     "Own conditional risk": (
         lambda law, target: make_risk(is_false, 1 - target, binary=True, where=is_flagged),
         None,
@@ -75,19 +92,24 @@ JOBS = {
         LINE,
         specificity,
     ),
-    "Band: precision, NPV": (
+    "Abstention: precision, NPV": (
         lambda law, target: both_ways(target),
         AbstentionBand(),
         SQUARE,
         answered,
     ),
-    "Band: precision, NPV, abstention": (
+    "Abstention: precision, NPV, rate": (
         lambda law, target: [*both_ways(target), AbstentionRate(0.6)],
         AbstentionBand(),
         SQUARE,
         answered,
     ),
-    "Band: accuracy": (lambda law, target: Accuracy(target), AbstentionBand(), SQUARE, answered),
+    "Abstention: accuracy": (
+        lambda law, target: Accuracy(target),
+        AbstentionBand(),
+        SQUARE,
+        answered,
+    ),
 }
 
 
@@ -110,12 +132,13 @@ def usefulness(job, n_rows, runs, procedure, on_grid):
     return np.mean(values)
 
 
+NESTED = ("Precision in 4 groups", "Abstention: precision, NPV")
 SCHEMES = {
     "Default": (None, False),
     "Default, same grid": (None, True),
     "Holm": (Holm(), True),
     "10 starts": (FixedSequence(10), True),
-    "Fallback": (Fallback(), True),
+    "Band": (UniformBand(), True),
     "Split sequence": (SplitFixedSequence(), True),
     "Pareto": (ParetoTesting(), True),
 }
@@ -127,5 +150,10 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", NotCertifiedWarning)
     print(f"| Job | n | {' | '.join(SCHEMES)} |\n" + "|---" * (len(SCHEMES) + 2) + "|")
     for job, n_rows in itertools.product(JOBS, (500, 5000)):
-        row = [usefulness(job, n_rows, runs, *scheme) for scheme in SCHEMES.values()]
-        print(f"| {job} | {n_rows} | {' | '.join(f'{v:.3f}' for v in row)} |", flush=True)
+        row = [
+            f"{usefulness(job, n_rows, runs, *scheme):.3f}"
+            if name != "Band" or job in NESTED
+            else ""
+            for name, scheme in SCHEMES.items()
+        ]
+        print(f"| {job} | {n_rows:,} | {' | '.join(row)} |", flush=True)

@@ -426,8 +426,7 @@ class LTTCalibrator(ModelWrapper):
         if params.get("sample_weight") is not None:
             raise ValueError("sample_weight is not supported: the objective is unweighted.")
         objective = make_objective(self.objective_, self._kind, self._task)
-        needs = self.objective_._needs() if isinstance(self.objective_, RiskFunction) else ()
-        value = objective.on(self._outcome(X, y, needs, params))
+        value = objective.on(self._outcome(X, y, self._score_needs(), params))
         return value if self.certified_ and not np.isnan(value) else objective.worst
 
     def summary(self) -> str:
@@ -457,9 +456,12 @@ class LTTCalibrator(ModelWrapper):
         return [risk for risk in risks if isinstance(risk, RiskFunction)]
 
     def _needs(self) -> tuple[str, ...]:
-        objectives = [self.objective] if isinstance(self.objective, RiskFunction) else []
-        risks = [*self._given_risks(), *objectives]
-        return tuple(dict.fromkeys(name for risk in risks for name in risk._needs()))
+        names = [name for risk in self._given_risks() for name in risk._needs()]
+        return tuple(dict.fromkeys([*names, *self._score_needs()]))
+
+    def _score_needs(self) -> tuple[str, ...]:
+        objective = getattr(self, "objective_", self.objective)
+        return objective._needs() if isinstance(objective, RiskFunction) else ()
 
     @property
     def _predictor(self) -> Predictor:

@@ -114,10 +114,12 @@ class Case(NamedTuple):
             for each in self.constraints
         )
 
-    def nested_zero_one(self) -> bool:
-        """Tell whether the band's proof covers every risk."""
-        return all(each.binary and each.structure == "nested" for each in self.constraints) and all(
-            test._dominates_binomial for test in self.tests
+    def suits_the_band(self) -> bool:
+        """Tell whether the band's proof covers every risk, and at most two must share δ."""
+        return (
+            len(self.constraints) <= 2
+            and all(each.binary and each.structure == "nested" for each in self.constraints)
+            and all(test._dominates_binomial for test in self.tests)
         )
 
     def by_risk(self) -> list["Case"]:
@@ -132,7 +134,7 @@ class Case(NamedTuple):
     def each_has_a_proof(self) -> bool:
         """Tell whether there are several risks, each fit for a fixed sequence or the band."""
         cases = self.by_risk()
-        return len(cases) > 1 and all(c.one_safe_end() or c.nested_zero_one() for c in cases)
+        return len(cases) > 1 and all(c.one_safe_end() or c.suits_the_band() for c in cases)
 
 
 # The first line that applies gives the procedure. docs/benchmarks.md has the measurements.
@@ -142,7 +144,7 @@ _PROCEDURES: list[tuple[Callable[[Case], bool], Callable[[Case], FWERProcedure]]
     # A few settings cost less than a band, which each further risk or group must share.
     (lambda case: case.has_at_most(4 * min(len(case.constraints), 3)), lambda case: Holm()),
     # Precision, negative predictive value, accuracy among answered rows, ErrorAbove.
-    (Case.nested_zero_one, lambda case: UniformBand()),
+    (Case.suits_the_band, lambda case: UniformBand()),
     # Precision with recall, and the like: a share of δ for each.
     (Case.each_has_a_proof, lambda case: PerRisk([default_procedure(c) for c in case.by_risk()])),
     # Anything else: a small grid costs less than the rows set aside to learn an order.

@@ -134,6 +134,9 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
     can be reached by position, as in ``risk__0__alpha``.
     """
 
+    # Pipeline.score passes it even when it is None.
+    __metadata_request__score = {"sample_weight": None}
+
     estimator: Any
     cv: Any
     random_state: Any
@@ -161,6 +164,10 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
 
     def _needs(self) -> tuple[str, ...]:
         """Return the names of the per-row metadata that ``fit`` reads."""
+        return ()
+
+    def _score_needs(self) -> tuple[str, ...]:
+        """Return the names of the per-row metadata that ``score`` reads."""
         return ()
 
     def _forget_fit(self) -> None:
@@ -214,9 +221,13 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
             The metadata that this estimator consumes.
         """
         routing = super().get_metadata_routing()
-        for name in self._requested_metadata():
-            if routing.fit.requests.get(name) is None:
-                routing.fit.add_request(param=name, alias=True)
+        for request, names in [
+            (routing.fit, self._requested_metadata()),
+            (routing.score, self._score_needs()),
+        ]:
+            for name in names:
+                if name != "X" and request.requests.get(name) is None:
+                    request.add_request(param=name, alias=True)
         return routing
 
     def set_fit_request(self: _Self, **aliases: bool | str) -> _Self:

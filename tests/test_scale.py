@@ -83,7 +83,6 @@ def tasks_run(client):
     return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
 
-@pytest.mark.xdist_group("dask")
 @pytest.mark.parametrize("name", JOBS)
 def test_a_dask_cluster(cluster_client, name):
     addresses = [cluster_client.scheduler.address, *cluster_client.nthreads()]

@@ -157,6 +157,25 @@ def test_metadata_is_sliced_with_each_fold(model, routing, alias):
     assert search.best_score_ == pytest.approx(np.mean(expected))
 
 
+def test_a_pipeline_scores_with_routing_on(model):
+    pipeline = make_pipeline(FunctionTransformer(), LTTCalibrator(model)).fit(X, Y)
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert pipeline.score(X, Y) == pipeline[-1].score(X, Y) > 0
+
+
+@pytest.mark.skipif(sklearn.__version__.startswith("1.6"), reason="Its scorer ignores our request")
+def test_routing_reaches_the_objective(model):
+    objective = make_risk(missed_amount, 0.5, needs=["amount"])
+    pipeline = make_pipeline(FunctionTransformer(), LTTCalibrator(model, objective=objective))
+    with sklearn.config_context(enable_metadata_routing=True):
+        whole, half = (
+            cross_validate(pipeline, X, Y, params={"amount": np.full(len(Y), amount)}, cv=2)
+            for amount in (1.0, 0.5)
+        )
+    assert (whole["test_score"] < 0).all()
+    assert half["test_score"] == pytest.approx(whole["test_score"] / 2)
+
+
 def test_tags_follow_the_model():
     assert is_classifier(LTTCalibrator(LogisticRegression()))
     assert is_classifier(LTTCalibrator("precomputed", Precision()))
