@@ -19,7 +19,6 @@ from ltt_sklearn.model_selection._held_out import (
     Losses,
     calibrator_losses,
     constraints_of,
-    is_certified,
     selector_losses,
     stream_metrics,
     unwrap,
@@ -140,6 +139,7 @@ def _run_split(
 ) -> _Split:
     model, seen, unseen = clone(estimator), table.take(train), table.take(test)
     unwrap(model)[0].set_params(on_failure="warn")
+    is_covered = True
     with quiet():
         model.fit(seen.X, seen.y, **seen.fit_params(model), **whole)
         fitted, X = unwrap(model, unseen.X)
@@ -150,17 +150,22 @@ def _run_split(
         else:
             report = fitted.evaluate(X, unseen.y, **params)
             figures, found = stream_metrics(report), [selector_losses(fitted, report)]
+            # A certificate under a similarity is about the last selection of a full quota.
+            if fitted.certified_ and fitted.similarity is not None:
+                is_covered = report.stopping_time is not None
 
     constraints = constraints_of(fitted)
-    promises = is_certified(fitted) or fitted.delta is None
+    promises = fitted.certified_ or fitted.delta is None
     measured = {each.constraint.name: each for each in found if promises}
     covered = [measured.get(c.name, Losses(c, np.empty(0))) for c in constraints]
-    row: dict[str, Any] = {"certified": is_certified(fitted)}
-    row["missed"] = any(_p_of_a_miss(each) <= level / len(covered) for each in covered)
+    row: dict[str, Any] = {"certified": fitted.certified_}
+    row["missed"] = is_covered and any(
+        _p_of_a_miss(each) <= level / len(covered) for each in covered
+    )
     for each in covered:
         row[f"{each.constraint.name}_estimate"] = each.estimate
         row[f"{each.constraint.name}_count"] = len(each.values)
-    setting = getattr(fitted, "best_lambda_", None) or {}
+    setting = fitted.best_lambda_ or {}
     return _Split({**row, **figures, **{f"param_{k}": v for k, v in setting.items()}}, constraints)
 
 

@@ -9,7 +9,7 @@ from ltt_sklearn._labels import as_target
 from ltt_sklearn._model import join_precomputed
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_rows, take_rows
-from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
 
 
 class Table(NamedTuple):
@@ -60,4 +60,5 @@ def quiet() -> Iterator[None]:
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NotCertifiedWarning)
+        warnings.simplefilter("ignore", SelectionStallWarning)
         yield

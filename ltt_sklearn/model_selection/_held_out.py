@@ -9,10 +9,12 @@ from sklearn.pipeline import Pipeline
 from ltt_sklearn._calibrator import LTTCalibrator
 from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._labels import as_target
-from ltt_sklearn._model import ModelWrapper
 from ltt_sklearn._plan import in_groups, state_constraints
+from ltt_sklearn._selector import IICOSSelector
 from ltt_sklearn._typing import Array
 from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.selection import SelectionReport
+from ltt_sklearn.selection._costs import as_constraint
 
 
 class Losses(NamedTuple):
@@ -30,7 +32,7 @@ class Losses(NamedTuple):
 def unwrap(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     """Return the calibrator or selector inside searches and Pipelines, and X as it arrives."""
     inner = estimator
-    while not (isinstance(inner, ModelWrapper) and hasattr(inner, "risk")):
+    while not isinstance(inner, (LTTCalibrator, IICOSSelector)):
         if isinstance(inner, Pipeline):
             X = X if X is None or len(inner) == 1 else inner[:-1].transform(X)
             inner = inner[-1]
@@ -50,7 +52,7 @@ def constraints_of(fitted: Any) -> list[Constraint]:
     """Return what a fitted calibrator or selector holds to."""
     if isinstance(fitted, LTTCalibrator):
         return fitted.constraints_
-    return [fitted.risk_._constraint("label", {})]
+    return [as_constraint(fitted.risk_)]
 
 
 def calibrator_losses(
@@ -72,7 +74,7 @@ def calibrator_losses(
     return found
 
 
-def selector_losses(selector: Any, report: Any) -> Losses:
+def selector_losses(selector: IICOSSelector, report: SelectionReport) -> Losses:
     """Return the cost of each selection of a stream."""
     constraint = constraints_of(selector)[0]
     totals = (report.realized_cost * report.n_selected)[report.selected]
@@ -82,7 +84,7 @@ def selector_losses(selector: Any, report: Any) -> Losses:
     return Losses(constraint, values)
 
 
-def stream_metrics(report: Any) -> dict[str, float]:
+def stream_metrics(report: SelectionReport) -> dict[str, float]:
     """Return the figures at the end of a stream; NaN where one is undefined."""
     return {
         "false_selection_proportion": float(report.false_selection_proportion[-1]),
@@ -91,8 +93,3 @@ def stream_metrics(report: Any) -> dict[str, float]:
         "stopping_time": float(report.stopping_time or np.nan),
         "n_selected": float(report.n_selected[-1]),
     }
-
-
-def is_certified(estimator: Any) -> bool:
-    """Tell whether the fit gave a certificate; a selector without ``delta`` never does."""
-    return bool(getattr(estimator, "certified_", False))

@@ -12,7 +12,6 @@ from ltt_sklearn._packaging import Versioned
 from ltt_sklearn.model_selection._folds import quiet
 from ltt_sklearn.model_selection._held_out import (
     calibrator_losses,
-    is_certified,
     stream_metrics,
     unwrap,
 )
@@ -57,7 +56,7 @@ class Scorer(Versioned):
         estimator, X = unwrap(estimator, X)
         check_is_fitted(estimator)
         if self._figure == "certified":
-            return float(is_certified(estimator))
+            return float(estimator.certified_)
         if not isinstance(estimator, LTTCalibrator):
             with quiet():
                 value = stream_metrics(estimator.evaluate(X, y, **params))[self._figure]
@@ -157,7 +156,7 @@ def make_scorers(estimator: Any) -> dict[str, Scorer]:
         prefix = "" if isinstance(getattr(risk, "risk", risk), AtLeast) else "neg_"
         suffix = f"_{names.count(risk._name)}" * (names.count(risk._name) > 1)
         scorers[prefix + risk._name + suffix] = Scorer("risk", clone(risk), risk._needs())
-    needs = estimator.objective._needs() if isinstance(estimator.objective, RiskFunction) else ()
+    needs = estimator._score_needs()
     return {
         **scorers,
         "objective": Scorer("objective", needs=needs),

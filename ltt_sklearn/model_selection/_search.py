@@ -57,8 +57,8 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
         ``rule``, ``estimator``, and ``estimator__*`` if the model is trained here. ``delta``,
         ``pos_label``, ``risk`` and ``risk__*`` are the promise, and are refused, as is ``cv``.
     calibration_size : float or splitter, default=None
-        The share of rows to set aside, at random, or a splitter that makes one split. None means
-        the calibrator's own ``cv`` if it trains, and otherwise half.
+        The share of rows to set aside, at random, or a splitter that makes one split and does
+        not stratify. None means the calibrator's own ``cv`` if it trains, and otherwise half.
     cv : int, splitter or iterable of splits, default=5
         The folds of the search rows. An integer means shuffled folds, or ``GroupKFold`` if
         ``fit`` gets ``groups``. Listed splits number the rows of X, and lose those set aside.
@@ -188,7 +188,7 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
         self.best_params_ = results["params"][index]
         self.best_score_ = float(results["mean_test_score"][index])
         self.search_indices_, self.calibration_indices_ = search, held_out
-        self.scorer_ = scorer or Scorer("objective", needs=calibrator._needs())
+        self.scorer_ = scorer or Scorer("objective", needs=best._score_needs())
         self.multimetric_, self.best_estimator_ = False, best
         if not best.certified_:
             warnings.warn(self.summary(), NotCertifiedWarning, stacklevel=2)
@@ -360,6 +360,8 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
         routing = super().get_metadata_routing()
         for name in {"groups", *self._requests().values()}:
             routing.fit.add_request(param=name, alias=True)
+        for name in set(self.calibrator._score_needs()) - {"X"}:
+            routing.score.add_request(param=name, alias=True)
         return routing
 
     def _requested_metadata(self) -> list[str]:

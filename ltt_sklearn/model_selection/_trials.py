@@ -15,9 +15,14 @@ from ltt_sklearn._typing import Array
 from ltt_sklearn.model_selection._folds import Table, quiet
 
 
+def _fitted_models(calibrator: LTTCalibrator) -> set[str]:
+    """Return the settings whose values are models that are already fitted."""
+    return {"rule__spread", "rule__uncertainty", *["estimator"] * calibrator._is_prefit}
+
+
 def configured(calibrator: LTTCalibrator, settings: dict[str, Any]) -> LTTCalibrator:
     """Return an unfitted copy with these settings; a prefit model among them keeps its fit."""
-    shared = {"estimator"} if calibrator._is_prefit else set()
+    shared = _fitted_models(calibrator)
     copies = {k: v if k in shared else clone(v, safe=False) for k, v in settings.items()}
     return clone(calibrator).set_params(**copies)
 
@@ -47,20 +52,25 @@ class Trial(BaseEstimator):
         return self
 
 
-def _measure(trial: Trial, rows: Array) -> dict[str, float]:
+def _score(trial: Trial, rows: Array) -> float:
     fitted, part = trial.calibrator, trial.table.take(rows)
     if trial.scorer is None:
         if trial.yardstick is not None:
             fitted.objective_ = trial.yardstick
-        score = fitted.score(part.X, part.y, **part.score_params(fitted._needs()))
-    elif fitted.certified_:
-        with quiet():
-            needs = getattr(trial.scorer, "_needs", ())
-            score = trial.scorer(fitted, part.X, part.y, **part.score_params(needs))
-    else:
-        score = -np.inf  # The fallback may score well, and must never beat a certificate.
-    smallest = fitted.results_["p_value"].min()
-    return {"score": score, "certified": float(fitted.certified_), "p_value": smallest}
+        return fitted.score(part.X, part.y, **part.score_params(fitted._needs()))
+    if not fitted.certified_:
+        return -np.inf  # The fallback may score well, and must never beat a certificate.
+    with quiet():
+        needs = getattr(trial.scorer, "_needs", ())
+        return trial.scorer(fitted, part.X, part.y, **part.score_params(needs))
+
+
+def _certified(trial: Trial, rows: Array) -> float:
+    return float(trial.calibrator.certified_)
+
+
+def _p_value(trial: Trial, rows: Array) -> float:
+    return trial.calibrator.results_["p_value"].min()
 
 
 def run_trials(
@@ -69,16 +79,22 @@ def run_trials(
     """Return ``cv_results_``; ``options`` go to ``GridSearchCV``."""
     blocks = [dict(block) for block in grid.param_grid]
     for block in blocks:
-        if trial.calibrator._is_prefit and "estimator" in block:  # The search clones each value.
-            block["estimator"] = [
+        for name in _fitted_models(trial.calibrator) & set(block):  # The search clones each value.
+            block[name] = [
                 FrozenEstimator(each) if hasattr(each, "get_params") else each
-                for each in block["estimator"]
+                for each in block[name]
             ]
-    search = GridSearchCV(trial, blocks, scoring=_measure, refit=False, cv=folds, **options)
+    scoring = {"score": _score, "certified": _certified, "p_value": _p_value}
+    search = GridSearchCV(trial, blocks, scoring=scoring, refit=False, cv=folds, **options)
     with quiet(), np.errstate(invalid="ignore"):
         # Here -inf is a result, "nothing certified", and _rank knows what to do with it.
         warnings.filterwarnings("ignore", "One or more of the test scores are non-finite")
         results = search.fit(np.arange(trial.table.y.shape[0])).cv_results_
+    if np.isnan(results["mean_test_score"]).all():
+        raise ValueError(
+            "No candidate has a score on every fold, so there is no winner. Pass "
+            "error_score='raise' to see the first error; the warnings show them too."
+        )
     results["params"] = list(grid)
     results["rank_test_score"] = _rank(results, len(folds))
     del results["rank_test_certified"], results["rank_test_p_value"]

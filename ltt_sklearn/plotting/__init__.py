@@ -4,6 +4,7 @@ from ltt_sklearn._packaging import publish
 from ltt_sklearn.plotting._curve import RiskCurveDisplay
 from ltt_sklearn.plotting._region import CertifiedRegionDisplay
 from ltt_sklearn.plotting._spread import RiskSpreadDisplay
+from ltt_sklearn.plotting._stream import StreamDisplay
 
-__all__ = ["CertifiedRegionDisplay", "RiskCurveDisplay", "RiskSpreadDisplay"]
+__all__ = ["CertifiedRegionDisplay", "RiskCurveDisplay", "RiskSpreadDisplay", "StreamDisplay"]
 publish(__name__)

@@ -42,7 +42,7 @@ def objective_of(fitted: Any) -> tuple[Array, str]:
         np.isfinite(fitted.results_["objective"]), fitted.results_["objective"], np.nan
     )
     if not isinstance(fitted, LTTCalibrator):
-        return values, "objective"
+        return -values, "forecast stopping time"
     objective = make_objective(fitted.objective_, fitted._kind, fitted._task)
     is_cost = objective.slope < 0 and objective.offset <= 0
     return -values if is_cost else values, objective.name

@@ -10,7 +10,7 @@ import sklearn
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import make_classification
 from sklearn.exceptions import FitFailedWarning, NotFittedError
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import f1_score, recall_score
 from sklearn.model_selection import KFold, PredefinedSplit, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -21,7 +21,7 @@ from ltt_sklearn.model_selection import LTTCalibratorCV
 from ltt_sklearn.p_values import Betting, Binomial
 from ltt_sklearn.procedures import Bonferroni, FixedSequence, Holm, UniformBand
 from ltt_sklearn.risks import Coverage, PerGroup, Precision, Recall, SelectionCost
-from ltt_sklearn.rules import ConfidenceAbstention, Threshold
+from ltt_sklearn.rules import ConfidenceAbstention, PredictionInterval, Threshold
 
 X, Y = make_classification(1500, 5, class_sep=1.5, random_state=0)
 MODEL = LogisticRegression().fit(X[:300], Y[:300])
@@ -190,6 +190,15 @@ def test_a_candidate_that_cannot_be_fitted_is_passed_over():
         search(grid, error_score="raise").fit(X, Y)
 
 
+def test_a_bad_row_that_breaks_every_candidate_is_an_error():
+    scores = MODEL.predict_proba(X)[:, 1]
+    fitted = search({}, LTTCalibrator("precomputed", Precision(0.8))).fit(scores, Y)
+    scores[fitted.search_indices_[0]] = np.nan
+    causes = pytest.warns((UserWarning, FitFailedWarning), match="NaN")
+    with causes, pytest.raises(ValueError, match="no winner"):
+        fitted.fit(scores, Y)
+
+
 def test_under_a_scorer_a_fallback_never_wins():
     calibrator = LTTCalibrator(MODEL, Recall(0.8))
     fitted = search({"lambda_grid": [[2.0], [0.3]]}, calibrator, scoring="recall").fit(X, Y)
@@ -215,6 +224,16 @@ def test_prefit_models_keep_their_fit_and_nothing_given_is_edited():
     assert fitted.best_estimator_.estimator_ is not MODEL
     np.testing.assert_array_equal(fitted.predict_proba(X), MODEL.predict_proba(X))
     assert procedure.n_starts == 1 and fitted.procedure_.n_starts == 10
+
+
+def test_fitted_spread_models_can_be_searched():
+    rng = np.random.default_rng(0)
+    x = rng.random((1500, 1))
+    y = x[:, 0] * rng.normal(size=1500)
+    model, spread = (LinearRegression().fit(x[:300], each[:300]) for each in (y, np.abs(y)))
+    calibrator = LTTCalibrator(model, Coverage(0.9), rule=PredictionInterval())
+    fitted = search({"rule__spread": [None, spread]}, calibrator).fit(x[300:], y[300:])
+    assert fitted.best_params_["rule__spread"] is spread and fitted.certified_
 
 
 @pytest.mark.parametrize("routing", [False, True])
