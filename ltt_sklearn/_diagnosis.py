@@ -121,8 +121,8 @@ class _Evidence:
         """Name a λ, what binds there, the p-value that it had and the one that it needed."""
         k = self.binding(index)[0]
         level = self.verdict.levels[k, index]
-        needed = f"needed {level:.2g} or less" if level > 0 else "had none of delta to start with"
-        if np.isnan(level):
+        needed = f"needed {level:.2g} or less"
+        if not level > 0:  # The procedure names no level, or starts this λ with none of δ.
             needed = f"would have needed {self.bonferroni:.2g} or less under Bonferroni"
         return (
             f"{format_setting(self.problem.grid[index])}. What binds there is "
@@ -157,7 +157,7 @@ class _Evidence:
         )
 
     def _more_rows(self, binding: Array, index: int) -> str:
-        factors = [self._factor(k, index, self._forecast(k, index)) for k in binding]
+        factors = [self._factor(k, index, self._planned_mean(k, index)) for k in binding]
         k, factor = binding[np.argmax(factors)], max(factors)
         constraint, count = self.constraints[k], self.counts[k, index]
         if self.problem.tests[k].asymptotic and not self.verdict.summaries[k].variance[index]:
@@ -167,7 +167,7 @@ class _Evidence:
                 "The estimate is so near the target that no practical number of rows would pass. "
                 "Improve the model, or choose a looser target."
             )
-        mean, is_shown = self._forecast(k, index), self.verdict.p_values[k, index] <= self.delta
+        mean, is_shown = self._planned_mean(k, index), self.verdict.p_values[k, index] <= self.delta
         caveat = " (the best of many estimates flatters)" * bool(mean > self.means[k, index])
         text = (
             f"More rows {'may' if caveat and not is_shown else 'would'} help: if the true value is "
@@ -178,7 +178,7 @@ class _Evidence:
         )
         return text + " These rows do not yet show that the target can be met." * (not is_shown)
 
-    def _forecast(self, k: int, index: int) -> float:
+    def _planned_mean(self, k: int, index: int) -> float:
         """Return the mean loss to plan for.
 
         The closest of many settings owes something to luck, so its estimate moves half a standard
