@@ -253,8 +253,9 @@ class RiskCurveDisplay(Versioned):
 
     def _trim(self, x: Array, order: Array) -> None:
         """Leave out the ends of a fine grid that reach past every score, where nothing changes."""
-        estimates = np.nan_to_num(self.estimates[:, order], nan=-1e300)
-        moves = np.flatnonzero(np.diff(estimates).any(axis=0))
+        drawn = [self.estimates, self.bounds, self.objective, self.certified]
+        table = np.nan_to_num(np.vstack([each for each in drawn if each is not None]), nan=-1e300)
+        moves = np.flatnonzero(np.diff(table[:, order]).any(axis=0))
         if len(moves):
             kept = [order[moves[0]], order[moves[-1] + 1]]
             kept += [] if self.best_index is None else [self.best_index]

@@ -91,6 +91,13 @@ def test_a_cost_as_the_objective_is_drawn_positive():
     assert pickle.loads(pickle.dumps(display)).best_index == display.best_index
 
 
+def test_the_axis_spans_the_scores_and_no_more_of_the_grid():
+    grid = np.linspace(-5, 5, 500)
+    fitted = calibrator(lambda_grid=grid).fit(SCORES, SCORES > 0.5)  # Precision is 1 from 0.5 up.
+    low, high = RiskCurveDisplay.from_estimator(fitted).ax_.get_xlim()
+    assert -0.1 < low <= 0 and 1 <= high < 1.1
+
+
 def test_users_text_stays_text():
     groups = RNG.choice(["$5-$10", "_low", r"$\no$"], 2000)
     risks = [Precision(0.6), PerGroup(Recall(0.5), by="_band")]
