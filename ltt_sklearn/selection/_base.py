@@ -34,4 +34,6 @@ class BaseSelector(ModelWrapper):
         if tags.classifier_tags is not None:
             tags.classifier_tags.multi_label = False
             tags.classifier_tags.multi_class &= self.target is not None
+        if tags.regressor_tags is not None:
+            tags.regressor_tags.poor_score = True  # There is no `score`: R² is beside the point.
         return tags

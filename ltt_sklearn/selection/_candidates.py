@@ -17,7 +17,7 @@ from ltt_sklearn.selection._replay import NOMINAL_QUOTA, replay
 from ltt_sklearn.selection._rule import Arrivals, Rule
 
 MAX_SETTINGS, MAX_PROBED_SETTINGS = 10_000, 500
-_LEVELS = (0.25, 0.5, 0.75, 1.0)  # Of the way from the lowest expected cost to α.
+_LEVELS = (0.25, 0.5, 0.75, 0.9, 1.0)  # Of the way from the lowest expected cost to α.
 _CAPS = (0.05, 0.2, 0.5, 1.0)
 _N_CAPS = 100
 _PRIOR_ROWS = 50  # Labels correct a forecast by half once this many selections have one.
@@ -73,7 +73,7 @@ class Planner:
         ranked = sorted(
             range(len(grid)),
             key=lambda j: (
-                -self._promise(outlooks[j]),
+                -self.promise(outlooks[j]),
                 outlooks[j].stopping_time,
                 sorted(grid[j].items()),
             ),
@@ -99,7 +99,7 @@ class Planner:
         # More probes than this would cost time and add little power.
         return min(n / outlook.margin(n), max(2000, 100 / self.constraint.unit_alpha))
 
-    def _promise(self, outlook: Outlook) -> float:
+    def promise(self, outlook: Outlook) -> float:
         """Return about minus the log of the p-value to expect; negative if the risk is too high."""
         risk, alpha = outlook.risk, self.constraint.unit_alpha
         if math.isinf(outlook.wait):
@@ -128,7 +128,7 @@ class Planner:
             surprise = np.mean(self.realized_cost[known] - self.rows.cost[known])
             risk += surprise * n_known / (n_known + _PRIOR_ROWS)
         risk = float(self.constraint._to_unit(np.clip(risk, *self.constraint.bounds)))
-        return Outlook(risk, time, time / quota, warm_up, np.count_nonzero(np.bincount(picks)))
+        return Outlook(risk, time, time / quota, warm_up, int(np.count_nonzero(np.bincount(picks))))
 
     def _default_grid(self) -> Grid:
         top, alpha = self.rule["max_lfdr"], self.rule["level"]
@@ -136,7 +136,7 @@ class Planner:
             caps = np.union1d(observed_axis(self.rows.lfdr, _N_CAPS).clip(max=top), [top])
             return parse_grid(caps, ["max_lfdr"])
         floor = min(self.rows.cost.min(), alpha)
-        axes = {
+        axes: dict[str, list[Any]] = {
             "level": [float(f"{floor + share * (alpha - floor):.3g}") for share in _LEVELS[:-1]],
             "max_lfdr": [min(cap, top) for cap in _CAPS],
             "max_similarity": [self.rule["max_similarity"]],

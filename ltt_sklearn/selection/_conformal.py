@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._model import model_outputs
@@ -184,6 +185,11 @@ class ConformalSelector(BaseSelector):
 
     def _start_test(self) -> Any:
         return start_test(self.method, check_share(self.alpha, "alpha"))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = tags.classifier_tags = tags.regressor_tags = None  # No `predict`.
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "null_scores_")

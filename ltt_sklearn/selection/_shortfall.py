@@ -1,6 +1,7 @@
 """Why a selector was not certified: labelled rows, unlabeled rows or the model, and how much."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,18 +27,20 @@ def explain(trial: Trial) -> list[str]:
             f"{cause} falls short on the {len(planner.rows):,} untested rows.",
             why_no_forecast(own, planner.rows, is_started),
         ]
-    # A p-value that is far from passing says less than the forecast about which λ is closest.
-    j = int(order[np.minimum(p_values[order], 3 * certificate.delta).argmin()])
-    closest = (
-        f"The closest setting was {format_setting(problem.grid[j])}: it had "
-        f"{describe_evidence(certificate, 0, j)}, so p = {p_values[j]:.2g}."
-    )
-    if trial.n_unfinished[j]:
-        closest += f" {trial.n_unfinished[j]:,} probes ran out of rows and count as the worst cost."
-    summary, outlook = verdict.summaries[0], trial.outlooks[j]
-    n_finished = summary.count[j] - trial.n_unfinished[j]
-    total = summary.total[j] - trial.n_unfinished[j] + _PRIOR_ROWS * outlook.risk
-    mean = float(total / (n_finished + _PRIOR_ROWS))
+    summary, j = verdict.summaries[0], int(order[p_values[order].argmin()])
+    if p_values[j] <= certificate.delta / len(order):
+        return [
+            _closest(trial, j),
+            f"That is strong evidence, but {type(certificate.procedure).__name__} did not reach "
+            "it. With procedure=None the order is forecast from untested rows, so more labelled "
+            "rows improve it; Holm() needs no order.",
+        ]
+    forecasts = _PRIOR_ROWS * np.array([outlook.risk for outlook in trial.outlooks])
+    n_finished, totals = summary.count - trial.n_unfinished, summary.total - trial.n_unfinished
+    means = (totals + forecasts) / (n_finished + _PRIOR_ROWS)
+    # The setting that more rows would carry soonest need not have the smallest p-value today.
+    j = int(max(order, key=lambda j: planner.promise(replace(trial.outlooks[j], risk=means[j]))))
+    closest, mean = _closest(trial, j), float(means[j])
     level = verdict.levels[0, j] if verdict.levels[0, j] > 0 else certificate.delta / len(order)
     needed = rows_needed(
         problem.tests[0],
@@ -57,6 +60,14 @@ def explain(trial: Trial) -> list[str]:
             f"{' or the Similarity' * planner.has_state}.",
         ]
     return [closest, f"{_rows_short(trial, j, needed)} That assumes that {estimate}."]
+
+
+def _closest(trial: Trial, j: int) -> str:
+    certificate, n_unfinished = trial.certificate, trial.n_unfinished[j]
+    return (
+        f"The closest setting was {format_setting(certificate.problem.grid[j])}: it had "
+        f"{describe_evidence(certificate, 0, j)}, so p = {certificate.verdict.p_values[0, j]:.2g}."
+    ) + f" {n_unfinished:,} probes ran out of rows and count as the worst." * bool(n_unfinished)
 
 
 def _variance(trial: Trial, j: int, mean: float) -> float | None:

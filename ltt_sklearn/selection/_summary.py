@@ -29,7 +29,8 @@ def _interactive(rule: Rule) -> str:
 
 
 def _forecast(stopping_time: float, n_select: int | None) -> str:
-    text = f"Forecast: about {round(stopping_time):,} rows for {n_select or NOMINAL_QUOTA:,} selections"
+    quota = n_select or NOMINAL_QUOTA
+    text = f"Forecast: about {round(stopping_time):,} rows for {quota:,} selections"
     return f"{text}; the stream never stops" if n_select is None else text
 
 
@@ -105,7 +106,7 @@ def summarize_trial(trial: Trial, basis: str) -> str:
             f"Not covered: a stream that ends before selection {n_select:,}.",
             f"Asymptotic only, and not certified: {_interactive(rule)}.",
         ]
-    rule_text = "II-COS with" if planner.has_state else "every row whose local FDR is at most"
+    rule_text = "II-COS with" if planner.has_state else "every row with a local FDR up to"
     lines.append(
         f"Rule: {rule_text} {format_setting(setting)}, the quickest of "
         f"{certificate.verdict.certified.sum():,} certified."

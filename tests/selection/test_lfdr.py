@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit, softmax
+
+from ltt_sklearn import IICOSSelector
+from ltt_sklearn.selection import KernelLFDR, LocalFDR, LogisticLFDR
+from tests.selection.helpers import reference
+
+
+def test_the_kernel_estimate_matches_the_authors_code():
+    rows, expected = reference("lfdr_calibration.csv"), reference("lfdr_expected.csv")
+    selector = IICOSSelector("precomputed", lfdr=KernelLFDR(expected["bandwidth"][0]))
+    lfdr = 1 - selector.fit(rows["w"], rows["theta"]).score_samples(expected["w"])
+    assert np.abs(lfdr - expected["L"]).max() < 1e-3
+
+
+@given(st.integers(0, 10**6), st.integers(2, 300), st.sampled_from([1e-9, 1, 1e9]))
+def test_the_table_equals_the_kernel_average(seed, n_rows, scale):
+    rng = np.random.default_rng(seed)
+    scores, wanted = scale * rng.standard_t(2, n_rows), rng.random(n_rows) < 0.5
+    bandwidth = 0.9 * scores.std(ddof=1) * n_rows**-0.2
+    points = scores + bandwidth * rng.uniform(-3, 3, n_rows)
+    direct = softmax(-0.5 * ((points[:, None] - scores) / bandwidth) ** 2, axis=1) @ ~wanted
+    table = KernelLFDR().tabulate(scores, wanted)
+    assert np.abs(np.interp(points, *table) - direct).max() < 1e-3
+
+
+def test_the_bandwidth_does_not_collapse_when_most_scores_are_tied():
+    rng = np.random.default_rng(0)
+    scores = np.append(np.zeros(1700), rng.random(300))
+    table = KernelLFDR().tabulate(scores, (scores > 0) & (rng.random(2000) < 0.7))
+    assert np.abs(np.interp(np.linspace(0.3, 0.9, 200), *table) - 0.3).mean() < 0.1
+
+
+@pytest.mark.parametrize("lfdr", [KernelLFDR(), LogisticLFDR()])
+def test_degenerate_and_distant_scores(lfdr):
+    wanted = np.arange(100) >= 75
+    assert np.interp([-5, 5], *lfdr.tabulate(np.ones(100), wanted)).tolist() == [0.75, 0.75]
+    assert (lfdr.tabulate(np.arange(100.0), wanted & False)[1] == 1).all()
+    far = np.interp([-1e300, 1e300], *lfdr.tabulate(np.arange(100.0), wanted))
+    assert far == pytest.approx([1, 0], abs=0.01)
+
+
+@pytest.mark.parametrize("show", [lambda margin: margin, expit, lambda margin: margin / 30 + 0.5])
+def test_the_logistic_estimate_recovers_a_logistic_truth(show):
+    rng = np.random.default_rng(0)
+    margin, points = rng.normal(0, 3, 20_000), np.linspace(-5, 5, 50)
+    table = LogisticLFDR().tabulate(show(margin), rng.random(20_000) < expit(0.7 * margin - 1))
+    assert np.abs(np.interp(show(points), *table) - expit(1 - 0.7 * points)).max() < 0.02
+
+
+@pytest.mark.parametrize("bandwidth", [0, np.nan, 1e-12])
+def test_a_bad_bandwidth_is_refused(bandwidth):
+    with pytest.raises(ValueError, match="bandwidth"):
+        KernelLFDR(bandwidth).tabulate(np.arange(4.0), np.arange(4) > 1)
+
+
+class Table(LocalFDR):
+    def __init__(self, values):
+        self.values = values
+
+    def tabulate(self, scores, is_target):
+        return [0, 1], self.values
+
+
+def test_a_users_estimate_is_used_and_checked():
+    selector = IICOSSelector("precomputed", lfdr=Table([1, 0])).fit([0.0, 1.0], [0, 1])
+    assert selector.score_samples([0.25]) == 0.25
+    with pytest.raises(ValueError, match=r"a value in \[0, 1\]"):
+        selector.set_params(lfdr__values=[1, -1]).fit([0.0, 1.0], [0, 1])
