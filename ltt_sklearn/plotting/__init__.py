@@ -1,10 +1,10 @@
 """Displays in scikit-learn's style. Drawing needs matplotlib, from the ``plot`` extra."""
 
-from ltt_sklearn._packaging import publish
+from ltt_sklearn._packaging import publish as _publish
 from ltt_sklearn.plotting._curve import RiskCurveDisplay
 from ltt_sklearn.plotting._region import CertifiedRegionDisplay
 from ltt_sklearn.plotting._spread import RiskSpreadDisplay
 from ltt_sklearn.plotting._stream import StreamDisplay
 
 __all__ = ["CertifiedRegionDisplay", "RiskCurveDisplay", "RiskSpreadDisplay", "StreamDisplay"]
-publish(__name__)
+_publish(__name__)

@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from ltt_sklearn import IICOSSelector, iicos_select
 from ltt_sklearn._validation import draw_seed
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
-from ltt_sklearn.p_values import Betting, CentralLimit, HoeffdingBentkus, PValue
+from ltt_sklearn.p_values import Betting, Binomial, CentralLimit, HoeffdingBentkus, PValue
 from ltt_sklearn.procedures import FixedSequence, Holm, ParetoTesting, UniformBand
 from ltt_sklearn.risks import FalseDiscoveryRate, SelectionCost
 from ltt_sklearn.selection import LocalFDR, Similarity
@@ -132,7 +132,7 @@ def test_probes_that_run_out_of_rows_count_as_the_worst_and_stay_last():
     class Spy(PValue):
         def compute(self, summary, alpha, delta):
             Spy.losses = summary.losses(0)
-            return Betting().compute(summary, alpha, delta)
+            return Binomial().compute(summary, alpha, delta)
 
     rows, tested = X.copy(), TESTED
     rows[tested[100:], 0] = 0

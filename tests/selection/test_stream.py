@@ -59,13 +59,13 @@ def test_a_lone_row_in_any_form():
     frame, new = (pd.DataFrame(rows, columns=list("abc")) for rows in (X, NEW[:30]))
     named = IICOSSelector(LogisticRegression(), cv=0.5).fit(frame, Y)
     plain = IICOSSelector(LogisticRegression(), cv=0.5).fit(X, Y)
-    scores = IICOSSelector("precomputed").fit(X[:, 0], Y)
+    scores = IICOSSelector("precomputed").fit(X.sum(axis=1), Y)
     for selector, whole, rows in [
         (named, new, [new.iloc[[i]] for i in range(30)]),
         (named, new, [new.iloc[i] for i in range(30)]),
         (plain, NEW[:30], NEW[:30]),
         (plain, NEW[:30], NEW[:30].tolist()),
-        (scores, NEW[:30, 0], NEW[:30, 0]),
+        (scores, NEW[:30].sum(axis=1), NEW[:30].sum(axis=1)),
     ]:
         stream = selector.start_stream()
         mask = np.concatenate([stream.update(row) for row in rows])
