@@ -12,9 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._certify import certified_lambdas, certify
 from ltt_sklearn._labels import as_target
-from ltt_sklearn._model import ModelWrapper, collect_metadata, resolve_method
+from ltt_sklearn._model import ModelWrapper, collect_metadata
 from ltt_sklearn._objective import make_objective
 from ltt_sklearn._outcome import KINDS, Decision, Outcome, Rows
+from ltt_sklearn._outputs import resolve_method
 from ltt_sklearn._parallel import Workers
 from ltt_sklearn._plan import Plan, user_grid
 from ltt_sklearn._predictor import Predictor, Reading, answered_rows, selected_rows

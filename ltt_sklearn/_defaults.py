@@ -99,7 +99,6 @@ class Case(NamedTuple):
 
     constraints: list[Constraint]
     tests: list[PValue]
-    n_parameters: int
     n_settings: int | None  # None if the grid is ours to make.
 
     def has_at_most(self, n_settings: int) -> bool:

@@ -198,7 +198,7 @@ class _Evidence:
         level = float(self.levels[k, index])
         if (self.shortfall[:, index] <= 1).all():  # It would have passed, but was not reached.
             level = min(level, self.bonferroni)
-        is_band = self.verdict._forecast is not None and constraint.structure == "nested"
+        is_band = self.verdict._has_band and constraint.structure == "nested"
 
         def level_at(n_counted: int) -> float:
             # A band's level sinks about like this. Working it out can take longer than a fit.

@@ -34,7 +34,7 @@ from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.rules import DecisionRule
 
 _OBSERVED_SCORES = {1: 2000, 2: 200}  # On each axis, by the number of parameters.
-_RESERVED_SHARE, _MOST_RESERVED = 0.1, 500
+RESERVED_SHARE, _MOST_RESERVED = 0.1, 500
 
 
 def user_grid(lambda_grid: Any, rule: DecisionRule) -> Grid | None:
@@ -149,9 +149,7 @@ class Plan:
             procedure = clone(check_plugin(self.given_procedure, "procedure", FWERProcedure))
             procedure._check_serves(self.constraints, self._tests)
             return procedure
-        grid = self.given_grid
-        names = (self.rule._parameters() or []) if grid is None else list(grid.values)
-        case = _defaults.Case(self.constraints, self._tests, len(names), self._n_given)
+        case = _defaults.Case(self.constraints, self._tests, self._n_given)
         return _defaults.default_procedure(case)
 
     @cached_property
@@ -176,7 +174,7 @@ class Plan:
             return 0
         n_rows = len(self.rows)
         share = self.procedure._learning_share()
-        wanted = round(share * n_rows) if share else min(_RESERVED_SHARE * n_rows, _MOST_RESERVED)
+        wanted = round(share * n_rows) if share else min(RESERVED_SHARE * n_rows, _MOST_RESERVED)
         return max(int(min(wanted, BATCH_CELLS // max(len(self.rows.task.classes), 1))), 1)
 
     @cached_property

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._model import join_precomputed
 from ltt_sklearn._outcome import Decision
+from ltt_sklearn._outputs import join_precomputed
 from ltt_sklearn._parallel import BATCH_CELLS, Workers
 from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Array, Setting

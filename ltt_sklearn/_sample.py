@@ -8,8 +8,8 @@ import numpy as np
 
 from ltt_sklearn._defaults import default_risk, default_rule
 from ltt_sklearn._labels import distinct_labels
-from ltt_sklearn._model import is_regression_model, model_classes, model_outputs
 from ltt_sklearn._outcome import Rows
+from ltt_sklearn._outputs import is_regression_model, model_classes, model_outputs
 from ltt_sklearn._parallel import BATCH_CELLS, Workers
 from ltt_sklearn._task import Task, classification_task, infer_classes
 from ltt_sklearn._typing import Array, Setting

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ltt_sklearn._labels import as_target
-from ltt_sklearn._model import join_precomputed
+from ltt_sklearn._outputs import join_precomputed
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_rows, take_rows
 from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning

@@ -11,7 +11,7 @@ from ltt_sklearn import _defaults
 from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._grid import probability_axis
 from ltt_sklearn._outcome import KINDS
-from ltt_sklearn._plan import _RESERVED_SHARE, state_constraints
+from ltt_sklearn._plan import RESERVED_SHARE, state_constraints
 from ltt_sklearn._planning import MAX_ROWS, rows_needed
 from ltt_sklearn._task import Task, classification_task
 from ltt_sklearn._validation import check_count, check_number, check_plugin, check_share
@@ -109,7 +109,7 @@ def required_sample_size(
         for _ in range(_count_groups(each, n_groups))
     ]
     tests = [_test(p_value, constraint, n_settings) for constraint in constraints]
-    case = _defaults.Case(constraints, tests, len(rule._parameters() or [None]), n_settings)
+    case = _defaults.Case(constraints, tests, n_settings)
     if procedure is None:
         procedure = _defaults.default_procedure(case)
     check_plugin(procedure, "procedure", FWERProcedure)._check_serves(constraints, tests)
@@ -150,7 +150,7 @@ def required_sample_size(
                 "asymptotic and the losses do not vary."
             )
         sizes.append(
-            math.ceil(needed / (1 - (part._learning_share() or _RESERVED_SHARE * reserves)))
+            math.ceil(needed / (1 - (part._learning_share() or RESERVED_SHARE * reserves)))
         )
     return sizes if isinstance(risk, (list, tuple)) else sizes[0]
 

@@ -28,23 +28,15 @@ class UniformBand(FWERProcedure):
         """Return the λ to certify; see :meth:`FWERProcedure.certify`."""
         self._check_serves(problem.constraints, problem.tests)
         share = delta / len(problem.constraints)
-        walks = [
-            _count_correct(problem, constraint, summary)
-            for constraint, summary in zip(problem.constraints, problem.summaries, strict=True)
-        ]
-
-        def levels_of(k: int, where: list[int] | slice, factor: float = 1.0) -> Array:
-            correct, n_correct, n_rows = walks[k]
-            scaled = np.rint(correct[where] * factor).astype(np.int64)
-            alpha = problem.constraints[k].unit_alpha
-            return band_levels(
-                scaled, round(n_correct * factor), round(n_rows * factor), alpha, share
-            )
-
-        levels = np.array([levels_of(k, slice(None)) for k in range(len(walks))])
+        levels = np.array(
+            [
+                band_levels(*_count_correct(problem, each, summary), each.unit_alpha, share)
+                for each, summary in zip(problem.constraints, problem.summaries, strict=True)
+            ]
+        )
         table = problem.p_value_table(share)
         verdict = verdict_on(problem, table, ((table <= levels) & (levels > 0)).all(axis=0), levels)
-        return replace(verdict, _forecast=lambda k, j, factor: float(levels_of(k, [j], factor)[0]))
+        return replace(verdict, _has_band=True)
 
     def _check_serves(self, constraints: list[Constraint], tests: list[PValue]) -> None:
         for constraint, test in zip(constraints, tests, strict=True):

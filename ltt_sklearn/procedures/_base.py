@@ -1,6 +1,5 @@
 """The base of all procedures, and what they return."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,16 +38,10 @@ class Verdict:
     levels: Array
     summaries: list[LossSummary]
     n_rows: int
-    # The level of (constraint, λ) with this many times the rows, where it depends on them.
-    _forecast: Callable[[int, int, float], float] | None = None
+    _has_band: bool = False  # Then the levels of nested constraints sink as rows are added.
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.array(self.certified, dtype=dtype)
-
-    def _level(self, constraint: int, index: int, factor: float) -> float:
-        if self._forecast is None:
-            return float(self.levels[constraint, index])
-        return self._forecast(constraint, index, factor)
 
 
 def verdict_on(problem: Problem, table: Array, certified: Any, levels: ArrayLike) -> Verdict:

@@ -51,14 +51,13 @@ class PerRisk(FWERProcedure):
         """Return the λ to certify; see :meth:`FWERProcedure.certify`."""
         parts = self._parts(problem.constraints)
         verdicts = [each._verdict(problem._only(keep), delta / len(parts)) for each, keep in parts]
-        owners = [(verdict, k) for verdict in verdicts for k in range(len(verdict.summaries))]
         return Verdict(
             np.all([verdict.certified for verdict in verdicts], axis=0),
             np.concatenate([verdict.p_values for verdict in verdicts]),
             np.concatenate([verdict.levels for verdict in verdicts]),
-            [verdict.summaries[k] for verdict, k in owners],
+            [summary for verdict in verdicts for summary in verdict.summaries],
             min(verdict.n_rows for verdict in verdicts),
-            lambda k, index, factor: owners[k][0]._level(owners[k][1], index, factor),
+            any(verdict._has_band for verdict in verdicts),
         )
 
     def _check_serves(self, constraints: list[Constraint], tests: list[PValue]) -> None:

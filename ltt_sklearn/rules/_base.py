@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, clone
 
 from ltt_sklearn._grid import Grid
 from ltt_sklearn._losses import Flips
-from ltt_sklearn._model import model_outputs
 from ltt_sklearn._outcome import Decision, Outcome, Rows, read_decision
+from ltt_sklearn._outputs import model_outputs
 from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Array, Setting
 

@@ -8,8 +8,8 @@ from sklearn.exceptions import NotFittedError
 
 from ltt_sklearn._grid import Grid
 from ltt_sklearn._losses import Flips
-from ltt_sklearn._model import model_outputs, private_copy
 from ltt_sklearn._outcome import Decision, Outcome, Rows
+from ltt_sklearn._outputs import model_outputs, private_copy
 from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Array, Setting
 from ltt_sklearn._validation import as_floats, check_option

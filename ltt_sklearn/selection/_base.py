@@ -4,7 +4,8 @@ from typing import Any
 
 from sklearn.utils import Tags
 
-from ltt_sklearn._model import ModelWrapper, model_outputs, resolve_method
+from ltt_sklearn._model import ModelWrapper
+from ltt_sklearn._outputs import model_outputs, resolve_method
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import column_names
 from ltt_sklearn.selection._target import in_target, resolve_target

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._model import model_outputs
+from ltt_sklearn._outputs import model_outputs
 from ltt_sklearn._packaging import import_extra
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_option, check_rows, check_share, draw_seed

@@ -6,7 +6,8 @@ from typing import Any, TypedDict
 import numpy as np
 from scipy import sparse
 
-from ltt_sklearn._model import collect_metadata, model_outputs
+from ltt_sklearn._model import collect_metadata
+from ltt_sklearn._outputs import model_outputs
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_rows, column_names, take_rows
 from ltt_sklearn.risks import RiskFunction

@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import type_of_target
 
 from ltt_sklearn._labels import distinct_labels, encode_labels
-from ltt_sklearn._model import is_regression_model, model_classes
+from ltt_sklearn._outputs import is_regression_model, model_classes
 from ltt_sklearn._task import classification_task, infer_classes
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import as_floats, check_number
