@@ -17,10 +17,10 @@ _FRESH_ROWS = (
 )
 
 
-def format_setting(setting: Setting) -> str:
-    """Write a λ for people to read."""
+def format_setting(setting: Setting, exact: bool = False) -> str:
+    """Write a λ for people to read; ``exact`` if they may copy it, since rounding can void it."""
     return ", ".join(
-        f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value!r}"
+        f"{name}={value:.6g}" if isinstance(value, float) and not exact else f"{name}={value!r}"
         for name, value in setting.items()
     )
 

@@ -12,6 +12,7 @@ from ltt_sklearn._typing import Array, Setting
 from ltt_sklearn._validation import check_size
 
 MAX_GRID_SIZE = 10**7
+_HAIR, _ROUNDING = 1e-5, 1e-14  # Well above the relative noise of float32, and of float64.
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,11 +142,11 @@ def probability_axis(size: int) -> Array:
     return np.unique(np.concatenate([even, expit(np.linspace(-9, 9, size // 2))]).round(6))
 
 
-def observed_axis(scores: Array, size: int, lean: int = 0) -> Array:
-    """Return at most ``size`` of the distinct scores, spaced by rank and denser at both ends.
+def observed_axis(scores: Array, size: int, lean: int, halfway: bool = False) -> Array:
+    """Return thresholds just past at most ``size`` of the scores, denser at both ends by rank.
 
-    With ``lean`` -1 or +1, each moves halfway to the next score below or above it. The same
-    calibration rows pass it, more future rows do, and rounding cannot flip a block of ties.
+    Each moves down (``lean=-1``) or up (+1) from its score: by a hair, or ``halfway`` to the next.
+    A model's last digits can differ from batch to batch, and must not flip a block of ties.
     """
     ordered = np.sort(scores, axis=None)
     is_new = ordered[1:] != ordered[:-1]
@@ -155,19 +156,21 @@ def observed_axis(scores: Array, size: int, lean: int = 0) -> Array:
         reach, half = np.log(2 * len(ordered)), size // 2
         shares = np.append(np.linspace(0, 1, half), expit(np.linspace(-reach, reach, half)))
         axis = np.unique(ordered[np.rint(shares * (len(ordered) - 1)).astype(np.intp)])
-    if not lean:
-        return axis
     beside = np.searchsorted(ordered, axis, "right") if lean > 0 else ordered.searchsorted(axis) - 1
-    neighbours = ordered.take(beside, mode="clip")
-    halfway = axis / 2 + neighbours / 2
-    return np.where(halfway == neighbours, axis, halfway)
+    room = np.abs(ordered.take(beside, mode="clip") / 2 - axis / 2)
+    hair = _HAIR * np.abs(axis) + _HAIR * room
+    step = np.where(room > 0, room if halfway else np.minimum(room, hair), hair)
+    moved = axis + lean * np.maximum(step, _ROUNDING * np.abs(axis))
+    short = moved.clip(-1e9, 1e9).round(6)  # For people to read, where it serves as well.
+    return np.unique(np.where(np.abs(short - moved) < step / 2, short, moved))
 
 
-def reserved_axis(scores: Array, size: int) -> Array:
+def reserved_axis(scores: Array, size: int, lean: int) -> Array:
     """Return about ``size`` thresholds from a small sample, between and past its scores."""
-    low, high = scores.min(), scores.max()
+    seen = observed_axis(scores, 2000, lean)
+    low, high = seen[0], seen[-1]
     margin = (high - low) * np.geomspace(1, 0.01, size // 20)
     n_by_rank = 3 * size // 5
-    by_rank = np.quantile(observed_axis(scores, 2000), np.linspace(0, 1, n_by_rank))
+    by_rank = np.quantile(seen, np.linspace(0, 1, n_by_rank))
     even = np.linspace(low, high, n_by_rank // 2)
     return np.unique(np.concatenate([low - margin, by_rank, even, high + margin]))

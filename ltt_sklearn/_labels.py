@@ -14,7 +14,7 @@ def as_target(y: Any) -> Any:
     if y is None:
         raise ValueError("Calibration requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
-        if y.shape[1] > 1:
+        if y.ndim == 2 and y.shape[1] > 1:
             return y.tocsr()
         y = y.toarray()
     array = np.asarray(y)

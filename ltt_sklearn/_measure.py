@@ -55,8 +55,10 @@ def measure(
     fix = "This rule or loss is evaluated λ by λ: use a coarser grid, or fewer rows."
     check_size(len(rows) * len(grid), MAX_CELLS, "rows times grid points", fix)
     sheet = _Sheet(rule, kind, rows.load(), grid, left, workers)
-    opaque = iter(OpaqueLosses(sheet, k) for k in range(len(left)))
-    return [next(opaque) if losses is None else losses for losses in found]
+    opaque = [OpaqueLosses(sheet, k) for k in range(len(left))]
+    for quantity, each in zip(left, opaque, strict=True):
+        _check_row_by_row(rule, sheet.rows, grid, quantity, each)
+    return [opaque.pop(0) if losses is None else losses for losses in found]
 
 
 def _sweep_in_batches(
@@ -106,15 +108,21 @@ def _sweep(
 def _check_row_by_row(
     rule: DecisionRule, rows: Rows, grid: Grid, quantity: Quantity, losses: Losses
 ) -> None:
-    """Refuse a loss that looks across rows, for which neither the sweep nor the test is right."""
-    index = len(grid) // 2
-    direct = quantity.evaluate(rows.outcome(rule._decision(rows.task, rows.outputs, grid[index])))
-    for expected, swept in zip(direct, losses.column(index), strict=True):
-        if not np.allclose(expected, swept, rtol=1e-6, atol=1e-9):
+    """Refuse a rule or loss that looks across rows, for which no test is right.
+
+    The rows with the lowest outputs are unlike the whole, so on their own they show it best.
+    """
+    some = np.argsort(rows.outputs.reshape(len(rows), -1)[:, 0])[: len(rows) // 2 + 1]
+    part, index = rows.take(some), len(grid) // 2
+    among_all = losses.column(index)
+    alone = quantity.evaluate(part.outcome(rule._decision(part.task, part.outputs, grid[index])))
+    for expected, found in zip(alone, among_all, strict=True):
+        if not np.allclose(expected, found[some], rtol=1e-6, atol=1e-9, equal_nan=True):
             raise ValueError(
-                "A row's loss changed with the decisions on other rows, or is random. It must "
-                "depend on that row alone; for a ratio such as precision, mark the rows that "
-                "count with `where`."
+                "A row's decision or loss changed with the other rows, or is random. It must "
+                "depend on that row alone. Fix any quantile, rank or scale in advance, and pass "
+                "any noise as a column; for a ratio such as precision, mark the rows that count "
+                "with `where`."
             )
 
 

@@ -6,6 +6,7 @@ import warnings
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import DataConversionWarning
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
@@ -102,6 +103,12 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
         if target.ndim == 1 and len(getattr(y, "shape", ())) == 2:
             message = "A column-vector y was passed when a 1d array was expected; it is read as 1d."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
+        scored, labelled = column_names(X), column_names(y)
+        if is_precomputed(self.estimator) and scored != labelled and {*scored} == {*labelled}:
+            raise ValueError(
+                "X and y have the same columns in different orders, and columns are matched by "
+                "position. Pass y[X.columns]."
+            )
         X = join_precomputed(self.estimator, X)
         check_rows(X, y=target, **params)
         if self._is_prefit:
@@ -110,7 +117,8 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
         if is_precomputed(self.estimator):
             raise ValueError("Precomputed scores leave nothing to train: use cv='prefit'.")
         train, held_out = split_once(self.cv, X, target, params.get("groups"), self.random_state)
-        self.estimator_ = clone(self.estimator).fit(take_rows(X, train), target[train])
+        truth = target[train].toarray() if sparse.issparse(target) else target[train]
+        self.estimator_ = clone(self.estimator).fit(take_rows(X, train), truth)
         X = take_rows(X, held_out)
         params = {name: take_rows(value, held_out) for name, value in params.items()}
         return X, target[held_out], collect_metadata(X, self._needs(), params)

@@ -187,17 +187,16 @@ class Plan:
         if not all(test._dominates_binomial for test in self._tests):
             size = min(size, _defaults.BETTING_GRID_SIZE)
         size = size if len(names) == 1 else math.isqrt(2 * size)
+        sign = self.rule._design.sign if self.rule._design else 1
         if origin == "observed":
-            # Where passing fewer rows is safer, passing more is useful: lean that way.
-            sign = self.rule._design.sign if self.rule._design else 0
-            lean = -sign if sign in safer.values() else 0
             scores = self.rule._cuts(self.rows.load())
-            axis = observed_axis(scores, _OBSERVED_SCORES[len(names)], lean)
+            halfway = sign in safer.values()  # If passing fewer rows is safer, more is useful.
+            axis = observed_axis(scores, _OBSERVED_SCORES[len(names)], -sign, halfway)
         elif origin == "fixed":
             axis = probability_axis(size)
         else:
             head = np.sort(shuffled_rows(len(self.rows), self.seed)[: self._n_reserved])
-            axis = reserved_axis(self.rule._cuts(self.rows.take(head).load()), size)
+            axis = reserved_axis(self.rule._cuts(self.rows.take(head).load()), size, -sign)
         axes = {name: axis[::-1] if safer.get(name, 0) > 0 else axis for name in names}
         return _allowed(product_grid(axes, origin), self.rule)
 

@@ -11,7 +11,7 @@ from ltt_sklearn._outputs import join_precomputed
 from ltt_sklearn._parallel import BATCH_CELLS, Workers
 from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Array, Setting
-from ltt_sklearn._validation import column_names, count_rows, take_rows
+from ltt_sklearn._validation import check_rows, column_names, take_rows
 from ltt_sklearn.rules import DecisionRule
 
 Reading = Callable[[Decision, Task, Array], Array]
@@ -45,7 +45,7 @@ class Predictor:
         X = join_precomputed(self.model, X)
         is_table = self.task.kind == "multilabel" and self.task.method == "precomputed"
         at_most = BATCH_CELLS // len(self.task.classes) + 1 if is_table else None
-        batches = workers.batches(count_rows(X), at_most)
+        batches = workers.batches(check_rows(X), at_most)
         if len(batches) < 2:
             return self._read_batch(X, reading)
         parts = ((take_rows(X, batch), reading) for batch in batches)

@@ -1,6 +1,7 @@
 """The certificate in plain words."""
 
 from ltt_sklearn._certify import Certificate
+from ltt_sklearn._constraint import Constraint, common_direction
 from ltt_sklearn._diagnosis import describe_evidence, diagnose, format_setting
 from ltt_sklearn._objective import Objective
 from ltt_sklearn._task import Task
@@ -8,6 +9,14 @@ from ltt_sklearn._typing import Setting
 from ltt_sklearn.rules import DecisionRule
 
 _MOST_LISTED = 20
+_TRY_DECLINING = (
+    "This rule answers every row. One that declines the unsure rows may meet the target: "
+    "rule=ConfidenceAbstention() or rule=AbstentionBand()."
+)
+_ANSWERS_ALL = (
+    "With abstain_label=None, predict answers every row, and the guarantee covers only those that "
+    "answered(X) marks."
+)
 _GRID_ORIGINS = {
     "user": "from your grid",
     "fixed": "from a fixed grid",
@@ -27,7 +36,8 @@ def summarize(
     """Return what is guaranteed and on what evidence, or why nothing is."""
     problem, best = certificate.problem, certificate.best
     action = rule._describe(task, setting) if rule._design is not None else None
-    rule_text = f"{type(rule).__name__}({format_setting(setting)})" + f": {action}" * bool(action)
+    rule_text = f"{type(rule).__name__}({format_setting(setting, exact=True)})"
+    rule_text += f": {action}" * bool(action)
     positive = []
     if task.positive is not None and (rule._design is None or rule._design.kind == "label"):
         positive = [f"Positive class: {task.classes.tolist()[task.positive]!r}."]
@@ -37,17 +47,20 @@ def summarize(
             f"Nothing was certified at delta={certificate.delta:g}, so there is no guarantee "
             f"that {wanted}{' and so on' * (len(problem.constraints) > 3)}.",
             *diagnose(certificate),
+            *[_TRY_DECLINING] * _may_gain_by_declining(rule, problem.constraints),
             f"Predictions fall back on the setting that is safest for the first risk, {rule_text}.",
             *positive,
             _method(certificate),
         ]
     else:
         value = certificate.objective[best]
+        may_decline = rule._design is None or rule._design.declines
         is_cost = objective.slope < 0 and objective.offset <= 0
         lines = [
             *_guarantee(certificate, best),
             *remarks,
             f"Rule: {rule_text}.",
+            *[_ANSWERS_ALL] * (may_decline and task.abstain_label is None),
             *positive,
             f"Chosen for the {'lowest' if is_cost else 'highest'} {objective.name} "
             f"({-value if is_cost else value:.4g} on the calibration rows) among "
@@ -57,6 +70,17 @@ def summarize(
             "not shape the model or these settings.",
         ]
     return "\n".join(lines)
+
+
+def _may_gain_by_declining(rule: DecisionRule, constraints: list[Constraint]) -> bool:
+    """Tell whether a rule that labels every row has no setting that is safe for all the risks."""
+    return (
+        rule._design is not None
+        and rule._design.kind == "label"
+        and not rule._design.declines
+        and not common_direction(constraints)
+        and all(constraint.structure != "monotone" for constraint in constraints)
+    )
 
 
 def _settings(count: int) -> str:

@@ -139,7 +139,9 @@ def classification_task(
     if len(known) < 2:
         raise ValueError(f"The model knows one class, {known}; at least two are needed.")
     if pos_label is None:
-        positive = 1 if len(known) == 2 else None
+        # The order of a DataFrame's columns must not decide which class is the positive one.
+        is_reversed = method == "precomputed" and len(known) == 2 and known[0] > known[1]
+        positive = int(not is_reversed) if len(known) == 2 else None
     elif np.ndim(pos_label) == 0 and pos_label in known:
         positive = known.index(pos_label)
     else:
@@ -161,11 +163,13 @@ def infer_classes(seen: Array, width: int, columns: list[Any], pos_label: Any = 
     if len(seen) < width:
         if width == 2 and pos_label is not None and pos_label not in seen.tolist():
             return np.unique([*seen.tolist(), pos_label])
-        for usual in (np.arange(width), np.array([-1, 1])):
+        may_start_at_one = width > 2 and 0 not in seen.tolist()
+        for usual in () if may_start_at_one else (np.arange(width), np.array([-1, 1])):
             if len(usual) == width and set(seen.tolist()) <= set(usual.tolist()):
                 return usual.astype(seen.dtype)
     raise ValueError(
         f"The scores are for {width} classes, but y has {len(seen)} distinct labels "
-        f"({seen.tolist()[:10]}), so columns cannot be matched to labels. Number the labels 0 to "
-        f"{width - 1} in column order, or pass a DataFrame whose column names are the labels."
+        f"({seen.tolist()[:10]}), so columns cannot be matched to labels. Pass a DataFrame "
+        f"whose column names are the labels, or number the labels 0 to {width - 1} in column "
+        "order, with at least one row of class 0."
     )

@@ -1,5 +1,7 @@
 """What a fitted calibrator chooses, says and predicts."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,7 +112,7 @@ def test_the_summary_states_the_guarantee():
         "probability at least 95%",
         "precision is at least 0.85",
         f"{BINARY[1][flagged].sum()} of {flagged.sum()}",
-        f"{fitted.best_lambda_['threshold']:.6g}",
+        f"threshold={fitted.best_lambda_['threshold']!r})",
         "1,000 calibration rows",
     ]:
         assert phrase in fitted.summary()
@@ -287,3 +289,27 @@ def test_each_risk_keeps_its_own_p_value_and_columns():
     assert [type(test).__name__ for test in fitted.p_value_] == ["Binomial", "Betting", "Binomial"]
     columns = [fitted.results_[f"{name}_p_value"] for name in ("precision", "risk", "precision_2")]
     assert np.array_equal(fitted.results_["p_value"], np.max(columns, axis=0))
+
+
+def test_the_summary_gives_the_very_threshold_even_among_saturated_scores():
+    scores = 1 - 1e-9 * (1 - BINARY[0])
+    fitted = calibrate(scores, BINARY[1], Precision(0.85))
+    printed = float(re.search(r"threshold=([^)]+)", fitted.summary())[1])
+    assert np.array_equal(scores >= printed, fitted.select(scores))
+    assert np.array_equal(
+        fitted.select(scores), calibrate(*BINARY, Precision(0.85)).select(BINARY[0])
+    )
+
+
+def test_the_summary_warns_that_opting_out_answers_rows_that_are_not_covered():
+    for label, is_said in [(None, True), ("auto", False)]:
+        fitted = calibrate(*BINARY, Accuracy(), rule=ConfidenceAbstention(), abstain_label=label)
+        assert ("predict answers every row" in fitted.summary()) == is_said
+
+
+@pytest.mark.parametrize("risk", [Accuracy(0.9), [Precision(0.9), NegativePredictiveValue(0.9)]])
+def test_declining_is_suggested_where_it_helps(risk):
+    assert "rule=ConfidenceAbstention()" in calibrate(*BINARY, risk).summary()
+    assert calibrate(*BINARY, risk, rule=ConfidenceAbstention()).certified_
+    hopeless = calibrate(*BINARY, [Precision(0.95), Recall(0.95)])
+    assert "rule=ConfidenceAbstention()" not in hopeless.summary()

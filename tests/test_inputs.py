@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
-from ltt_sklearn import LTTCalibrator
+from ltt_sklearn import IICOSSelector, LTTCalibrator
 from ltt_sklearn.procedures import Bonferroni, Holm, ParetoTesting, SplitFixedSequence
 from ltt_sklearn.risks import (
     Accuracy,
@@ -372,3 +372,56 @@ def test_a_huge_grid_is_refused_at_once(grid):
     with pytest.raises(ValueError, match="limit is 10,000,000"):
         calibrate(SCORES, LABELS, Precision(), lambda_grid=grid)
     assert time.process_time() - start < 1
+
+
+@pytest.mark.parametrize("noise", [1e-15, 2e-7])
+@pytest.mark.parametrize("risk", [Recall(0.6), Recall(0.95), Precision(0.6)])
+def test_last_digits_that_differ_in_serving_flip_no_block_of_ties(risk, noise):
+    rng = np.random.default_rng(0)
+    scores = rng.choice([0.3, 0.5, 0.9], 2000)
+    fitted = calibrate(scores, rng.random(2000) < scores, risk)
+    assert fitted.certified_
+    for factor in (1 - noise, 1 + noise):
+        assert np.array_equal(fitted.select(scores * factor), fitted.select(scores))
+
+
+def test_labels_that_may_start_at_one_are_not_guessed():
+    scores, y = class_scores()
+    scores, y = scores[y < 3], y[y < 3]
+    with pytest.raises(ValueError, match="column names are the labels"):
+        calibrate(scores, y + 1, Coverage())
+    named = calibrate(pd.DataFrame(scores, columns=[1, 2, 3, 4]), y + 1, Coverage())
+    assert_same_results(named, calibrate(scores, y, Coverage()))
+
+
+@pytest.mark.parametrize("names", [[0, 1], ["no", "yes"]])
+def test_the_order_of_named_columns_does_not_change_the_positive_class(names):
+    scores, y = calibrated_scores()
+    table, labels = pd.DataFrame({names[1]: scores, names[0]: 1 - scores}), np.array(names)[y]
+    assert_same_results(calibrate(table, labels, Precision()), calibrate(scores, y, Precision()))
+    selector = IICOSSelector("precomputed")
+    expected = selector.fit(scores, y).select(scores)
+    assert np.array_equal(selector.fit(table, labels).select(table), expected)
+
+
+def test_label_columns_in_another_order_are_refused():
+    scores, y = (pd.DataFrame(each, columns=list("abcdef")) for each in label_scores())
+    assert calibrate(scores, y, FalseNegativeRate()).certified_
+    with pytest.raises(ValueError, match="different orders"):
+        calibrate(scores, y.iloc[:, ::-1], FalseNegativeRate())
+
+
+def test_sparse_labels_in_a_split_or_in_one_dimension():
+    X, y = label_scores()
+    settings = {"estimator": MultiOutputClassifier(LogisticRegression()), "cv": 0.5}
+    fits = [calibrate(X, form(y), Recall(), **settings) for form in (np.array, sparse.csr_array)]
+    assert_same_results(*fits)
+    column = sparse.coo_array(y[:, 0])  # One row of a matrix, before scipy 1.13.
+    column = column if column.ndim == 1 else column.T
+    assert_same_results(*(calibrate(X[:, 0], each, Recall()) for each in (y[:, 0], column)))
+
+
+def test_no_rows_at_predict():
+    scores, y = calibrated_scores()
+    with pytest.raises(ValueError, match="0 rows"):
+        calibrate(scores, y, Recall()).predict(scores[:0])

@@ -262,3 +262,37 @@ def test_a_plugin_that_breaks_its_contract_is_caught():
         calibrate(*BINARY, None, p_value=NotANumber())
     with pytest.raises(TypeError, match=r"outcome\.positive is not defined"):
         calibrate(*LABELS, Misses(0.1))
+
+
+OVERRIDES = {
+    "rule": (rules.Threshold, {"decide": lambda self, outputs, threshold: outputs < threshold}),
+    "risk": (risks.Precision, {"where": lambda self, outcome: ~outcome.selected}),
+    "p_value": (p_values.Binomial, {"compute": lambda self, summary, alpha, delta: summary.mean}),
+}
+
+
+@pytest.mark.parametrize("as_mixin", [False, True])
+@pytest.mark.parametrize("role", OVERRIDES)
+def test_an_override_inherits_no_proof(role, as_mixin):
+    def fit(plugin):
+        settings = {"risk": risks.Precision(), "procedure": procedures.UniformBand(), role: plugin}
+        return calibrate(*BINARY, lambda_grid=GRID, **settings)
+
+    parent, methods = OVERRIDES[role]
+    assert fit(type("Renamed", (parent,), {})()).certified_
+    body = ((type("Mixin", (), methods), parent), {}) if as_mixin else ((parent,), methods)
+    with pytest.raises(ValueError, match="UniformBand"):
+        fit(type("Changed", *body)())
+
+
+def test_a_procedure_with_a_mixin_gets_no_grid_of_observed_scores():
+    class Eager:
+        def reject(self, p_values, delta):
+            return p_values <= delta
+
+    class Changed(Eager, procedures.FixedSequence):
+        pass
+
+    for kind, is_observed in [(procedures.FixedSequence, True), (Changed, False)]:
+        summary = calibrate(*BINARY, risks.Recall(), procedure=kind()).summary()
+        assert ("at the observed scores" in summary) == is_observed

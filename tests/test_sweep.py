@@ -103,6 +103,7 @@ def test_threshold_and_band(draw, lows, highs):
 def test_multiclass_labels(draw, grid):
     rng, n = draw
     s, y, amount = rng.choice(VALUES, (n, 3)), rng.integers(3, size=n), 5 * rng.random(n)
+    y[0] = 0  # Otherwise the labels could start at 1.
     for rule, decide in [
         (
             ConfidenceAbstention(),
@@ -141,6 +142,7 @@ def test_label_sets(draw, grid, n_labels):
 def test_prediction_sets(draw, grid):
     rng, n = draw
     s, y = rng.choice(VALUES, (n, 4)), rng.integers(4, size=n)
+    y[0] = 0
     definitions = [(risks.Coverage(), lambda d: d[np.arange(n), y])]
     results = check(s, y, definitions, lambda threshold: s >= threshold, lambda_grid=grid)
     assert results["objective"] == pytest.approx([-(s >= t).sum() / n for t in grid])

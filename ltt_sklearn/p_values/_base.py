@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._declarations import drop_stale_declarations
 from ltt_sklearn._losses import Losses
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_size
@@ -107,9 +108,7 @@ class PValue(BaseEstimator, ABC):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if "compute" in vars(cls):  # A new formula does not inherit the old one's properties.
-            for name in ("_dominates_binomial", "_log"):
-                setattr(cls, name, vars(cls).get(name, getattr(PValue, name)))
+        drop_stale_declarations(cls, PValue, ("compute",), ("_dominates_binomial", "_log"))
 
     @abstractmethod
     def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:

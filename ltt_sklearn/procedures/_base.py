@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._declarations import drop_stale_declarations
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_share
 from ltt_sklearn.p_values import LossSummary, PValue
@@ -84,9 +85,9 @@ class FWERProcedure(BaseEstimator):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if {"reject", "certify"} & set(vars(cls)):  # A new test inherits no proof and no levels.
-            for name in ("_allows_observed_grid", "_levels"):
-                setattr(cls, name, vars(cls).get(name, getattr(FWERProcedure, name)))
+        drop_stale_declarations(
+            cls, FWERProcedure, ("reject", "certify"), ("_allows_observed_grid", "_levels")
+        )
 
     def reject(self, p_values: ArrayLike, delta: float) -> Array:
         """Return the λ to certify, from their p-values alone.

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._declarations import drop_stale_declarations
 from ltt_sklearn._outcome import KINDS, Outcome
 from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Array
@@ -72,9 +73,7 @@ class RiskFunction(BaseEstimator, ABC):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # A new loss does not inherit what was proved about the old one.
-        if {"loss", "where"} & set(vars(cls)) and "_profiles" not in vars(cls):
-            cls._profiles = RiskFunction._profiles
+        drop_stale_declarations(cls, RiskFunction, ("loss", "where"), ("_profiles",))
 
     @abstractmethod
     def loss(self, outcome: Outcome) -> Array:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
+from ltt_sklearn._declarations import drop_stale_declarations
 from ltt_sklearn._grid import Grid
 from ltt_sklearn._losses import Flips
 from ltt_sklearn._outcome import Decision, Outcome, Rows, read_decision
@@ -64,8 +65,7 @@ class DecisionRule(BaseEstimator, ABC):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if "decide" in vars(cls) and "_design" not in vars(cls):
-            cls._design = None  # A new decision does not inherit the old one's sweep or proofs.
+        drop_stale_declarations(cls, DecisionRule, ("decide",), ("_design",))
 
     @abstractmethod
     def decide(self, outputs: Array, *args: Any, **setting: Any) -> Any:

@@ -54,7 +54,7 @@ class Threshold(_OneAgainstRest):
         label, threshold = self._positive_label(task), setting["threshold"]
         if np.isinf(threshold):
             return f"predict {label!r} for {'no' if threshold > 0 else 'every'} row"
-        return f"predict {label!r} where its score is at least {threshold:.6g}"
+        return f"predict {label!r} where its score is at least the threshold"
 
 
 class AbstentionBand(_OneAgainstRest):
@@ -89,8 +89,8 @@ class AbstentionBand(_OneAgainstRest):
 
     def _describe(self, task: Task, setting: Setting) -> str:
         return (
-            f"predict {self._positive_label(task)!r} where its score is at least "
-            f"{setting['high']:.6g}, another label below {setting['low']:.6g}, and decline between"
+            f"predict {self._positive_label(task)!r} where its score is at least high, another "
+            "label below low, and decline between"
         )
 
 
@@ -124,4 +124,4 @@ class ConfidenceAbstention(DecisionRule):
         return Sweep(states, (Flips("threshold", self._cuts(rows)[None]),))
 
     def _describe(self, task: Task, setting: Setting) -> str:
-        return f"answer where the top score is at least {setting['threshold']:.6g}, else decline"
+        return "answer where the top score is at least the threshold, else decline"

@@ -107,7 +107,7 @@ class UncertaintyAbstention(_WithSecondModel):
         return Sweep(states, (Flips("threshold", -self._cuts(rows)[None], -1),))
 
     def _describe(self, task: Task, setting: Setting) -> str:
-        return f"answer where the uncertainty is at most {setting['threshold']:.6g}, else decline"
+        return "answer where the uncertainty is at most the threshold, else decline"
 
 
 class PredictionInterval(_WithSecondModel):
@@ -149,8 +149,7 @@ class PredictionInterval(_WithSecondModel):
         return np.divide(error, spread, out=np.where(error > 0, np.inf, 0.0), where=spread > 0)
 
     def _cuts(self, rows: Rows) -> Array:
-        # A few units in the last place more, so that each row's rounded bounds do cover it.
-        ratios = self._ratios(rows) * (1 + 4 * np.finfo(float).eps)
+        ratios = self._ratios(rows)
         return np.append(ratios[np.isfinite(ratios)], 0.0)
 
     def _sweep(self, rows: Rows, grid: Grid) -> Sweep:
@@ -175,7 +174,7 @@ class PredictionInterval(_WithSecondModel):
         return Sweep(states, flips, unit_size=2 * _centre_and_spread(rows.outputs)[1])
 
     def _describe(self, task: Task, setting: Setting) -> str:
-        return f"the prediction ± {setting['radius']:.6g} (times the spread, if there is one)"
+        return "the prediction ± the radius (times the spread, if there is one)"
 
 
 def _centre_and_spread(outputs: Array) -> tuple[Array, Array]:

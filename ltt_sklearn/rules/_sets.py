@@ -28,7 +28,7 @@ class _ScoresAbove(DecisionRule):
         return task._table(outputs)
 
     def _describe(self, task: Task, setting: Setting) -> str:
-        return f"keep each label whose score is at least {setting['threshold']:.6g}"
+        return "keep each label whose score is at least the threshold"
 
     def _cuts(self, rows: Rows) -> Array:
         """Return the true labels' scores, and the others' in as great a number if they matter."""

@@ -133,8 +133,8 @@ class Planner:
     def _default_grid(self) -> Grid:
         top, alpha = self.rule["max_lfdr"], self.rule["level"]
         if not self.has_state:
-            caps = np.union1d(observed_axis(self.rows.lfdr, _N_CAPS).clip(max=top), [top])
-            return parse_grid(caps, ["max_lfdr"])
+            caps = observed_axis(self.rows.lfdr, _N_CAPS, 1, halfway=True).clip(max=top)
+            return parse_grid(np.union1d(caps, [top]), ["max_lfdr"])
         floor = min(self.rows.cost.min(), alpha)
         axes: dict[str, list[Any]] = {
             "level": [float(f"{floor + share * (alpha - floor):.3g}") for share in _LEVELS[:-1]],

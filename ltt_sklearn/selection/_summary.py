@@ -108,7 +108,7 @@ def summarize_trial(trial: Trial, basis: str) -> str:
         ]
     rule_text = "II-COS with" if planner.has_state else "every row with a local FDR up to"
     lines.append(
-        f"Rule: {rule_text} {format_setting(setting)}, the quickest of "
+        f"Rule: {rule_text} {format_setting(setting, exact=True)}, the quickest of "
         f"{certificate.verdict.certified.sum():,} certified."
     )
     if math.isfinite(time):

@@ -78,21 +78,23 @@ def resolve_target(
             )
         width, named = (*outputs.shape, 2)[1], labels[0] if len(labels) == 1 else None
         classes = infer_classes(distinct_labels(y), width, columns, named)
-    classification_task(classes, method)._check_outputs(outputs)
-    wanted = _positions(setting, labels, classes.tolist())
+    task = classification_task(classes, method)
+    task._check_outputs(outputs)
+    if setting is not None:
+        wanted = _positions(labels, classes.tolist())
+    elif task.positive is not None:
+        wanted = [task.positive]
+    else:
+        raise ValueError(
+            f"Name the labels to select with target, among {classes.tolist()[:20]}. Only binary "
+            "classification is supported without it."
+        )
     return Target(
         method=method, shape=outputs.shape[1:], classes=classes, wanted=wanted, ends=(0, 0)
     )
 
 
-def _positions(setting: Any, labels: list[Any], known: list[Any]) -> list[int]:
-    if setting is None:
-        if len(known) > 2:
-            raise ValueError(
-                f"Name the labels to select with target, among {known[:20]}. Only binary "
-                "classification is supported without it."
-            )
-        return [1]
+def _positions(labels: list[Any], known: list[Any]) -> list[int]:
     if unknown := [label for label in labels if label not in known]:
         raise ValueError(f"target holds {unknown[:5]}, not among the classes {known[:20]}.")
     wanted = sorted({known.index(label) for label in labels})

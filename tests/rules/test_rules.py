@@ -110,8 +110,10 @@ def overwrite(scores, cut):
         (lambda s, cut: s * cut, [0.5], "boolean mask"),
         (lambda s, cut: (s >= cut, s), [0.5], "answered"),
         (lambda s, cut: np.ones((1000, 3), bool), [0.5], "2 classes"),
-        (lambda s, cut: s >= 0 if cut else np.ones((1000, 2), bool), [1, 0], "labels before"),
+        (lambda s, cut: s >= 0 if cut else np.ones((len(s), 2), bool), [1, 0], "labels before"),
         (overwrite, [0.5], "read-only"),
+        (lambda s, cut: s >= np.quantile(s, cut), [0.5, 0.7, 0.9], "that row alone"),
+        (lambda s, cut: s / s.max() >= cut, [0.7], "that row alone"),
     ],
 )
 def test_bad_functions_are_refused(func, grid, message):
@@ -182,4 +184,4 @@ def test_intervals_cover_tied_residuals_exactly_as_counted(shift):
     assert np.mean((low <= y) & (y <= high)) == pytest.approx(
         fitted.results_["coverage_estimate"][chosen][0]
     )
-    assert fitted.best_lambda_["radius"] == pytest.approx(3 * shift)
+    assert 3 * shift < fitted.best_lambda_["radius"] < 3.0001 * shift
