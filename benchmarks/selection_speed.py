@@ -1,7 +1,4 @@
-"""The speed targets of online selection, as ratios measured in one run.
-
-python benchmarks/selection_speed.py
-"""
+"""The speed targets of online selection; speed.py prints them with the others."""
 
 import time
 
@@ -115,19 +112,19 @@ def certified_fit_seconds(rng):
 
 
 WORK = [
-    ("200,000 rows, 1,000 selections, speed-up over a row loop", "5 or more", batch_speed_up),
-    ("One-row update on an array, against the Pipeline", "2 at most", one_row_of_an_array),
-    ("One-row update on a DataFrame, against the Pipeline", "2 at most", one_row_of_a_frame),
-    ("Ten times a stream's length, at a fixed n_select", "15 at most", longer_stream),
-    ("Certified fit, seconds beyond the model's predictions", "seconds", certified_fit_seconds),
+    ("Ten times a stream's length, at a fixed n_select", "at most 15x", longer_stream),
+    ("200,000 rows and 1,000 selections, speed-up over a row loop", "5x", batch_speed_up),
+    ("One-row update on an array, against the Pipeline", "at most 2x", one_row_of_an_array),
+    ("One-row update on a DataFrame, against the Pipeline", "at most 2x", one_row_of_a_frame),
+    ("Certified selector's fit, beyond the model's predictions", "seconds", certified_fit_seconds),
 ]
 
 
-def measure():
-    """Return the work, the target and the measured figure, for each target."""
-    return [(name, target, float(task(np.random.default_rng(0)))) for name, target, task in WORK]
+def main():
+    for name, target, task in WORK:
+        figure, unit = task(np.random.default_rng(0)), " s" if target == "seconds" else "x"
+        print(f"| {name} | {target} | {figure:.1f}{unit} |", flush=True)
 
 
 if __name__ == "__main__":
-    for name, target, figure in measure():
-        print(f"| {name} | {target} | {figure:.2f} |")
+    main()

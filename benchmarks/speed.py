@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import selection_speed
 from mapie import risk_control as mapie
 
 from ltt_sklearn import LTTCalibrator
@@ -192,3 +193,4 @@ if __name__ == "__main__":
     print(f"{hardware()}\n\n| Work | Target | Measured |\n|---|---|---|")
     for name, target, measure in WORK:
         print(f"| {name} | {target} | {measure()} |", flush=True)
+    selection_speed.main()

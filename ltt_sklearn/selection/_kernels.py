@@ -25,14 +25,14 @@ def rbf(gamma: float) -> Kernel:
     return Kernel(metric="rbf", params={"gamma": gamma}, on_matrices=False)
 
 
-def gram(kernel: Kernel, a: Array, b: Array) -> Array:
-    """Return g between each row of ``a`` and each row of ``b``."""
+def gram(kernel: Kernel, a: Array, b: Array, rough: bool = False) -> Array:
+    """Return g between each row of ``a`` and each of ``b``; if ``rough``, float32 may serve."""
     metric, params = kernel["metric"], kernel["params"]
     if metric == "rbf":
         # scikit-learn's input checks would cost ten times the arithmetic, at every selection.
         values = cdist(a, b, "sqeuclidean")
         values *= -params["gamma"]
-        return np.exp(values, out=values)
+        return np.exp(values, out=values, dtype=np.float32 if rough else np.float64)
     if callable(metric) and kernel["on_matrices"]:
         values = np.asarray(metric(a, b, **params), dtype=float)
     else:

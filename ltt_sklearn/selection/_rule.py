@@ -11,8 +11,8 @@ from ltt_sklearn.selection._kernels import Kernel, gram
 
 # A running mean that equals its bound must pass, however its sum was rounded.
 _TIE = 1e-12
-# A similarity from the look-ahead may differ from the one-row value by this share.
-_LOOK_AHEAD_ERROR = 1e-9
+# A rough similarity from the look-ahead may be off by this share, and by this much in underflow.
+_LOOK_AHEAD_ERROR, _UNDERFLOW = 2e-5, 1e-30
 _LOOK_AHEAD = 64
 _FIRST_BLOCK, _LARGEST_BLOCK = 256, 8192
 
@@ -186,7 +186,7 @@ class _Pairs:
         room = self.bound * pair_weight
         if (slot := self.slots.get(i)) is not None:
             added = weight * self.pulls.item(slot)
-            if self.similarity + added - _LOOK_AHEAD_ERROR * abs(added) > room:
+            if self.similarity + added - _LOOK_AHEAD_ERROR * abs(added) - _UNDERFLOW > room:
                 return False
         row = self.rows.features[i : i + 1]
         similarity = self.similarity + (weight * self._pull(row).item() if self.count else 0.0)
@@ -205,14 +205,15 @@ class _Pairs:
         tally["features"] = self.features[: self.count].copy()
         tally["weights"] = self.weights[: self.count].copy()
 
-    def _pull(self, features: Array) -> Array:
-        return gram(self.kernel, features, self.features[: self.count]) @ self.weights[: self.count]
+    def _pull(self, features: Array, rough: bool = False) -> Array:
+        values = gram(self.kernel, features, self.features[: self.count], rough)
+        return values @ self.weights[: self.count]
 
     def _look_ahead(self, i: int, allowance: float) -> None:
         rows = i + np.flatnonzero(self.rows.cost[i:] <= allowance)[:_LOOK_AHEAD]
         if len(rows) > 1:
             self.ahead, self.last_ahead = self.rows.features[rows], rows.item(-1)
-            self.pulls = self._pull(self.ahead)
+            self.pulls = self._pull(self.ahead, rough=True)
             self.slots = {row: slot for slot, row in enumerate(rows.tolist())}
 
     def _append(self, row: Array, weight: float) -> None:
