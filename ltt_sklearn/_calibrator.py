@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._certify import certified_lambdas, certify
 from ltt_sklearn._labels import as_target
-from ltt_sklearn._model import ModelWrapper, collect_metadata
+from ltt_sklearn._model import ModelWrapper, collect_metadata, forget_fit
 from ltt_sklearn._objective import make_objective
 from ltt_sklearn._outcome import KINDS, Decision, Outcome, Rows
 from ltt_sklearn._outputs import resolve_method
@@ -218,7 +218,7 @@ class LTTCalibrator(ModelWrapper):
         self : LTTCalibrator
             The fitted calibrator.
         """
-        self._forget_fit()
+        forget_fit(self)
         delta = check_share(self.delta, "delta")
         check_option(self.on_failure, "on_failure", ("warn", "raise"))
         plan = self._plan(X, y, params)

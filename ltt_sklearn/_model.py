@@ -47,6 +47,12 @@ def collect_metadata(X: Any, needs: tuple[str, ...], passed: dict[str, Any]) -> 
     return data
 
 
+def forget_fit(estimator: BaseEstimator) -> None:
+    """Drop an earlier fit, so that a failed refit leaves no stale certificate behind."""
+    for name in [name for name in vars(estimator) if name.endswith("_")]:
+        delattr(estimator, name)
+
+
 class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
     """Base of the estimators that put a guarantee on a model.
 
@@ -89,11 +95,6 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
     def _score_needs(self) -> tuple[str, ...]:
         """Return the names of the per-row metadata that ``score`` reads."""
         return ()
-
-    def _forget_fit(self) -> None:
-        """Drop an earlier fit, so that a failed refit leaves no stale certificate behind."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
 
     def _fit_model(self, X: Any, y: Any, params: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
         """Set ``estimator_``, and return X, y and the metadata of the rows left to calibrate on."""

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._certify import certified_lambdas
 from ltt_sklearn._labels import as_target
+from ltt_sklearn._model import forget_fit
 from ltt_sklearn._typing import Array, Setting
 from ltt_sklearn._validation import (
     check_option,
@@ -190,7 +191,7 @@ class IICOSSelector(BaseSelector):
         self : IICOSSelector
             The fitted selector.
         """
-        self._forget_fit()
+        forget_fit(self)
         self._check_settings()
         risk, seed = copy.deepcopy(self._risk()), draw_seed(self.random_state)
         lfdr = KernelLFDR() if self.lfdr is None else copy.deepcopy(self.lfdr)

@@ -16,7 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._calibrator import LTTCalibrator
-from ltt_sklearn._model import split_once
+from ltt_sklearn._model import forget_fit, split_once
 from ltt_sklearn._packaging import Versioned
 from ltt_sklearn._typing import Array, Setting
 from ltt_sklearn._validation import check_option, check_plugin, check_share
@@ -157,8 +157,7 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
         self : LTTCalibratorCV
             The fitted search.
         """
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)  # A failed refit must leave no stale certificate behind.
+        forget_fit(self)
         calibrator = check_plugin(self.calibrator, "calibrator", LTTCalibrator)
         grid, scorer = self._checked_grid(), self._checked_scorer()
         table = read_table(calibrator.estimator, X, y, self._unaliased(params))

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from ltt_sklearn._model import forget_fit
 from ltt_sklearn._outputs import model_outputs
 from ltt_sklearn._packaging import import_extra
 from ltt_sklearn._typing import Array
@@ -138,7 +139,7 @@ class ConformalSelector(BaseSelector):
         self : object
             The fitted selector.
         """
-        self._forget_fit()
+        forget_fit(self)
         self._start_test()
         check_quota(self.n_select)
         _, outputs, is_target, _ = self._fit_target(X, y, params)
