@@ -32,11 +32,11 @@ def describe_evidence(certificate: Certificate, k: int, index: int) -> str:
     if not count:
         return f"no {constraint.noun}"
     estimate = constraint._to_metric(summary.total[index] / count)
-    text = f"{estimate:.4g} on {count:,} {constraint.noun}"
     if constraint.binary and constraint.bounds == (0, 1):
-        errors = round(summary.total[index])
-        text += f", {count - errors if constraint.higher_is_better else errors:,} of {count:,}"
-    return text
+        return (
+            f"{round(estimate * count):,} of {count:,} {constraint.noun}, or {100 * estimate:.4g}%"
+        )
+    return f"{estimate:.4g} on {count:,} {constraint.noun}"
 
 
 def diagnose(certificate: Certificate) -> list[str]:

@@ -94,7 +94,7 @@ def summarize_trial(trial: Trial, basis: str) -> str:
     lines = [
         f"Certified ({kind}). With probability {chance} over the rows given to fit "
         f"(delta={delta:g}), whatever the model:",
-        f"  - {when}, {_individual(planner.constraint)} (observed {planner.constraint.metric} "
+        f"  - {when}, {_individual(planner.constraint)} (observed {planner.constraint.metric}: "
         f"{describe_evidence(certificate, 0, best)}; "
         f"p = {certificate.verdict.p_values[0, best]:.2g})",
         "The expectation is over streams: any one stream may exceed it.",
