@@ -30,7 +30,13 @@ from ltt_sklearn.selection._certified import choose_tools, run_trial, split_rows
 from ltt_sklearn.selection._checks import check_quota, check_up_to_one
 from ltt_sklearn.selection._costs import as_constraint, check_risk
 from ltt_sklearn.selection._metrics import build_report
-from ltt_sklearn.selection._reader import fit_reader, local_fdr, read, read_outputs
+from ltt_sklearn.selection._reader import (
+    fit_reader,
+    local_fdr,
+    read,
+    read_calibration,
+    read_outputs,
+)
 from ltt_sklearn.selection._replay import NOMINAL_QUOTA, replay
 from ltt_sklearn.selection._rule import Arrivals, Rule
 from ltt_sklearn.selection._summary import summarize_plain, summarize_trial
@@ -206,7 +212,8 @@ class IICOSSelector(BaseSelector):
         self._reader = fit_reader(
             self.estimator_, self._target, risk, lfdr, self.similarity, X, outputs, is_target, own
         )
-        batch = read(self._reader, X, {k: v for k, v in data.items() if k != "X"}, outputs)
+        metadata = {name: values for name, values in data.items() if name != "X"}
+        batch = read_calibration(self._reader, X, metadata, outputs)
         if self.similarity is not None:
             features = batch.arrivals.features
             positives = features[is_target] if own is None else features[own[is_target[own]]]

@@ -32,6 +32,7 @@ class Outlook:
     wait: float  # Labelled rows that a probe reads.
     warm_up: float  # Further rows that it reads, which need no label.
     n_picks: int  # Distinct rows behind this forecast.
+    is_extrapolated: bool = False  # The replays ended before the quota was full.
 
     def margin(self, n_probes: float) -> float:
         """Return the rows to allow for that many probes, as a multiple of the forecast."""
@@ -75,6 +76,7 @@ class Planner:
             key=lambda j: (
                 -self.promise(outlooks[j]),
                 outlooks[j].stopping_time,
+                not outlooks[j].n_picks,
                 sorted(grid[j].items()),
             ),
         )
@@ -115,8 +117,10 @@ class Planner:
         if self.has_state:
             forecast = replay(rule, self.rows, quota, self.seed)
             picks, time, warm_up = forecast.picks, forecast.stopping_time, forecast.warm_up
+            is_short = forecast.is_extrapolated
         else:
-            picks, warm_up = np.flatnonzero(self.rows.lfdr <= rule["max_lfdr"]), 0.0
+            picks = np.flatnonzero(self.rows.lfdr <= rule["max_lfdr"])
+            warm_up, is_short = 0.0, False
             time = quota * len(self.rows) / len(picks) if len(picks) else math.inf
         if not len(picks):
             return Outlook(math.nan, math.inf, math.inf, math.inf, 0)
@@ -128,7 +132,8 @@ class Planner:
             surprise = np.mean(self.realized_cost[known] - self.rows.cost[known])
             risk += surprise * n_known / (n_known + _PRIOR_ROWS)
         risk = float(self.constraint._to_unit(np.clip(risk, *self.constraint.bounds)))
-        return Outlook(risk, time, time / quota, warm_up, int(np.count_nonzero(np.bincount(picks))))
+        n_picks = int(np.count_nonzero(np.bincount(picks)))
+        return Outlook(risk, time, time / quota, warm_up, n_picks, is_short)
 
     def _default_grid(self) -> Grid:
         top, alpha = self.rule["max_lfdr"], self.rule["level"]

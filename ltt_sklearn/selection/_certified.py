@@ -74,6 +74,7 @@ def run_trial(
 
     ``labelled`` must have been read with what part 1 of ``split_rows`` alone taught.
     """
+    _check_disjoint(labelled.lfdr, unlabeled.lfdr)
     first, second = split_rows(len(labelled), seed)
     order = np.random.default_rng([seed, 5]).permutation(len(unlabeled))
     cut = len(order) if rule["kernel"] is None else int(UNLABELED_PLANNING_SHARE * len(order))
@@ -145,3 +146,12 @@ def _probe(
         finished = np.flatnonzero(picks >= 0)
         values[finished, j], n_unfinished[j] = loss[picks[finished]], count - len(finished)
     return TableLosses(values, np.arange(len(places))[:, None] < counts), n_unfinished
+
+
+def _check_disjoint(labelled: Array, unlabeled: Array) -> None:
+    """Refuse unlabeled rows that hold the labelled ones in order; single repeats may be chance."""
+    if np.count_nonzero(np.diff(labelled)) >= 64 and labelled.tobytes() in unlabeled.tobytes():
+        raise ValueError(
+            "X_unlabeled includes the calibration rows, and a row that is used twice voids the "
+            "certificate. Leave them out of it."
+        )

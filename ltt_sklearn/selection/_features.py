@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
 from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_finite, check_size, missing
+from ltt_sklearn._validation import check_finite, check_size, column_names, missing
 
 MAX_FEATURE_CELLS = 2 * 10**8
 
@@ -20,6 +20,7 @@ class Space(TypedDict):
 
     source: Any  # A fitted transformer, a function, columns, or None for all of X.
     n_columns: int
+    names: list[Any]  # Of the columns, if they came in a DataFrame.
     categories: dict[int, Array]  # For each text column; it is one-hot encoded.
     allows_missing: bool
     mean: Array
@@ -34,6 +35,11 @@ def split_pipeline(model: Any) -> tuple[Any, Any] | None:
     if hasattr(model, "best_estimator_"):
         return split_pipeline(model.best_estimator_)
     return (model[:-1], model[-1]) if isinstance(model, Pipeline) and len(model) > 1 else None
+
+
+def is_plain_pipeline(model: Any) -> bool:
+    """Tell whether the model's outputs are surely those of its last step, unchanged."""
+    return type(model.estimator if type(model) is FrozenEstimator else model) is Pipeline
 
 
 def is_numeric(X: Any) -> bool:
@@ -95,6 +101,7 @@ def fit_space(
     return Space(
         source=source,
         n_columns=table.shape[1],
+        names=column_names(raw),
         categories=categories,
         allows_missing=allows_missing or not is_known.all(),
         mean=mean,
@@ -104,7 +111,12 @@ def fit_space(
 
 
 def embed(space: Space, raw: Any, n_rows: int) -> Array:
-    """Return the standardised matrix of some raw features."""
+    """Return the standardised matrix of some raw features; named columns are matched by name."""
+    names, given = space["names"], column_names(raw)
+    if names and given and given != names:
+        if absent := [name for name in names if name not in given]:
+            raise ValueError(f"The similarity needs the columns {absent[:20]}, as at fit.")
+        raw = raw[names]
     table = _as_table(raw)
     if table.shape != (n_rows, space["n_columns"]):
         raise ValueError(

@@ -32,6 +32,7 @@ class Reader(TypedDict):
     last_step: Any
     is_table: bool  # Whether X had two dimensions.
     score_columns: list[Any]  # The header of precomputed scores.
+    text_columns: list[Any]  # Of a pandas DataFrame; a lone row forgets their dtypes.
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def fit_reader(
     """Learn the local FDR and the feature space from ``rows`` alone; None means all."""
     own: Any = slice(None) if rows is None else rows
     scores = target_score(target, outputs[own], lfdr.monotone)
+    dtypes = X.dtypes.items() if hasattr(X, "iloc") and X.ndim == 2 else ()
     reader = Reader(
         model=model,
         target=target,
@@ -71,11 +73,13 @@ def fit_reader(
         last_step=None,
         is_table=len(getattr(X, "shape", ())) == 2,
         score_columns=column_names(X) if target["method"] == "precomputed" else [],
+        text_columns=[name for name, dtype in dtypes if dtype.kind == "O"],
     )
     if similarity is not None:
         seen, steps = X if rows is None else take_rows(X, rows), _features.split_pipeline(model)
         if similarity.features is None and steps is not None and not _features.is_numeric(seen):
-            source, reader["last_step"] = steps
+            source, last_step = steps
+            reader["last_step"] = last_step if _features.is_plain_pipeline(model) else None
         else:
             source = _features.fit_source(similarity.features, seen, is_target[own])
         raw = _features.apply_source(source, X)
@@ -92,7 +96,10 @@ def as_batch(reader: Reader, X: Any) -> Any:
         return [X] if isinstance(X, str) else X
     if sparse.issparse(X) or np.ndim(X) != 1 or not len(X):
         return X
-    return X.to_frame().T.infer_objects() if hasattr(X, "iloc") else np.asarray(X)[None]
+    if not hasattr(X, "iloc"):
+        return np.asarray(X)[None]
+    gaps = X.index[X.isna()].intersection(reader["text_columns"])
+    return X.to_frame().T.infer_objects().astype(dict.fromkeys(gaps, object))
 
 
 def read_outputs(reader: Reader, X: Any) -> Array:
@@ -123,3 +130,21 @@ def read(reader: Reader, X: Any, params: dict[str, Any], outputs: Array | None =
         features = _features.embed(space, raw, n_rows)
     costs = selection_costs(risk, collect_metadata(X, risk._needs(), params), n_rows)
     return Batch(Arrivals.build(local_fdr(reader, outputs), *costs, features), *costs)
+
+
+def read_calibration(reader: Reader, X: Any, params: dict[str, Any], outputs: Array) -> Batch:
+    """Read the calibration rows, refusing costs or features that depend on the batch."""
+    batch, head = read(reader, X, params, outputs), slice(0, 5)
+    some = {name: values[head] for name, values in params.items()}
+    alone, among_all = read(reader, take_rows(X, head), some, outputs[head]), batch.arrivals[head]
+    for name, pair in [
+        ("costs", (alone.false_cost, batch.false_cost[head])),
+        ("costs", (alone.true_cost, batch.true_cost[head])),
+        ("similarity features", (alone.arrivals.features, among_all.features)),
+    ]:
+        if not np.allclose(*pair, rtol=1e-3, atol=1e-3 * np.abs(pair[1]).max(initial=0)):
+            raise ValueError(
+                f"A row's {name} changed with the other rows in its batch, or are random. They "
+                "must depend on that row alone: fix any scale or quantile in advance."
+            )
+    return batch

@@ -20,13 +20,7 @@ def explain(trial: Trial) -> list[str]:
     problem, verdict, constraint = certificate.problem, certificate.verdict, planner.constraint
     order, p_values = problem._safest_first(), verdict.p_values[0]
     if math.isinf(trial.outlooks[order[0]].wait):
-        own = planner.rule_at(problem.grid[order[0]])
-        is_started = any(outlook.n_picks for outlook in trial.outlooks)
-        cause = "The similarity bound" if is_started else "The model"
-        return [
-            f"{cause} falls short on the {len(planner.rows):,} untested rows.",
-            why_no_forecast(own, planner.rows, is_started),
-        ]
+        return _never_finishes(trial)
     summary, j = verdict.summaries[0], int(order[p_values[order].argmin()])
     if p_values[j] <= certificate.delta / len(order):
         return [
@@ -53,13 +47,51 @@ def explain(trial: Trial) -> list[str]:
     )
     estimate = f"its {constraint.metric} there is about {constraint._to_metric(mean):.3g}"
     if needed is None:
-        return [
-            closest,
-            f"The model falls short: {estimate}, against a target of {constraint.target:g}, so "
-            "more rows are unlikely to help. Improve the model, or loosen the target"
-            f"{' or the Similarity' * planner.has_state}.",
-        ]
+        return [closest, *_model_short(trial, j, mean, estimate)]
     return [closest, f"{_rows_short(trial, j, needed)} That assumes that {estimate}."]
+
+
+def _never_finishes(trial: Trial) -> list[str]:
+    planner, grid = trial.planner, trial.certificate.problem.grid
+    loosest = {name: values.max() for name, values in grid.values.items()}
+    own = planner.rule_at(loosest) if grid.origin == "user" else planner.rule
+    is_started = any(outlook.n_picks for outlook in trial.outlooks)
+    cause = "The similarity bound" if is_started else "The model"
+    lines = [
+        f"{cause} falls short on the {len(planner.rows):,} untested rows.",
+        why_no_forecast(own, planner.rows, is_started),
+    ]
+    n_wanted = round(np.sum(1 - planner.rows.lfdr[: len(planner.realized_cost)]))
+    if n_wanted < _PRIOR_ROWS:
+        lines.append(
+            f"Labelled rows may be the cause: the untested ones have about {n_wanted} in the "
+            f"target, and it takes {_PRIOR_ROWS} or more to estimate the local FDR."
+        )
+    return lines
+
+
+def _model_short(trial: Trial, j: int, mean: float, estimate: str) -> list[str]:
+    planner, constraint = trial.planner, trial.planner.constraint
+    count = trial.certificate.verdict.summaries[0].count[j] - trial.n_unfinished[j] + _PRIOR_ROWS
+    variance = _variance(trial, j, mean)
+    noise = math.sqrt((mean * (1 - mean) if variance is None else variance) / count)
+    outlook = (
+        "more rows are unlikely to help"
+        if mean - noise > constraint.unit_alpha
+        else "it would take many more labelled rows to tell whether it can be met"
+    )
+    lines = [
+        f"The model falls short: {estimate}, against a target of {constraint.target:g}, so "
+        f"{outlook}. Improve the model, or loosen the target"
+        f"{' or the Similarity' * planner.has_state}."
+    ]
+    if not planner.has_state and not constraint.binary:
+        lines.append(
+            "The costs may be the cause instead: with no similarity, the certified rule caps the "
+            "local FDR alone and cannot prefer cheap rows. To certify the rule that does, give "
+            "n_select, X_unlabeled and Similarity(at_most=1), which never binds."
+        )
+    return lines
 
 
 def _closest(trial: Trial, j: int) -> str:

@@ -13,6 +13,7 @@ _ASSUMES = (
     "Assumes: the rows given to fit are independent, drawn like the stream, and did not shape the "
     "model or these settings."
 )
+_SCORE_TELLS_ALL = "the score tells all that the row does about its label"
 
 
 def _individual(constraint: Constraint) -> str:
@@ -59,8 +60,7 @@ def summarize_plain(
             + " and extrapolating" * forecast.is_extrapolated
         )
         problem = f"{_forecast(forecast.stopping_time, n_select)}{how}."
-    assumes = "Also assumes: the score tells all that the row does about its label."
-    return "\n".join([*lines, problem, _ASSUMES, assumes])
+    return "\n".join([*lines, problem, _ASSUMES, f"Also assumes: {_SCORE_TELLS_ALL}."])
 
 
 def summarize_trial(trial: Trial, basis: str) -> str:
@@ -68,10 +68,11 @@ def summarize_trial(trial: Trial, basis: str) -> str:
     certificate, planner = trial.certificate, trial.planner
     problem, best, delta = certificate.problem, certificate.best, certificate.delta
     (test,), n_select = problem.tests, planner.n_select
+    n_tested = planner.n_labelled if planner.has_state else certificate.verdict.n_rows
     method = (
         f"Method: {type(test).__name__} p-values and {type(certificate.procedure).__name__} over "
         f"{len(problem.grid):,} setting{'s' * (len(problem.grid) > 1)}, tested on "
-        f"{planner.n_labelled:,} of {trial.n_labelled:,} labelled rows"
+        f"{n_tested:,} of {trial.n_labelled:,} labelled rows"
         f"{f' and {planner.n_unlabeled:,} unlabeled rows' * planner.has_state}."
     )
     if best is None:
@@ -104,7 +105,7 @@ def summarize_trial(trial: Trial, basis: str) -> str:
         setting = {"level": rule["level"], **setting, "max_similarity": rule["max_similarity"] or 0}
         lines += [
             f"Not covered: a stream that ends before selection {n_select:,}.",
-            f"Asymptotic only, and not certified: {_interactive(rule)}.",
+            f"Asymptotic only, if {_SCORE_TELLS_ALL}, and not certified: {_interactive(rule)}.",
         ]
     rule_text = "II-COS with" if planner.has_state else "every row with a local FDR up to"
     lines.append(
@@ -112,5 +113,6 @@ def summarize_trial(trial: Trial, basis: str) -> str:
         f"{certificate.verdict.certified.sum():,} certified."
     )
     if math.isfinite(time):
-        lines.append(f"{_forecast(time, n_select)}.")
+        caveat = ", extrapolated from replays that ended sooner; the rule could stall before then"
+        lines.append(f"{_forecast(time, n_select)}{caveat * trial.outlooks[best].is_extrapolated}.")
     return "\n".join([*lines, basis, method, _ASSUMES])

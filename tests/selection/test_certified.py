@@ -266,3 +266,28 @@ def test_an_unbounded_cost_gets_an_asymptotic_certificate_on_request():
 def test_what_the_proof_does_not_cover_is_refused(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make(**options).fit(X, Y)
+
+
+@pytest.mark.parametrize("diverse", [False, True])
+def test_unlabeled_rows_that_include_the_labelled_ones_are_refused(diverse):
+    with pytest.raises(ValueError, match="includes the calibration rows"):
+        make(diverse=diverse).fit(X, Y, np.vstack([UNLABELED, X, NEW]))
+
+
+@quiet
+def test_following_the_advice_on_costs_certifies():
+    def price(rows):
+        return np.where(rows[:, 1] > 0, 10.0, 0.0)
+
+    selector = make(risk=SelectionCost(4, 10, price, max_loss=10)).fit(X, Y)
+    assert "Similarity(at_most=1)" in selector.summary()
+    assert selector.set_params(similarity=Similarity(at_most=1)).fit(X, Y, UNLABELED).certified_
+
+
+@quiet
+def test_a_rule_that_cannot_start_blames_no_setting_that_the_user_did_not_choose():
+    rows, y = draw(300, chance=lambda score: 0.1 * score)
+    summary = make(similarity=Similarity(0.5)).fit(rows, y).summary()
+    assert "above 0.2" in summary
+    assert "max_lfdr" not in summary
+    assert "Labelled rows may be the cause" in summary

@@ -14,7 +14,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_validate
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -330,3 +330,54 @@ def test_features_too_wide_to_hold_are_refused():
     similarity = Similarity(0.1, features=lambda rows: sparse.csr_matrix((len(rows), 10**8)))
     with pytest.raises(ValueError, match="the limit is"):
         make(similarity=similarity).fit(X, Y)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_columns_are_matched_by_name(library):
+    rows, new = (
+        library.DataFrame(dict(zip("abc", each.T * [[1], [10], [100]], strict=True)))
+        for each in (X, NEW)
+    )
+    by_name = make_column_transformer((StandardScaler(), ["a", "b"]))
+    selector = make(make_pipeline(by_name, LogisticRegression()), cv=0.5).fit(rows, Y)
+    assert np.array_equal(selector.select(new[["c", "a", "b"]]), selector.select(new))
+    with pytest.raises(ValueError, match=r"needs the columns \['c'\]"):
+        selector.select(new[["a", "b"]])
+
+
+def text_pipeline(kind):
+    encoder = make_column_transformer((OneHotEncoder(), ["town"]), (SimpleImputer(), ["a", "b"]))
+    return kind([("encode", encoder), ("classify", LogisticRegression())])
+
+
+def test_a_stream_scores_rows_as_fit_did_when_a_pipeline_changes_its_outputs():
+    class Corrected(Pipeline):
+        def predict_proba(self, X):
+            return super().predict_proba(X) ** 4
+
+    train, rows, new = (as_table(each, pd) for each in (TRAIN[0], X, NEW))
+    model = text_pipeline(Corrected).fit(train, TRAIN[1])
+    selector = make(model, similarity=Similarity(1), n_select=None).fit(rows, Y)
+    assert np.array_equal(selector.select(new), oracle(selector, new, NEW, n_select=None))
+
+
+def test_a_lone_row_with_a_gap_in_a_text_column():
+    rows, new = (as_table(each, pd) for each in (X, NEW[:20]))
+    for table in (rows, new):
+        table.loc[table.index[::3], "town"] = np.nan
+    selector = make(text_pipeline(Pipeline), cv=0.5).fit(rows, Y)
+    stream, expected = selector.start_stream(), selector.select(new)
+    assert expected.any()
+    assert [stream.update(new.iloc[i])[0] for i in range(20)] == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"similarity": Similarity(0.1, features=lambda rows: rows / np.abs(rows).max(axis=0))},
+        {"risk": SelectionCost(0.1, lambda rows: rows[:, 0] / rows[:, 0].max())},
+    ],
+)
+def test_features_or_costs_that_depend_on_the_batch_are_refused(options):
+    with pytest.raises(ValueError, match="that row alone"):
+        make(**options).fit(X, Y)
