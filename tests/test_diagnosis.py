@@ -45,7 +45,7 @@ def flagged(right, wrong, unflagged=0):
 def test_five_rows_without_error_need_22():
     text = diagnosis(*flagged(5, 0, 5), lambda_grid=[0.5])
     assert "threshold=0.5" in text
-    assert "5 of 5, so p = 0.59, and it needed 0.1 or less" in text
+    assert "5 of 5 flagged rows, or 100%, so p = 0.59, and it needed 0.1 or less" in text
     assert "22 flagged rows (about 44 calibration rows)" in text
     assert LTTCalibrator("precomputed", lambda_grid=[0.5]).fit(*flagged(22, 0, 22)).certified_
     assert "22 flagged rows" in diagnosis(*flagged(21, 0, 21), lambda_grid=[0.5])
@@ -87,7 +87,7 @@ def test_a_grid_at_which_no_row_counts():
 def test_the_binding_risk_is_named():
     scores, y = np.repeat([0.9, 0.1, 0.1], [200, 200, 50]), np.repeat([1, 1, 0], [200, 200, 50])
     text = diagnosis(scores, y, [Precision(0.9), Recall(0.8)], lambda_grid=[0.5])
-    assert "What binds there is 'recall is at least 0.8': it had 0.5 on 400 positive rows" in text
+    assert "What binds there is 'recall is at least 0.8': it had 200 of 400 positive rows" in text
     assert "all the targets at once" in text
 
 
