@@ -32,6 +32,8 @@ def model():
 
 
 def expected_failures(calibrator):
+    if isinstance(calibrator.risk, Coverage):
+        return {}
     failures = {"check_classifiers_train": "predict uses the certified λ, not the top score"}
     if calibrator.risk is None:
         failures["check_classifiers_classes"] = "10 rows certify nothing, so no row is flagged"

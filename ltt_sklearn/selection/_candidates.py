@@ -126,10 +126,10 @@ class Planner:
             return Outlook(math.nan, math.inf, math.inf, math.inf, 0)
         # The local FDR sees the score alone, and a similarity bound favours unusual rows.
         known = picks[picks < len(self.realized_cost)]
-        risk = self.rows.cost[picks].mean()
+        risk = float(self.rows.cost[picks].mean())
         if len(known):
             n_known = np.count_nonzero(np.bincount(known))
-            surprise = np.mean(self.realized_cost[known] - self.rows.cost[known])
+            surprise = float(np.mean(self.realized_cost[known] - self.rows.cost[known]))
             risk += surprise * n_known / (n_known + _PRIOR_ROWS)
         risk = float(self.constraint._to_unit(np.clip(risk, *self.constraint.bounds)))
         n_picks = int(np.count_nonzero(np.bincount(picks)))

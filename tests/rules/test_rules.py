@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from ltt_sklearn import LTTCalibrator
-from ltt_sklearn.procedures import Holm
+from ltt_sklearn.procedures import Holm, ParetoTesting
 from ltt_sklearn.risks import AbstentionRate, Accuracy, Coverage, ErrorAbove, Precision
 from ltt_sklearn.rules import (
     AbstentionBand,
@@ -185,3 +185,10 @@ def test_intervals_cover_tied_residuals_exactly_as_counted(shift):
         fitted.results_["coverage_estimate"][chosen][0]
     )
     assert 3 * shift < fitted.best_lambda_["radius"] < 3.0001 * shift
+
+
+def test_intervals_under_a_procedure_that_learns_from_their_widths():
+    radii = np.linspace(0.5, 3, 26)
+    fitted = calibrate(OUTPUTS, TRUTH, Coverage(0.9), lambda_grid=radii, procedure=ParetoTesting())
+    assert fitted.results_["objective"] == pytest.approx(-2 * radii * OUTPUTS[:, 1].mean())
+    assert 1.645 < fitted.best_lambda_["radius"] < 2  # 1.645 covers exactly 90%.
