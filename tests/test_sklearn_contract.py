@@ -90,10 +90,10 @@ def test_cross_validate_keeps_the_fit(model):
 def test_set_params_never_edits_a_prefit_model(model):
     calibrator = LTTCalibrator(model, [Precision(), Recall()])
     with pytest.raises(ValueError, match="cv='prefit'"):
-        calibrator.set_params(estimator__C=5)
-    assert clone(calibrator).set_params(cv=0.5, estimator__C=5).estimator.C == 5
-    assert clone(calibrator).set_params(cv=0.5).set_params(estimator__C=5).estimator.C == 5
-    assert model.C == 1
+        calibrator.set_params(estimator__tol=5)
+    assert clone(calibrator).set_params(cv=0.5, estimator__tol=5).estimator.tol == 5
+    assert clone(calibrator).set_params(cv=0.5).set_params(estimator__tol=5).estimator.tol == 5
+    assert model.tol == 1e-4
     calibrator.set_params(**calibrator.get_params())
     assert calibrator.set_params(risk__1=Accuracy(), risk__1__at_least=0.7).risk[1].at_least == 0.7
     with pytest.raises(ValueError, match="no item 2"):

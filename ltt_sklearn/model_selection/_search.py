@@ -111,7 +111,8 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
     >>> from ltt_sklearn.risks import Precision
     >>> X, y = make_classification(3000, class_sep=1.5, random_state=0)
     >>> calibrator = LTTCalibrator(LogisticRegression(), Precision(at_least=0.9), cv=0.4)
-    >>> search = LTTCalibratorCV(calibrator, {"estimator__C": [0.01, 1.0]}, cv=3).fit(X, y)
+    >>> grid = {"estimator__class_weight": [None, "balanced"]}
+    >>> search = LTTCalibratorCV(calibrator, grid, cv=3).fit(X, y)
     >>> search.certified_, len(search.calibration_indices_)
     (True, 1200)
     """

@@ -153,10 +153,11 @@ class LogisticLFDR(LocalFDR):
 
 def _logistic_curve(values: Array, is_target: Array) -> tuple[float, Array, Array]:
     """Return the log loss of a logistic fit, and its table over the range of ``values``."""
-    centre, scale = values.mean(), values.std()
+    # A light penalty keeps the curve finite when the score separates the classes. Stretching the
+    # scores lightens the default one, whose parameter has no one name across scikit-learn versions.
+    centre, scale = values.mean(), values.std() / 10
     column = ((values - centre) / scale)[:, None]
-    # A light penalty keeps the curve finite when the score separates the classes.
-    model = LogisticRegression(C=100, tol=1e-8, max_iter=1000).fit(column, is_target)
+    model = LogisticRegression(tol=1e-8, max_iter=1000).fit(column, is_target)
     even = np.linspace(column.min(), column.max(), 1024)
     knots = np.union1d(even, np.quantile(column, np.linspace(0, 1, 1024)))
     loss = log_loss(is_target, model.predict_proba(column))

@@ -107,7 +107,7 @@ def test_metadata_and_groups_follow_their_rows(routing):
 
 def test_a_search_that_trains_its_model():
     calibrator = LTTCalibrator(LogisticRegression(), Recall(0.8), cv=0.5)
-    search = LTTCalibratorCV(calibrator, {"estimator__C": [1, 10]}, cv=2)
+    search = LTTCalibratorCV(calibrator, {"estimator__tol": [1e-4, 1e-2]}, cv=2)
     report = cross_validate_risk(search, SCORES[:, None], Y, cv=2, groups=np.arange(2000) // 2)
     assert report.share_certified == 1 and (report.results["recall_estimate"] > 0.75).all()
 

@@ -52,12 +52,12 @@ class Spy(LogisticRegression):
 def test_the_winner_alone_sees_the_calibration_rows_and_never_trains_on_them():
     Spy.log.clear()
     calibrator = LTTCalibrator(Spy(), Precision(0.8), cv=0.4)
-    fitted = search({"estimator__C": [1e-3, 1.0]}, calibrator).fit(np.c_[X, np.arange(1200)], Y)
+    fitted = search({"estimator__tol": [1e-4, 1e-2]}, calibrator).fit(np.c_[X, np.arange(1200)], Y)
     searched, held_out = set(fitted.search_indices_), set(fitted.calibration_indices_)
     assert len(held_out) == 480 and searched == set(range(1200)) - held_out
     assert Spy.log[-2:] == [("fit", searched), ("run", held_out)]
     assert all(rows <= searched for _, rows in Spy.log[:-1])
-    assert fitted.best_params_["estimator__C"] == fitted.best_estimator_.estimator_.C
+    assert fitted.best_params_["estimator__tol"] == fitted.best_estimator_.estimator_.tol
     assert fitted.best_estimator_.cv == 0.4
 
 
@@ -122,7 +122,7 @@ def test_the_promise_cannot_be_searched(name):
 @pytest.mark.parametrize(
     ("estimator", "params", "message"),
     [
-        (search({"estimator__C": [1]}), {}, "cv='prefit'"),
+        (search({"estimator__tol": [1]}), {}, "cv='prefit'"),
         (search({"proceedure": [None]}), {}, "proceedure"),
         (search([]), {}, "no candidate"),
         (search(calibrator=MODEL), {}, "must be a LTTCalibrator"),
