@@ -4,6 +4,7 @@ import argparse
 import warnings
 
 import numpy as np
+from hard_problems import NoMargin
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -11,7 +12,6 @@ from sklearn.pipeline import make_pipeline
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.model_selection import cross_validate_risk
-from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures import FixedSequence
 from ltt_sklearn.risks import Precision, Recall
 
@@ -29,13 +29,6 @@ def leakage(n_runs, n_rows=1000):
         for flags, fitted in zip(found.values(), fits, strict=True):
             flags.append(fitted.certified_)
     return {name: np.mean(flags) for name, flags in found.items()}
-
-
-class NoMargin(PValue):
-    """Passes any setting whose estimate meets the target, as plain threshold tuning does."""
-
-    def compute(self, summary, alpha, delta):
-        return (summary.mean > alpha) * 1.0
 
 
 def verdicts(calibrator, n_runs, n_rows=2000):

@@ -15,6 +15,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+from hard_problems import NoMargin
 from scipy.stats import binomtest
 from selection_paper import draw_classification
 from sklearn.base import clone
@@ -24,17 +25,11 @@ from sklearn.linear_model import LogisticRegression
 
 from ltt_sklearn import IICOSSelector
 from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
-from ltt_sklearn.p_values import PValue
 from ltt_sklearn.risks import FalseDiscoveryRate
 from ltt_sklearn.selection import Similarity
 
 DELTA = 0.1
 SELECTIONS_FOR_TRUTH = 10_000  # The true FSR is then known to 0.003 to 0.005.
-
-
-class NoTest(PValue):
-    def compute(self, summary, alpha, delta):
-        return np.where(summary.mean <= alpha, 0.0, 1.0)
 
 
 class FirstColumn:
@@ -119,7 +114,7 @@ def measure_validity(name, population, n_runs, no_test):
         selector = clone(population.selector).set_params(random_state=seed)
         if not no_test:
             plain.append(population.true_fsr(selector.fit(X, y), rng))
-        selector.set_params(delta=DELTA, p_value=NoTest() if no_test else None)
+        selector.set_params(delta=DELTA, p_value=NoMargin() if no_test else None)
         if selector.fit(X, y, unlabeled if len(unlabeled) else None).certified_:
             certified.append(population.true_fsr(selector, rng))
     n_false = int(np.sum(np.greater(certified, alpha)))

@@ -71,7 +71,12 @@ def certify(problem: Problem, procedure: FWERProcedure, delta: float) -> Certifi
     return Certificate(problem, procedure, delta, verdict, objective, best)
 
 
+def parameter_columns(results: dict[str, Array]) -> dict[str, Array]:
+    """Return the values of each parameter in a ``results_`` table."""
+    return {key[6:]: values for key, values in results.items() if key.startswith("param_")}
+
+
 def certified_lambdas(results: dict[str, Array]) -> list[Setting]:
     """Return the certified λ of a ``results_`` table."""
-    columns = {key[6:]: values for key, values in results.items() if key.startswith("param_")}
+    columns = parameter_columns(results)
     return [setting_at(columns, index) for index in np.flatnonzero(results["certified"]).tolist()]

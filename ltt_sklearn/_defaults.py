@@ -30,7 +30,7 @@ from ltt_sklearn.rules import (
     UncertaintyAbstention,
 )
 
-BETTING_GRID_SIZE = 200  # The most points in a default grid, if each is read row by row.
+_BETTING_GRID_SIZE = 200  # The most points in a default grid, if each is read row by row.
 _BETTING_CELLS = 2 * 10**7  # Rows times grid points; betting takes about a second for that many.
 
 
@@ -90,8 +90,14 @@ def default_p_value(constraint: Constraint, n_rows: int, n_settings: int | None)
     """Return the exact test for a 0/1 loss, and betting for others while it stays quick."""
     if constraint.binary:
         return Binomial()
-    is_quick = n_rows * (n_settings or BETTING_GRID_SIZE) <= _BETTING_CELLS
+    is_quick = n_rows * (n_settings or _BETTING_GRID_SIZE) <= _BETTING_CELLS
     return Betting() if is_quick else HoeffdingBentkus()
+
+
+def default_grid_size(procedure: FWERProcedure, tests: list[PValue]) -> int:
+    """Return the points in a default grid: fewer if a p-value may read each row by row."""
+    on_counts = all(test._dominates_binomial for test in tests)
+    return procedure._grid_size if on_counts else min(procedure._grid_size, _BETTING_GRID_SIZE)
 
 
 class Case(NamedTuple):

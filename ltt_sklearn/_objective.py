@@ -33,6 +33,11 @@ class Objective(NamedTuple):
     offset: float = 0.0
     metric: Callable[[Array, Array], float] | None = None
 
+    @property
+    def is_cost(self) -> bool:
+        """Whether it is a negated figure, which people state as a positive one."""
+        return self.slope < 0 and self.offset <= 0
+
     def from_mean(self, mean: Any) -> Any:
         """Return the objective, given the mean of the measure."""
         return self.offset + self.slope * mean

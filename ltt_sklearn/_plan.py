@@ -183,9 +183,8 @@ class Plan:
         if self.given_grid is not None:
             return self.given_grid
         names, origin = self.rule._parameters() or [], self._grid_origin
-        safer, size = self.constraints[0].safer, self.procedure._grid_size
-        if not all(test._dominates_binomial for test in self._tests):
-            size = min(size, _defaults.BETTING_GRID_SIZE)
+        safer = self.constraints[0].safer
+        size = _defaults.default_grid_size(self.procedure, self._tests)
         size = size if len(names) == 1 else math.isqrt(2 * size)
         sign = self.rule._design.sign if self.rule._design else 1
         if origin == "observed":

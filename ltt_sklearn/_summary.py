@@ -55,7 +55,7 @@ def summarize(
     else:
         value = certificate.objective[best]
         may_decline = rule._design is None or rule._design.declines
-        is_cost = objective.slope < 0 and objective.offset <= 0
+        is_cost = objective.is_cost
         lines = [
             *_guarantee(certificate, best),
             *remarks,

@@ -118,10 +118,7 @@ def required_sample_size(
         n_settings or is_one_test or procedure._allows_observed_grid(constraints, tests)
     )
     if n_settings is None:
-        size = procedure._grid_size
-        if not all(test._dominates_binomial for test in tests):
-            size = min(size, _defaults.BETTING_GRID_SIZE)
-        n_settings = len(probability_axis(size))
+        n_settings = len(probability_axis(_defaults.default_grid_size(procedure, tests)))
 
     parts = [(procedure, case)] * len(risks)
     if isinstance(procedure, PerRisk):

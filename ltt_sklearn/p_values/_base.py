@@ -104,7 +104,6 @@ class PValue(BaseEstimator, ABC):
     # Depends on the count and total alone, grows with the total, and is never below the binomial
     # tail on 0/1 losses. The proofs for grids of observed scores need all three.
     _dominates_binomial = False
-    _uses_variance = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -14,8 +14,6 @@ class Betting(PValue):
     default for fractional losses, and takes time proportional to rows times grid points.
     """
 
-    _uses_variance = True
-
     def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         """Return a p-value for each λ; see :meth:`PValue.compute`."""
         return np.exp(self._log(summary, alpha, delta))

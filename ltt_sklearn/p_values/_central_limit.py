@@ -16,7 +16,6 @@ class CentralLimit(PValue):
 
     requires_bounds = False
     asymptotic = True
-    _uses_variance = True
 
     def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         """Return a p-value for each λ; see :meth:`PValue.compute`."""

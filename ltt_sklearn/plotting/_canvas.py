@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._certify import parameter_columns
 from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._packaging import import_extra
 from ltt_sklearn._typing import Array
@@ -57,11 +58,6 @@ def sentence_case(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def parameters(results: dict[str, Array]) -> dict[str, Array]:
-    """Return the values of each parameter in a ``results_`` table."""
-    return {key[6:]: values for key, values in results.items() if key.startswith("param_")}
-
-
 def lay_out(column: Array) -> tuple[Array, Array, list[str] | None]:
     """Place a parameter on an axis: each λ's index into the positions, those, and any tick labels.
 
@@ -94,7 +90,7 @@ def find_setting(results: dict[str, Array], setting: dict[str, Any] | None) -> i
     if setting is None:
         return None
     rows = np.flatnonzero(results["certified"])
-    for name, column in parameters(results).items():
+    for name, column in parameter_columns(results).items():
         if column.dtype.kind == "O":
             rows = rows[[repr(value) == repr(setting[name]) for value in column[rows]]]
         else:

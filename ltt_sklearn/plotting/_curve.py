@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._certify import parameter_columns
 from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._packaging import Versioned
 from ltt_sklearn._typing import Array
@@ -130,7 +131,7 @@ class RiskCurveDisplay(Versioned):
         """
         fitted = tested_estimator(estimator)
         results, constraints = fitted.results_, of_one_risk(constraints_of(fitted), risk)
-        columns = _canvas.parameters(results)
+        columns = parameter_columns(results)
         varying = [name for name in columns if len(_canvas.lay_out(columns[name])[1]) > 1]
         if len(varying) > 1:
             raise ValueError(

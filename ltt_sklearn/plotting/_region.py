@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._certify import parameter_columns
 from ltt_sklearn._diagnosis import format_setting
 from ltt_sklearn._grid import setting_at
 from ltt_sklearn._packaging import Versioned
@@ -117,7 +118,7 @@ class CertifiedRegionDisplay(Versioned):
         """
         fitted = tested_estimator(estimator)
         results = fitted.results_
-        columns = _canvas.parameters(results)
+        columns = parameter_columns(results)
         if len(columns) < 2:
             raise ValueError("A region needs two parameters. For one, use RiskCurveDisplay.")
         if {x, y} - {None, *columns} or (x is not None and x == y):

@@ -44,5 +44,4 @@ def objective_of(fitted: Any) -> tuple[Array, str]:
     if not isinstance(fitted, LTTCalibrator):
         return -values, "forecast stopping time"
     objective = make_objective(fitted.objective_, fitted._kind, fitted._task)
-    is_cost = objective.slope < 0 and objective.offset <= 0
-    return -values if is_cost else values, objective.name
+    return -values if objective.is_cost else values, objective.name
