@@ -1,0 +1,42 @@
+"""Every program in a released README or manual still runs, unchanged and with no warning."""
+
+import pytest
+
+from tests.helpers import ROOT
+from tests.programs import run_program
+
+PROGRAMS = ROOT / "tests" / "data" / "programs"
+
+# What must hold of each program's variables when it ends. Many also assert for themselves.
+CHECKS = {
+    "release_1/README": lambda v: (
+        v["y"][3500:][v["flags"] == 1].mean() > 0.85 and v["picked"].sum() == 20
+    ),
+    "release_1/pipelines": lambda v: (
+        v["search"].certified_
+        and v["scores"]["test_precision"].mean() > 0.85
+        and v["report"].share_certified == 1
+    ),
+    "release_1/planning_and_plotting": lambda v: v["n_flagged"] > 22 and v["triage"].certified_,
+    "release_1/plugins": lambda v: 0 < v["result"].certified.sum() < 10,
+    "release_1/risks_and_rules": lambda v: len(v["fair"].constraints_) == 2,
+    "release_1/scaling": lambda v: (
+        0.9 < v["segmenter"].predict_set(v["scores"])[v["masks"]].mean() < 0.99
+    ),
+    "release_1/selection": lambda v: (
+        v["stream"].done and v["report"].false_selection_proportion[-1] < 0.25
+    ),
+}
+
+
+def test_every_program_has_a_check():
+    assert {f"{path.parent.name}/{path.stem}" for path in PROGRAMS.glob("*/*.txt")} == set(CHECKS)
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_it_still_runs_and_certifies(name, tmp_path, monkeypatch):
+    code = (PROGRAMS / f"{name}.txt").read_text("utf-8")
+    variables, certified = run_program(code, tmp_path, monkeypatch)
+    assert True in certified
+    assert certified.count(False) == code.count("except NotCertifiedError")
+    assert CHECKS[name](variables)
