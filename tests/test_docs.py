@@ -1,37 +1,31 @@
 """The code in the manual and the examples runs, and certifies what it says."""
 
-import re
 import runpy
 
-import matplotlib.pyplot as plt
 import pytest
 
 from tests.helpers import ROOT
+from tests.programs import code_of, run_program
 
-CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [
-    p
-    for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if CODE.search(p.read_text("utf-8"))
-]
+PAGES = [p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if code_of(p)]
 
 
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    yield
-    plt.close("all")
+def test_the_code_is_found():
+    assert ROOT / "README.md" in PAGES
+    assert len(PAGES) > 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, tmp_path):
-    """Warnings are errors here, so a block that fails to certify fails the test."""
-    script = tmp_path / "page.py"
-    script.write_text("\n".join(CODE.findall(page.read_text("utf-8"))), "utf-8")
-    assert runpy.run_path(str(script), run_name="__main__")
+def test_page(page, tmp_path, monkeypatch):
+    """Warnings are errors here; a fit may fail to certify only to show the error."""
+    code = code_of(page)
+    _, certified = run_program(code, tmp_path, monkeypatch)
+    assert bool(certified) == (".fit(" in code)
+    assert certified.count(False) == code.count("except NotCertifiedError")
 
 
-def test_quickstart(capsys):
+def test_quickstart(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
     printed = capsys.readouterr().out
     assert "recall is at least 0.9" in printed

@@ -219,7 +219,7 @@ def test_a_threshold_that_selects_nothing_leaves_the_others_alone():
     assert wide["certified"].tolist() == [False, True]
 
 
-@pytest.mark.parametrize("risk", [Precision(0.8), Recall(0.7)], ids=repr)
+@pytest.mark.parametrize("risk", [Precision(0.75), Recall(0.7)], ids=repr)
 @pytest.mark.parametrize("scores", [SCORES, np.where(SCORES > 0.5, 0.9, 0.1)], ids=["many", "two"])
 @pytest.mark.parametrize(
     "procedure", [None, Holm(), Bonferroni(), ParetoTesting(), SplitFixedSequence()], ids=repr
@@ -234,6 +234,7 @@ def test_the_way_a_grid_is_written_does_not_matter(risk, scores, procedure):
         [{"threshold": grid[8:]}, {"threshold": grid[:12]}],
     ]
     found = [calibrate(scores, LABELS, risk, lambda_grid=f, procedure=procedure) for f in forms]
+    assert all(each.certified_ for each in found)
     assert len({str(each.best_lambda_) for each in found}) == 1
     assert {len(each.results_["p_value"]) for each in found} == {21}
 

@@ -10,13 +10,13 @@ LOSSES = np.random.default_rng(0).random((400, 5, 2)) < np.linspace(0.01, 0.2, 5
 
 
 def test_defaults_are_hoeffding_bentkus_and_holm():
-    found = learn_then_test(LOSSES[:, :, 0], alpha=0.15)
+    found = learn_then_test(LOSSES[:, :, 0], alpha=0.16)
     named = learn_then_test(
-        LOSSES[:, :, 0], alpha=0.15, p_value=HoeffdingBentkus(), procedure=Bonferroni()
+        LOSSES[:, :, 0], alpha=0.16, p_value=HoeffdingBentkus(), procedure=Bonferroni()
     )
     assert np.array_equal(found.p_values, named.p_values)
     assert np.array_equal(found.certified, Holm().reject(found.p_values, 0.1))
-    assert 0 < found.certified.sum() < 5
+    assert 0 < named.certified.sum() < found.certified.sum() < 5
 
 
 @pytest.mark.parametrize("shape", [(400,), (400, 5), (400, 5, 2)])

@@ -35,6 +35,7 @@ def test_imports_run_one_way():
     reach = {}
     for part in graphlib.TopologicalSorter(graph).static_order():  # Raises on a cycle.
         reach[part] = set(graph.get(part, ())).union(*(reach[each] for each in graph.get(part, ())))
+    assert {"_calibrator", "_selector", *ON_TOP} <= set(graph)
     assert not any(reach[part] & {"_calibrator", "_selector"} for part in [*PLUGINS, "selection"])
     assert not any(reach[part] & ON_TOP for part in set(reach) - ON_TOP)
 
@@ -51,7 +52,8 @@ def test_public_names_are_deliberate_documented_and_at_home(name):
     exposed = {k for k, v in vars(module).items() if k[0] != "_" and not inspect.ismodule(v)}
     assert exposed == set(module.__all__)
     for member in map(vars(module).get, module.__all__):
-        assert member.__doc__
+        # A dataclass with no docstring gets its signature as one.
+        assert member.__doc__ and not member.__doc__.startswith(f"{member.__name__}(")
         assert member.__module__ in PUBLIC
 
 

@@ -36,9 +36,10 @@ def test_the_state_of_a_new_fit_is_that_of_the_current_format():
         assert vars(pickle.loads(path.read_bytes())).keys() == vars(fitted).keys()
 
 
-@each_file
-def test_it_holds_only_public_names_and_arrays(path):
-    found = {arg for op, arg, _ in pickletools.genops(path.read_bytes()) if op.name == "GLOBAL"}
+def test_a_new_pickle_holds_only_public_names_and_arrays():
+    saved = pickle.dumps([fitted for _, fitted, *_ in cases()], protocol=3)
+    found = {arg for op, arg, _ in pickletools.genops(saved) if op.name == "GLOBAL"}
+    assert "ltt_sklearn LTTCalibrator" in found
     ours = {name.split()[0] for name in found if not name.startswith(("numpy", "builtins"))}
     assert all(name.startswith("ltt_sklearn") and "._" not in name for name in ours), ours
 

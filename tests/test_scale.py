@@ -52,6 +52,7 @@ def assert_unchanged(name, **options):
     with joblib.parallel_config(backend="sequential"):
         plain = calibrate(X, y, risk, **settings)
         assert np.array_equal(predicted, plain.predict(X))
+    assert found.certified_
     assert_same_results(found, plain)
 
 

@@ -94,7 +94,7 @@ def test_set_params_never_edits_a_prefit_model(model):
     assert clone(calibrator).set_params(cv=0.5, estimator__tol=5).estimator.tol == 5
     assert clone(calibrator).set_params(cv=0.5).set_params(estimator__tol=5).estimator.tol == 5
     assert model.tol == 1e-4
-    calibrator.set_params(**calibrator.get_params())
+    assert calibrator.set_params(**calibrator.get_params()).estimator is model
     assert calibrator.set_params(risk__1=Accuracy(), risk__1__at_least=0.7).risk[1].at_least == 0.7
     with pytest.raises(ValueError, match="no item 2"):
         calibrator.set_params(risk__2__alpha=0.1)
@@ -128,7 +128,7 @@ def test_a_split_trains_on_one_part_and_calibrates_on_the_other():
 
 @pytest.mark.parametrize("cv", [5, KFold(2), None, "auto", 1.5, [(np.arange(9), np.arange(8, 99))]])
 def test_cv_must_make_one_honest_split(cv):
-    with pytest.raises(ValueError, match="cv"):
+    with pytest.raises(ValueError, match=r"^cv must"):
         LTTCalibrator(LogisticRegression(), cv=cv).fit(X, Y)
 
 

@@ -153,9 +153,9 @@ def test_fixed_sequence_takes_the_grid_as_given_unless_told_otherwise():
 def test_hamming_graph_finds_the_safest_corner():
     data, low, high = calibrated_scores(3000), np.linspace(0.05, 0.6, 8), np.linspace(0.95, 0.4, 8)
     settings = {"rule": AbstentionBand(), "procedure": HammingGraph()}
-    risks = [FalsePositiveRate(0.1), Recall(0.01)]
+    risk = FalsePositiveRate(0.1)
     ordered, reverse = (
-        calibrate(*data, risks[0], lambda_grid={"low": low, "high": axis}, **settings)
+        calibrate(*data, risk, lambda_grid={"low": low, "high": axis}, **settings)
         for axis in (high, high[::-1])
     )
     assert ordered.certified_

@@ -13,7 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
-from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -109,6 +109,7 @@ def test_text_columns_and_gaps_need_no_set_up(library):
     selector.set_params(similarity__features=["a", "town"]).fit(rows, Y)
     expected, stream = oracle(selector, new, features[:, :3]), selector.start_stream()
     assert np.array_equal(selector.select(new), expected)
+    assert expected[:15].any()
     assert [stream.update(new[i : i + 1])[0] for i in range(15)] == expected[:15].tolist()
 
 
@@ -263,10 +264,16 @@ def test_searches_slice_costs_by_fold_and_pass_unlabeled_rows_whole():
     with sklearn.config_context(enable_metadata_routing=True):
         assert search.fit(X, Y, fee=np.ones(len(Y))).best_params_ == {"risk__alpha": 0.3}
         params = {"X_unlabeled": NEW}
-        scoring = lambda selector, X, y: selector.select(X).sum()  # noqa: E731
-        assert cross_validate(make(), X, Y, scoring=scoring, params=params, cv=2)[
-            "test_score"
-        ].all()
+        scoring = lambda selector, X, y: selector.expected_stopping_time_  # noqa: E731
+        found = cross_validate(make(), X, Y, scoring=scoring, params=params, cv=KFold(2))
+    with_them, without = (
+        [
+            make().fit(X[train], Y[train], unlabeled).expected_stopping_time_
+            for train, _ in KFold(2).split(X)
+        ]
+        for unlabeled in (NEW, None)
+    )
+    assert found["test_score"].tolist() == with_them != without
 
 
 @pytest.mark.parametrize(
