@@ -14,6 +14,7 @@ from ltt_sklearn._validation import check_number, check_size
 MAX_BINS = 10**7
 _BINS_PER_BANDWIDTH = 32
 _KERNEL_REACH, _TABLE_REACH = 9, 4  # In bandwidths.
+_MOST_LOG_ODDS = float(logit(1 - 1e-6))
 
 
 class LocalFDR(BaseEstimator, ABC):
@@ -55,12 +56,22 @@ class LocalFDR(BaseEstimator, ABC):
             The estimate at each, in [0, 1].
         """
 
-    def _checked(self, scores: Array, is_target: Array) -> tuple[Array, Array]:
-        knots, lfdr = (np.array(part, dtype=float) for part in self.tabulate(scores, is_target))
+    def _tabulate_probabilities(self, scores: Array, is_target: Array) -> tuple[Array, Array]:
+        """Tabulate scores that are a class's probabilities; the knots are probabilities too."""
+        return self.tabulate(scores, is_target)
+
+    def _checked(self, scores: Array, is_target: Array, is_class: bool) -> tuple[Array, Array]:
+        are_probabilities = is_class and _in_unit_range(scores)
+        tabulate = self._tabulate_probabilities if are_probabilities else self.tabulate
+        knots, lfdr = (np.array(part, dtype=float) for part in tabulate(scores, is_target))
         is_table = knots.ndim == 1 and knots.size and knots.shape == lfdr.shape
         if not (is_table and (np.diff(knots) >= 0).all() and ((lfdr >= 0) & (lfdr <= 1)).all()):
             raise ValueError(f"{self!r} must return rising knots, and a value in [0, 1] for each.")
         return knots, lfdr
+
+
+def _in_unit_range(scores: Array) -> bool:
+    return bool(scores.min() >= -0.001 and scores.max() <= 1.001)  # Rounding passes 0 and 1.
 
 
 def _base_rate(scores: Array, is_target: Array) -> tuple[Array, Array]:
@@ -73,6 +84,10 @@ class KernelLFDR(LocalFDR):
     That ratio is the kernel-weighted share of calibration rows outside the target. More than
     four bandwidths from any calibration score, where it rests on nothing, it is interpolated
     across gaps and held constant past the ends.
+
+    Probabilities pile up near 0 and 1, where one bandwidth would blur them. So with no stated
+    ``bandwidth``, a class target and scores in [0, 1], the selector smooths the log-odds of the
+    scores, clipped to [1e-6, 1 - 1e-6]. ``tabulate`` itself smooths the scores as given.
 
     Parameters
     ----------
@@ -118,6 +133,16 @@ class KernelLFDR(LocalFDR):
         near = np.flatnonzero(outside + inside >= np.exp(-0.5 * _TABLE_REACH**2))
         return low + span * step * (near - reach), outside[near] / (outside + inside)[near]
 
+    def _tabulate_probabilities(self, scores: Array, is_target: Array) -> tuple[Array, Array]:
+        log_odds = logit(scores.clip(0, 1)).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
+        is_overridden = type(self).tabulate is not KernelLFDR.tabulate  # It expects the scores.
+        if self.bandwidth is not None or is_overridden or np.ptp(log_odds) == 0:
+            return self.tabulate(scores, is_target)
+        knots, lfdr = self.tabulate(log_odds, is_target)
+        # The table ends where the scores were clipped, so that 0 and 1 are read as at calibration.
+        kept = np.unique(knots.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))
+        return expit(kept), np.interp(kept, knots, lfdr)
+
 
 class LogisticLFDR(LocalFDR):
     """A logistic curve in the score, which is steadier than a kernel on a few hundred rows.
@@ -144,7 +169,7 @@ class LogisticLFDR(LocalFDR):
             return _base_rate(scores, is_target)
         loss, knots, lfdr = _logistic_curve(scores, is_target)
         log_odds = logit(scores.clip(1e-9, 1 - 1e-9))
-        if np.abs(scores - 0.5).max() <= 0.501 and np.ptp(log_odds) > 0:  # Rounding passes 1.
+        if _in_unit_range(scores) and np.ptp(log_odds) > 0:
             other_loss, other_knots, other_lfdr = _logistic_curve(log_odds, is_target)
             if other_loss < loss:
                 return expit(other_knots), other_lfdr

@@ -18,6 +18,11 @@ from ltt_sklearn.selection._rule import Arrivals
 from ltt_sklearn.selection._similarity import Similarity
 from ltt_sklearn.selection._target import Target, target_score
 
+# How many rows are read again alone, for each of position, costs and features.
+_TRIES_AT_FIT, _TRIES_IN_A_STREAM = 5, 2
+# The relative change that rounding may explain; features may come from a half-precision network.
+_ROUNDING = {"costs": 1e-4, "similarity features": 1e-3}
+
 
 class Reader(TypedDict):
     """All that calibration learned about single rows, as plain data beside the user's objects."""
@@ -67,7 +72,7 @@ def fit_reader(
         model=model,
         target=target,
         monotone=lfdr.monotone,
-        table=lfdr._checked(scores, is_target[own]),
+        table=lfdr._checked(scores, is_target[own], target["classes"] is not None),
         risk=risk,
         space=None,
         last_step=None,
@@ -115,8 +120,24 @@ def local_fdr(reader: Reader, outputs: Array) -> Array:
     return np.interp(target_score(reader["target"], outputs, reader["monotone"]), *reader["table"])
 
 
-def read(reader: Reader, X: Any, params: dict[str, Any], outputs: Array | None = None) -> Batch:
-    """Read rows, with the metadata in ``params``; the model runs unless ``outputs`` are given."""
+def read(reader: Reader, X: Any, params: dict[str, Any]) -> Batch:
+    """Read new rows, with the metadata in ``params``."""
+    batch, space = _read(reader, X, params, None), reader["space"]
+    # The calibration rows may not have shown that a user's function reads its whole batch.
+    has_function = "X" in reader["risk"]._needs() or (space and callable(space["source"]))
+    if has_function and len(batch.arrivals) > 1:
+        _check_row_by_row(reader, X, params, batch, _TRIES_IN_A_STREAM)
+    return batch
+
+
+def read_calibration(reader: Reader, X: Any, params: dict[str, Any], outputs: Array) -> Batch:
+    """Read the calibration rows, whose ``outputs`` are known."""
+    batch = _read(reader, X, params, outputs)
+    _check_row_by_row(reader, X, params, batch, _TRIES_AT_FIT)
+    return batch
+
+
+def _read(reader: Reader, X: Any, params: dict[str, Any], outputs: Array | None) -> Batch:
     risk, space, features = reader["risk"], reader["space"], None
     if unused := sorted(set(params) - set(risk._needs())):
         raise TypeError(f"Got {', '.join(unused)}, which is not a cost of {risk!r}.")
@@ -132,19 +153,55 @@ def read(reader: Reader, X: Any, params: dict[str, Any], outputs: Array | None =
     return Batch(Arrivals.build(local_fdr(reader, outputs), *costs, features), *costs)
 
 
-def read_calibration(reader: Reader, X: Any, params: dict[str, Any], outputs: Array) -> Batch:
-    """Read the calibration rows, refusing costs or features that depend on the batch."""
-    batch, head = read(reader, X, params, outputs), slice(0, 5)
-    some = {name: values[head] for name, values in params.items()}
-    alone, among_all = read(reader, take_rows(X, head), some, outputs[head]), batch.arrivals[head]
-    for name, pair in [
-        ("costs", (alone.false_cost, batch.false_cost[head])),
-        ("costs", (alone.true_cost, batch.true_cost[head])),
-        ("similarity features", (alone.arrivals.features, among_all.features)),
-    ]:
-        if not np.allclose(*pair, rtol=1e-3, atol=1e-3 * np.abs(pair[1]).max(initial=0)):
+def _check_row_by_row(
+    reader: Reader, X: Any, params: dict[str, Any], batch: Batch, n_tries: int
+) -> None:
+    """Refuse costs or features that differ when a row is read alone, as a stream may read it."""
+    among_all = _row_values(batch)
+    rows = _varied_rows(among_all, n_tries)
+    fix = "They must depend on that row alone: fix any scale, rank or quantile in advance."
+    try:
+        alone = [_row_values(_read_alone(reader, X, params, row)) for row in rows]
+    except Exception as error:
+        raise ValueError(
+            "The costs or similarity features can be computed for a batch, but not for one of "
+            f"its rows ({error}). {fix}"
+        ) from error
+    for name, values in among_all.items():
+        own = np.concatenate([each[name][:1] for each in alone])
+        slack = _ROUNDING[name]
+        if not np.allclose(own, values[rows], slack, slack * np.abs(values).max(initial=0)):
             raise ValueError(
-                f"A row's {name} changed with the other rows in its batch, or are random. They "
-                "must depend on that row alone: fix any scale or quantile in advance."
+                f"A row's {name} changed with the other rows in its batch, or are random. {fix}"
             )
-    return batch
+
+
+def _row_values(batch: Batch) -> dict[str, Array]:
+    costs = np.column_stack([batch.false_cost, batch.true_cost])
+    return {"costs": costs, "similarity features": batch.arrivals.features}
+
+
+def _varied_rows(tables: dict[str, Array], n_tries: int) -> list[int]:
+    """Spread rows over the batch and over each table's distinct values, whatever order or ties."""
+    choices = [np.arange(len(tables["costs"]))]
+    for table in tables.values():
+        mix = table @ np.sqrt(np.arange(2, table.shape[1] + 2))  # Unequal rows rarely tie in it.
+        choices.append(np.unique(mix, return_index=True)[1])
+    picks = [rows[np.linspace(0, len(rows) - 1, n_tries).astype(int)] for rows in choices]
+    return np.unique(picks).tolist()
+
+
+def _read_alone(reader: Reader, X: Any, params: dict[str, Any], row: int) -> Batch:
+    """Read the costs and features of one row, without running the model."""
+
+    def read_copies(count: int) -> Batch:
+        rows = np.full(count, row)
+        some = {name: np.asarray(each)[rows] for name, each in params.items() if each is not None}
+        with np.errstate(all="ignore"):
+            outputs = np.zeros((count, *reader["target"]["shape"]))
+            return _read(reader, take_rows(X, rows), some, outputs)
+
+    try:
+        return read_copies(1)
+    except (ValueError, TypeError, IndexError):  # A function that squeezes its result needs two.
+        return read_copies(2)

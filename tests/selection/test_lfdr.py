@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 from ltt_sklearn import IICOSSelector
-from ltt_sklearn.selection import KernelLFDR, LocalFDR, LogisticLFDR
+from ltt_sklearn.risks import FalseDiscoveryRate
+from ltt_sklearn.selection import Interval, KernelLFDR, LocalFDR, LogisticLFDR
 from tests.selection.helpers import reference
 
 
@@ -25,6 +26,59 @@ def test_the_table_equals_the_kernel_average(seed, n_rows, scale):
     direct = softmax(-0.5 * ((points[:, None] - scores) / bandwidth) ** 2, axis=1) @ ~wanted
     table = KernelLFDR().tabulate(scores, wanted)
     assert np.abs(np.interp(points, *table) - direct).max() < 1e-3
+
+
+def piled_up(n_rows, rng):
+    """Return an overconfident model's probabilities, and labels."""
+    margin = rng.normal(0, 2.5, n_rows)
+    return expit(5 * margin), rng.random(n_rows) < expit(margin)
+
+
+@pytest.mark.parametrize("n_labels", [1000, 5000])
+def test_the_default_selects_from_probabilities_that_pile_up(n_labels):
+    rng, false, kept = np.random.default_rng(0), [], []
+    scores, wanted = piled_up(5000, rng)
+    most = np.sum(np.cumsum(~wanted[np.argsort(-scores)]) <= 0.07 * np.arange(1, 5001))
+    for _ in range(20):
+        selector = IICOSSelector("precomputed", FalseDiscoveryRate(0.07))
+        picks = wanted[selector.fit(*piled_up(n_labels, rng)).select(scores)]
+        false.append(np.mean(~picks))
+        kept.append(len(picks) / most)
+    assert min(kept) > 0
+    assert np.mean(kept) > 0.75
+    assert np.mean(false) < 0.07 + 2 * np.sqrt(0.07 * 0.93 / most)
+
+
+def test_probabilities_are_smoothed_as_clipped_log_odds():
+    scores, wanted = piled_up(500, np.random.default_rng(0))
+    scores[:4] = 0, 1, -0.001, 1.001
+    values = logit(scores.clip(1e-6, 1 - 1e-6))
+    distances = (values[:, None] - values) / (0.9 * values.std(ddof=1) * 500**-0.2)
+    chance = IICOSSelector("precomputed").fit(scores, wanted).score_samples(scores)
+    assert np.abs(chance - softmax(-0.5 * distances**2, axis=1) @ wanted).max() < 1e-3
+
+
+class Subclass(KernelLFDR):
+    def tabulate(self, scores, is_target):
+        return super().tabulate(scores, is_target)
+
+
+@pytest.mark.parametrize(
+    ("options", "scale"),
+    [
+        ({"lfdr": KernelLFDR(0.05)}, 1),
+        ({"lfdr": Subclass()}, 1),
+        ({"target": Interval(low=0.5)}, 1),
+        ({}, 1.01),
+        ({}, 1e-9),
+    ],
+)
+def test_other_scores_keep_their_own_units(options, scale):
+    scores, wanted = piled_up(500, np.random.default_rng(0))
+    scores *= scale
+    selector = IICOSSelector("precomputed", FalseDiscoveryRate(0.3), **options)
+    lfdr = 1 - selector.fit(scores, wanted.astype(int)).score_samples(scores)
+    assert lfdr == pytest.approx(np.interp(scores, *selector.lfdr_.tabulate(scores, wanted)))
 
 
 def test_the_bandwidth_does_not_collapse_when_most_scores_are_tied():
