@@ -13,6 +13,8 @@ from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_finite, check_size, column_names, missing
 
 MAX_FEATURE_CELLS = 2 * 10**8
+# Text and sparse features are made dense. Past both limits, the kernel would take minutes.
+_MANY_COLUMNS, _MANY_CELLS = 1000, 10**7
 
 
 class Space(TypedDict):
@@ -85,12 +87,19 @@ def fit_space(
     source: Any, raw: Any, rows: Array | slice, standardize: bool, allows_missing: bool
 ) -> Space:
     """Learn the categories, means and scales of the raw calibration features in ``rows``."""
+    if sparse.issparse(raw):
+        _check_width(raw.shape[0], raw.shape[1], "The sparse features (such as encoded text) have")
     table = _as_table(raw)
     categories = {
         j: np.unique(column[~missing(column)].astype(str))
         for j, column in enumerate(table[rows].T if table.dtype.kind in "OU" else ())
         if any(isinstance(value, str) for value in column)
     }
+    if categories:
+        names, widest = column_names(raw), max(categories, key=lambda j: len(categories[j]))
+        name = names[widest] if names else widest
+        subject = f"Text column {name!r} has {len(categories[widest]):,} values, so the text takes"
+        _check_width(len(table), sum(map(len, categories.values())), subject)
     matrix = _as_numbers(table, categories)
     is_known = ~np.isnan(matrix)
     check_finite(np.where(is_known, matrix, 0), "The features for the similarity")
@@ -130,6 +139,17 @@ def embed(space: Space, raw: Any, n_rows: int) -> Array:
     return np.ascontiguousarray((matrix - space["centre"]) / space["scale"])
 
 
+def _check_width(n_rows: int, n_columns: int, subject: str) -> None:
+    if n_columns > _MANY_COLUMNS and n_rows * n_columns > _MANY_CELLS:
+        limit = max(_MANY_COLUMNS, _MANY_CELLS // n_rows)
+        raise ValueError(
+            f"{subject} {n_columns:,} columns, and the limit is {limit:,} for a similarity on "
+            f"{n_rows:,} rows. In Similarity(features=...), leave out identifiers, or give a "
+            "transformer with fewer columns, such as OneHotEncoder(max_categories=50) for "
+            "categories or TruncatedSVD(20) for sparse input."
+        )
+
+
 def _check_cells(n_rows: int, n_columns: int) -> None:
     fix = "Give Similarity fewer features, such as features=TruncatedSVD(20), or send fewer rows."
     check_size(n_rows * n_columns, MAX_FEATURE_CELLS, "rows times similarity features", fix)
@@ -156,5 +176,13 @@ def _as_numbers(table: Array, categories: dict[int, Array]) -> Array:
             f"The similarity is measured on numbers and text ({error}). Say what to measure it "
             "on with Similarity(features=...): columns, a transformer or a function."
         ) from error
-    flags = [table[:, [j]].astype(str) == known for j, known in categories.items()]
+    flags = [_one_hot(table[:, j].astype(str), known) for j, known in categories.items()]
     return np.hstack([numbers, *flags]) if flags else numbers
+
+
+def _one_hot(values: Array, known: Array) -> Array:
+    """Flag each value among the sorted ``known`` ones; an unknown value gets no flag."""
+    places = np.searchsorted(known, values).clip(max=len(known) - 1)
+    flags = np.zeros((len(values), len(known)), bool)
+    flags[np.arange(len(values)), places] = known[places] == values
+    return flags

@@ -1,5 +1,6 @@
 """A running selection."""
 
+import copy
 import math
 import warnings
 from typing import Any
@@ -22,8 +23,9 @@ class SelectionStream(Versioned):
     """One run of online selection, from :meth:`ltt_sklearn.IICOSSelector.start_stream`.
 
     It decides each row as it arrives, for good. The decisions do not depend on how rows are
-    batched. It can be pickled and resumed, does not change when its selector is refitted, and
-    keeps nothing about a row that it turns down. It is not safe to share between threads.
+    batched. It can be copied, or pickled and resumed, does not change when its selector is
+    refitted, and keeps nothing about a row that it turns down. It is not safe to share between
+    threads.
 
     Examples
     --------
@@ -76,11 +78,17 @@ class SelectionStream(Versioned):
     def _advance(self, rows: Arrivals) -> Array:
         if self._refusal is not None:
             warnings.warn(self._refusal, NotCertifiedWarning, stacklevel=4)
-        was_stalled = self.stalled
+        was_stalled, count, before = self.stalled, self.n_selected, self._tally.copy()
+        before["n_rejected"] = self.n_rejected
         chosen = advance(self._rule, self._tally, rows, self._n_select)
         if self.stalled and (chosen or not was_stalled):
             message = stall_in_stream(self._tally, self._idle, self._rule)
-            warnings.warn(message, SelectionStallWarning, stacklevel=4)
+            try:
+                warnings.warn(message, SelectionStallWarning, stacklevel=4)
+            except BaseException:  # A filter made it an error, so the caller gets no decisions.
+                del before["indices"][count:]
+                self._tally = before
+                raise
         selected = np.zeros(len(rows), bool)
         selected[chosen] = True
         return selected
@@ -132,6 +140,12 @@ class SelectionStream(Versioned):
     def _idle(self) -> int:
         indices = self._tally["indices"]
         return self.n_seen - (indices[-1] + 1 if indices else 0)
+
+    def __copy__(self) -> "SelectionStream":
+        """Return a stream that goes on from here by itself, sharing only the fitted model."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _tally=copy.deepcopy(self._tally))
+        return twin
 
     def __repr__(self) -> str:
         return (

@@ -1,3 +1,4 @@
+import copy
 import pickle
 import pickletools
 import warnings
@@ -22,7 +23,8 @@ SELECTOR.fit(X, Y)
 
 
 def state(stream):
-    return {name: np.asarray(value).tolist() for name, value in stream._tally.items()}
+    tally = copy.deepcopy(stream._tally)
+    return {name: np.asarray(value).tolist() for name, value in tally.items()}
 
 
 def test_the_stream_reports_what_the_paper_defines():
@@ -97,6 +99,31 @@ def test_a_kernel_that_fails_in_mid_batch_leaves_the_stream_as_it_was():
     with pytest.raises(ValueError, match="kernel gave"):
         stream.update(np.vstack([NEW, [4, 0, 1e6]]))
     assert state(stream) == before
+
+
+def test_a_stall_warning_raised_as_an_error_leaves_the_stream_as_it_was():
+    stream, batch = SELECTOR.start_stream(), np.vstack([NEW[20:40], np.full((5000, 3), -3.0)])
+    stream.update(NEW[:20])
+    before = state(stream)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with pytest.raises(SelectionStallWarning):
+            stream.update(batch)
+    assert state(stream) == before
+    with pytest.warns(SelectionStallWarning):
+        selected = stream.update(batch)
+    assert selected.any()
+    assert np.array_equal(selected[:20], SELECTOR.select(NEW)[20:40])
+
+
+def test_a_copy_goes_on_by_itself():
+    stream = SELECTOR.start_stream()
+    stream.update(NEW[:40])
+    twin, before = copy.copy(stream), state(stream)
+    selected = twin.update(NEW[40:])
+    assert state(stream) == before != state(twin)
+    assert np.array_equal(stream.update(NEW[40:]), selected)
+    assert state(stream) == state(twin)
 
 
 def test_memory_does_not_grow_with_the_rows_seen():
