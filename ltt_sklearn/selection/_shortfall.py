@@ -8,7 +8,7 @@ import numpy as np
 from ltt_sklearn._diagnosis import describe_evidence, format_setting
 from ltt_sklearn._planning import rows_needed
 from ltt_sklearn.selection._certified import UNLABELED_PLANNING_SHARE, UNTESTED_SHARE, Trial
-from ltt_sklearn.selection._wording import why_no_forecast
+from ltt_sklearn.selection._wording import why_replays_fail
 
 _PRIOR_ROWS = 30  # The weight of the forecast beside the tested rows.
 _POWER = 0.9  # Of the test alone; planning on other rows costs some of it.
@@ -26,8 +26,8 @@ def explain(trial: Trial) -> list[str]:
         return [
             _closest(trial, j),
             f"That is strong evidence, but {type(certificate.procedure).__name__} did not reach "
-            "it. With procedure=None the order is forecast from untested rows, so more labelled "
-            "rows improve it; Holm() needs no order.",
+            "it. On fresh rows, use Holm(), which needs no order, or a larger sample with "
+            "procedure=None, which forecasts the order from untested rows.",
         ]
     forecasts = _PRIOR_ROWS * np.array([outlook.risk for outlook in trial.outlooks])
     n_finished, totals = summary.count - trial.n_unfinished, summary.total - trial.n_unfinished
@@ -59,7 +59,7 @@ def _never_finishes(trial: Trial) -> list[str]:
     cause = "The similarity bound" if is_started else "The model"
     lines = [
         f"{cause} falls short on the {len(planner.rows):,} untested rows.",
-        why_no_forecast(own, planner.rows, is_started),
+        why_replays_fail(own, planner.rows, is_started),
     ]
     n_wanted = round(np.sum(1 - planner.rows.lfdr[: len(planner.realized_cost)]))
     if n_wanted < _PRIOR_ROWS:
@@ -80,26 +80,29 @@ def _model_short(trial: Trial, j: int, mean: float, estimate: str) -> list[str]:
         if mean - noise > constraint.unit_alpha
         else "it would take many more labelled rows to tell whether it can be met"
     )
+    bounds = "the target or the Similarity" if planner.has_state else "the target"
     lines = [
         f"The model falls short: {estimate}, against a target of {constraint.target:g}, so "
-        f"{outlook}. Improve the model, or loosen the target"
-        f"{' or the Similarity' * planner.has_state}."
+        f"{outlook}. Improve the model, or loosen {bounds}."
     ]
     if not planner.has_state and not constraint.binary:
         lines.append(
             "The costs may be the cause instead: with no similarity, the certified rule caps the "
-            "local FDR alone and cannot prefer cheap rows. To certify the rule that does, give "
-            "n_select, X_unlabeled and Similarity(at_most=1), which never binds."
+            "local FDR alone and cannot prefer cheap rows. To certify the rule that does, fit "
+            "on fresh rows with n_select, X_unlabeled and Similarity(at_most=1), which never binds."
         )
     return lines
 
 
 def _closest(trial: Trial, j: int) -> str:
     certificate, n_unfinished = trial.certificate, trial.n_unfinished[j]
-    return (
+    text = (
         f"The closest setting was {format_setting(certificate.problem.grid[j])}: it had "
         f"{describe_evidence(certificate, 0, j)}, so p = {certificate.verdict.p_values[0, j]:.2g}."
-    ) + f" {n_unfinished:,} probes ran out of rows and count as the worst." * bool(n_unfinished)
+    )
+    if n_unfinished:
+        text += f" {n_unfinished:,} probes ran out of rows and count as the worst."
+    return text
 
 
 def _variance(trial: Trial, j: int, mean: float) -> float | None:
@@ -122,8 +125,8 @@ def _rows_short(trial: Trial, j: int, needed: int) -> str:
     if labelled > trial.n_labelled or not lacks_unlabeled:
         labelled = max(labelled, _round_up(1.25 * trial.n_labelled))
         lines.append(
-            f"Labelled rows fall short: about {labelled:,} are needed, and there are "
-            f"{trial.n_labelled:,}."
+            f"Labelled rows fall short: about {labelled:,} are needed, all of them fresh, and "
+            f"there are {trial.n_labelled:,}."
         )
     if lacks_unlabeled:
         lines.append(

@@ -49,16 +49,16 @@ def summarize_plain(
         f"  - {_individual(constraint)}",
         *([f"  - {_interactive(rule)}"] if rule["kernel"] else []),
         "With these rows it may be exceeded, the more so under a tight similarity bound. For a "
-        "finite-sample guarantee, set delta.",
+        "finite-sample guarantee, set delta, and fit on rows that you have not used to choose "
+        "the model or these settings.",
         basis,
     ]
     if rule["max_lfdr"] < 1:
         lines.append(f"No row with a local FDR above {rule['max_lfdr']:g} is selected.")
     if problem is None:
-        how = (
-            ", from replaying the calibration rows"
-            + " and extrapolating" * forecast.is_extrapolated
-        )
+        how = ", from replaying the calibration rows"
+        if forecast.is_extrapolated:
+            how += " and extrapolating"
         problem = f"{_forecast(forecast.stopping_time, n_select)}{how}."
     return "\n".join([*lines, problem, _ASSUMES, f"Also assumes: {_SCORE_TELLS_ALL}."])
 
@@ -69,19 +69,20 @@ def summarize_trial(trial: Trial, basis: str) -> str:
     problem, best, delta = certificate.problem, certificate.best, certificate.delta
     (test,), n_select = problem.tests, planner.n_select
     n_tested = planner.n_labelled if planner.has_state else certificate.verdict.n_rows
+    settings = "setting" if len(problem.grid) == 1 else "settings"
+    unlabeled = f" and {planner.n_unlabeled:,} unlabeled rows" if planner.has_state else ""
     method = (
         f"Method: {type(test).__name__} p-values and {type(certificate.procedure).__name__} over "
-        f"{len(problem.grid):,} setting{'s' * (len(problem.grid) > 1)}, tested on "
-        f"{n_tested:,} of {trial.n_labelled:,} labelled rows"
-        f"{f' and {planner.n_unlabeled:,} unlabeled rows' * planner.has_state}."
+        f"{len(problem.grid):,} {settings}, tested on "
+        f"{n_tested:,} of {trial.n_labelled:,} labelled rows{unlabeled}."
     )
     if best is None:
         lines = [
             f"Nothing was certified at delta={delta:g}, so nothing is selected. The aim was that "
             f"{_individual(planner.constraint)}.",
             *explain(trial),
-            "A retry with other settings needs fresh rows: trying until one passes on the same "
-            "rows voids the guarantee.",
+            "Any retry needs fresh rows. Using these labelled rows again voids the guarantee, "
+            "whether with another model, setting or seed, or with more rows added to them.",
         ]
         return "\n".join([*lines, basis, method])
     rule, time = planner.rule_at(problem.grid[best]), trial.outlooks[best].stopping_time
@@ -98,7 +99,8 @@ def summarize_trial(trial: Trial, basis: str) -> str:
         f"  - {when}, {_individual(planner.constraint)} (observed {planner.constraint.metric}: "
         f"{describe_evidence(certificate, 0, best)}; "
         f"p = {certificate.verdict.p_values[0, best]:.2g})",
-        "The expectation is over streams: any one stream may exceed it.",
+        "The expectation is over streams: any one stream may exceed it. It covers all of the "
+        "selections, and not a part of them that you choose afterwards.",
     ]
     setting = {"max_lfdr": rule["max_lfdr"]}
     if planner.has_state:
@@ -114,5 +116,6 @@ def summarize_trial(trial: Trial, basis: str) -> str:
     )
     if math.isfinite(time):
         caveat = ", extrapolated from replays that ended sooner; the rule could stall before then"
-        lines.append(f"{_forecast(time, n_select)}{caveat * trial.outlooks[best].is_extrapolated}.")
+        how = caveat if trial.outlooks[best].is_extrapolated else ""
+        lines.append(f"{_forecast(time, n_select)}{how}.")
     return "\n".join([*lines, basis, method, _ASSUMES])

@@ -6,9 +6,18 @@ _LOOSEN = (
     "Raise at_most or fraction in Similarity, or give it features that vary more: a few distinct "
     "values can stop the rule for good."
 )
+_REFIT = (
+    "After a change, fit on fresh calibration rows: no guarantee covers a model or settings that "
+    "were tuned on the rows given to fit."
+)
 
 
 def why_no_forecast(rule: Rule, rows: Arrivals, is_started: bool) -> str:
+    """Say why an uncertified selector has no forecast, and how to fit it again."""
+    return f"{why_replays_fail(rule, rows, is_started)} {_REFIT}"
+
+
+def why_replays_fail(rule: Rule, rows: Arrivals, is_started: bool) -> str:
     """Say why replays of ``rows`` never start or never finish, and which setting to change."""
     if is_started:
         return (
@@ -40,5 +49,6 @@ def stall_in_stream(tally: Tally, n_idle: int, rule: Rule) -> str:
     else:
         setting = "the risk's alpha" if rejected["risk"] else f"max_lfdr ({rule['max_lfdr']:g})"
         fix = f"Raise {setting}, or check that these rows are like the calibration rows."
-        fix += f" {_LOOSEN}" * bool(rejected["similarity"])
-    return f"The stream {state}. Rows turned down, by reason: {rejected}. {fix}"
+        if rejected["similarity"]:
+            fix += f" {_LOOSEN}"
+    return f"The stream {state}. Rows turned down, by reason: {rejected}. {fix} {_REFIT}"
