@@ -1,25 +1,23 @@
-"""Upper confidence bounds on a risk, from the columns of ``results_``."""
+"""Upper confidence bounds on a risk, from its estimates, counts and p-values."""
 
 from typing import Any
 
 import numpy as np
 from scipy.special import betaincinv, ndtri
 
-from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._losses import CountedLosses
 from ltt_sklearn._typing import Array
 from ltt_sklearn.p_values import HoeffdingBentkus, LossSummary
+from ltt_sklearn.plotting._source import Evidence
 
 
-def confidence_bound(
-    constraint: Constraint, results: dict[str, Array], level: float
-) -> tuple[Array, str]:
+def confidence_bound(evidence: Evidence, level: float) -> tuple[Array, str]:
     """Return the bound on the unsafe side of the metric at each λ, and the name of its method."""
-    estimate, count = results[f"{constraint.name}_estimate"], results[f"{constraint.name}_count"]
+    constraint, estimate, count = evidence.constraint, evidence.estimate, evidence.count
     mean = constraint._to_unit(1 - estimate if constraint.higher_is_better else estimate)
     if not constraint.bounded:
         # The results hold no variance, but the normal test's p-value gives the standard error.
-        z = ndtri(results[f"{constraint.name}_p_value"])
+        z = ndtri(evidence.p_value)
         is_known = np.isfinite(z) & (np.abs(z) > 1e-6)
         error = np.abs(mean - constraint.alpha) / np.where(is_known, np.abs(z), np.nan)
         return constraint._to_metric(mean - ndtri(level) * error), "asymptotic"

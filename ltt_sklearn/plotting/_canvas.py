@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._certify import parameter_columns
 from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._packaging import import_extra
-from ltt_sklearn._typing import Array
 
 # From the Okabe-Ito palette, which stays distinct with colour blindness.
 BLUE, GREEN, ORANGE, RED, GREY = "#0072B2", "#009E73", "#E69F00", "#D55E00", "#666666"
@@ -22,6 +20,35 @@ def pyplot() -> ModuleType:
 def axes_or_new(ax: Any) -> Any:
     """Return the user's axes, or those of a new figure."""
     return pyplot().subplots(figsize=(7, 4.5), layout="constrained")[1] if ax is None else ax
+
+
+def panels(ax: Any, heights: list[float], width: float = 7) -> Any:
+    """Return an Axes for each height: the user's, parts of the user's one, or a new figure's."""
+    n_panels = len(heights)
+    if ax is None:
+        options = {"figsize": (width, sum(heights)), "layout": "constrained"}
+        return np.ravel(pyplot().subplots(n_panels, height_ratios=heights, **options)[1])
+    axes = np.ravel(ax)
+    if len(axes) == n_panels:
+        return axes
+    if len(axes) != 1:
+        raise ValueError(f"ax must be one Axes, or one a risk ({n_panels}); got {len(axes)}.")
+    return _divide(axes[0], heights)
+
+
+def _divide(ax: Any, heights: list[float]) -> Any:
+    """Shrink an Axes to the top panel of its space, and add the others below it."""
+    earlier = getattr(ax, "_ltt_panels", ())
+    if len(earlier) == len(heights) and all(each in ax.figure.axes for each in earlier):
+        return earlier  # A second display is drawn over the first.
+    space = ax.get_subplotspec()
+    if space is None:
+        left, bottom, right, top = ax.get_position().extents
+        space = ax.figure.add_gridspec(left=left, bottom=bottom, right=right, top=top)[0]
+    first, *others = space.subgridspec(len(heights), 1, height_ratios=heights)
+    ax.set_subplotspec(first)
+    ax._ltt_panels = np.array([ax, *(ax.figure.add_subplot(part) for part in others)])
+    return ax._ltt_panels
 
 
 def literal(text: Any) -> str:
@@ -46,6 +73,14 @@ def legend_below(ax: Any, entries: list[tuple[Any, str]], ncols: int = 2) -> Any
     return add_legend(ax, entries, ncols=ncols, frameon=False, **place)
 
 
+def legend_beside(ax: Any, entries: list[tuple[Any, str]], gap: float = 0) -> Any:
+    """Put the legend ``gap`` inches to the right of the axes."""
+    shift = import_extra("matplotlib.transforms", "plot").ScaledTranslation
+    beside = ax.transAxes + shift(gap, 0, ax.figure.dpi_scale_trans)
+    place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "bbox_transform": beside}
+    return add_legend(ax, entries, frameon=False, **place)
+
+
 def draw_target(ax: Any, constraint: Constraint, vertical: bool = False) -> tuple[Any, str]:
     """Draw a constraint's target, and return its entry for the legend."""
     line = (ax.axvline if vertical else ax.axhline)(constraint.target, color="black", ls="--", lw=1)
@@ -56,43 +91,3 @@ def draw_target(ax: Any, constraint: Constraint, vertical: bool = False) -> tupl
 def sentence_case(text: str) -> str:
     """Capitalise the first letter alone."""
     return text[:1].upper() + text[1:]
-
-
-def lay_out(column: Array) -> tuple[Array, Array, list[str] | None]:
-    """Place a parameter on an axis: each λ's index into the positions, those, and any tick labels.
-
-    Finite numbers stand at their values. Anything else is spaced evenly and named.
-    """
-    if column.dtype.kind in "iuf":
-        distinct, index = np.unique(column, return_inverse=True)
-        if np.isfinite(distinct).all():
-            return index, distinct.astype(np.float64), None
-        names = [f"{value:.4g}" for value in distinct]
-    else:
-        keys = [repr(value) for value in column]
-        first = dict(zip(keys, column, strict=True))
-        order = {key: position for position, key in enumerate(first)}
-        index = np.array([order[key] for key in keys])
-        names = [str(getattr(value, "__name__", value)) for value in first.values()]
-    return index, np.arange(len(names), dtype=np.float64), names
-
-
-def name_axis(axis: Any, name: str, positions: Array, ticks: list[str] | None) -> None:
-    """Label an axis, and at most about a dozen of its named positions."""
-    axis.set_label_text(literal(name))
-    if ticks is not None:
-        step = -(-len(ticks) // 12)
-        axis.set_ticks(positions[::step], [literal(tick) for tick in ticks[::step]])
-
-
-def find_setting(results: dict[str, Array], setting: dict[str, Any] | None) -> int | None:
-    """Return the row of ``results_`` that holds a certified λ."""
-    if setting is None:
-        return None
-    rows = np.flatnonzero(results["certified"])
-    for name, column in parameter_columns(results).items():
-        if column.dtype.kind == "O":
-            rows = rows[[repr(value) == repr(setting[name]) for value in column[rows]]]
-        else:
-            rows = rows[column[rows] == setting[name]]
-    return int(rows[0])

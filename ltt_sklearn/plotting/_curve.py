@@ -4,24 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._certify import parameter_columns
 from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._packaging import Versioned
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_option
-from ltt_sklearn.model_selection._held_out import constraints_of
 from ltt_sklearn.plotting import _canvas
+from ltt_sklearn.plotting._axis import ParameterAxis
 from ltt_sklearn.plotting._bounds import confidence_bound
-from ltt_sklearn.plotting._source import objective_of, of_one_risk, tested_estimator
+from ltt_sklearn.plotting._curve_panel import CurvePanel
+from ltt_sklearn.plotting._risks import by_risk, groups_to_name
+from ltt_sklearn.plotting._source import Evidence, Tested, read_tested
 
-_MOST_NAMED = 10
+_MOST_CURVES_ABOVE_LEGEND = 4
 
 
 class RiskCurveDisplay(Versioned):
-    """A risk against λ, with its confidence bound, the target, the certified range and the choice.
+    """Each risk against λ, with its confidence bound and target, what is certified and the choice.
 
     Build it with :meth:`from_estimator`. The certified range comes from the procedure, which pays
-    for trying many λ, so a pointwise bound usually clears the target over a wider range.
+    for trying many λ, so a pointwise bound usually clears the target over a wider range. Only
+    the certified λ carry the guarantee.
 
     Parameters
     ----------
@@ -30,7 +32,7 @@ class RiskCurveDisplay(Versioned):
     estimates : ndarray of shape (n_constraints, n_settings)
         The metric on the tested rows, for each group; NaN where no row counts.
     constraints : list of Constraint
-        The risk, once for each group.
+        The risks, once for each group.
     certified : ndarray of bool of shape (n_settings,)
         The λ that are certified.
     best_index : int, default=None
@@ -45,15 +47,20 @@ class RiskCurveDisplay(Versioned):
         The objective, to draw on a second axis.
     objective_name : str, default="objective"
         Its name.
+    named : list of int, default=None
+        The positions of the constraints that get a curve; the others show as a range. None takes
+        them all, but for a risk with over 20 groups only the five with the worst estimates.
 
     Attributes
     ----------
+    axes_ : ndarray of matplotlib Axes
+        A panel for each risk.
     ax_ : matplotlib Axes
-        The axes.
+        The first of them.
     figure_ : matplotlib Figure
         The figure.
     lines_ : list of matplotlib Line2D
-        The estimate, for each group.
+        The estimate, for each risk and named group.
     objective_ax_ : matplotlib Axes or None
         The second axis.
 
@@ -70,6 +77,8 @@ class RiskCurveDisplay(Versioned):
     >>> plt.close(display.figure_)
     """
 
+    named: list[int] | None = None  # For displays that were saved without it.
+
     def __init__(
         self,
         *,
@@ -83,6 +92,7 @@ class RiskCurveDisplay(Versioned):
         bound_label: str = "",
         objective: Array | None = None,
         objective_name: str = "objective",
+        named: list[int] | None = None,
     ) -> None:
         self.values = values
         self.estimates = estimates
@@ -94,13 +104,14 @@ class RiskCurveDisplay(Versioned):
         self.bound_label = bound_label
         self.objective = objective
         self.objective_name = objective_name
+        self.named = named
 
     @classmethod
     def from_estimator(
         cls,
         estimator: Any,
         *,
-        risk: int | str = 0,
+        risk: int | str | None = None,
         bound: str | None = "pointwise",
         show_objective: bool = True,
         ax: Any = None,
@@ -112,15 +123,18 @@ class RiskCurveDisplay(Versioned):
         ----------
         estimator : LTTCalibrator, LTTCalibratorCV or IICOSSelector
             Fitted, on a grid in which one parameter varies.
-        risk : int or str, default=0
-            The risk's position, or its name in ``results_``. ``PerGroup`` gets a curve a group.
+        risk : int or str, default=None
+            One risk's position, or its name in ``results_``; None draws a panel for each risk.
+            ``PerGroup`` gets a curve a group. Of over 20 groups, the five with the largest
+            p-values at the chosen λ get one, and all show as a range.
         bound : {"pointwise", "simultaneous"} or None, default="pointwise"
             The one-sided bound at confidence 1 - δ: at each λ taken alone or, by Bonferroni, at
-            all the λ and groups drawn, which needs a grid that is not the observed scores.
+            all the λ and groups of the risks drawn, which needs a grid that is not the observed
+            scores.
         show_objective : bool, default=True
             Whether to draw the objective on a second axis.
-        ax : matplotlib Axes, default=None
-            Where to draw; None makes a figure.
+        ax : matplotlib Axes or sequence of them, default=None
+            One for each risk, or one whose space they share; None makes a figure.
         **line_options : dict
             For the line of the estimate, as in ``matplotlib.pyplot.plot``.
 
@@ -129,41 +143,32 @@ class RiskCurveDisplay(Versioned):
         display : RiskCurveDisplay
             The drawn display.
         """
-        fitted = tested_estimator(estimator)
-        results, constraints = fitted.results_, of_one_risk(constraints_of(fitted), risk)
-        columns = parameter_columns(results)
-        varying = [name for name in columns if len(_canvas.lay_out(columns[name])[1]) > 1]
+        tested = read_tested(estimator)
+        columns = tested.parameters
+        wanted = by_risk([each.constraint for each in tested.evidence], risk)
+        evidence = [tested.evidence[k] for rows in wanted for k in rows]
+        constraints = [each.constraint for each in evidence]
+        varying = [name for name in columns if ParameterAxis(columns[name]).index.any()]
         if len(varying) > 1:
             raise ValueError(
                 f"A curve needs one parameter, not {varying}: see CertifiedRegionDisplay."
             )
         parameter = (varying or list(columns))[0]
-        bounds, label = None, ""
-        if bound is not None:
-            level = delta = getattr(fitted, "_delta", fitted.delta)
-            if check_option(bound, "bound", ("pointwise", "simultaneous")) == "simultaneous":
-                if getattr(fitted, "_grid_origin", None) == "observed":
-                    raise ValueError(
-                        "A simultaneous bound needs a grid that was fixed in advance, and this one "
-                        "is the observed scores. Use bound='pointwise': the certified range is "
-                        "simultaneous already."
-                    )
-                level = delta / (len(constraints) * len(results["certified"]))
-            found = [confidence_bound(each, results, level) for each in constraints]
-            bounds = np.array([values for values, _ in found])
-            label = f"{100 * (1 - delta):.10g}% {bound} bound ({found[0][1]})"
-        objective, objective_name = objective_of(fitted)
+        p_values = np.array([each.p_value[tested.closest_index] for each in evidence])
+        named = groups_to_name(constraints, p_values)
+        bounds, label = (None, "") if bound is None else _bounds(tested, evidence, named, bound)
         display = cls(
             values=columns[parameter],
-            estimates=np.array([results[f"{each.name}_estimate"] for each in constraints]),
+            estimates=np.array([each.estimate for each in evidence]),
             constraints=constraints,
-            certified=results["certified"],
-            best_index=_canvas.find_setting(results, fitted.best_lambda_),
+            certified=tested.certified,
+            best_index=tested.best_index,
             parameter=parameter,
             bounds=bounds,
             bound_label=label,
-            objective=objective if show_objective else None,
-            objective_name=objective_name,
+            objective=tested.objective if show_objective else None,
+            objective_name=tested.objective_name,
+            named=named,
         )
         return display.plot(ax, **line_options)
 
@@ -172,8 +177,8 @@ class RiskCurveDisplay(Versioned):
 
         Parameters
         ----------
-        ax : matplotlib Axes, default=None
-            Where to draw; None makes a figure.
+        ax : matplotlib Axes or sequence of them, default=None
+            One for each risk, or one whose space they share; None makes a figure.
         **line_options : dict
             For the line of the estimate, as in ``matplotlib.pyplot.plot``.
 
@@ -182,88 +187,77 @@ class RiskCurveDisplay(Versioned):
         self : RiskCurveDisplay
             This display.
         """
-        self.ax_ = ax = _canvas.axes_or_new(ax)
-        self.figure_, self.objective_ax_ = ax.figure, None
-        index, positions, ticks = _canvas.lay_out(np.asarray(self.values))
-        x, order = positions[index], np.argsort(index)
-        entries = self._draw_curves(x, order, line_options)
-        entries.append(_canvas.draw_target(ax, self.constraints[0]))
-        entries += self._draw_certified(x[order], np.asarray(self.certified)[order])
-        if self.best_index is not None:
-            at = x[self.best_index]
-            shown = f"{at:.4g}" if ticks is None else ticks[index[self.best_index]]
-            line = ax.axvline(at, color=_canvas.RED, lw=1.5)
-            entries.append((line, f"Chosen: {self.parameter} = {shown}"))
-        if self.objective is not None:
-            self.objective_ax_ = ax.twinx()
-            (line,) = self.objective_ax_.plot(
-                x[order], self.objective[order], ":", color=_canvas.GREY, marker=_marker(x)
-            )
-            name = _canvas.sentence_case(self.objective_name)
-            self.objective_ax_.set_ylabel(_canvas.literal(name), color=_canvas.GREY)
-            entries.append((line, f"{name} (right axis)"))
-        _canvas.name_axis(ax.xaxis, self.parameter, positions, ticks)
-        ax.set_ylabel(_canvas.literal(_canvas.sentence_case(self.constraints[0].metric)))
+        axis, shortfall = ParameterAxis(self.values), self._shortfall()
+        focus = self.best_index
+        if focus is None:  # Where the worst estimate is nearest to its target.
+            focus = int(np.abs(shortfall.max(axis=0)).argmin())
+        objective = [] if self.objective is None else [self.objective]
+        axis.frame(np.vstack([self.estimates, *objective]), focus)
+        named = self.named or groups_to_name(self.constraints, shortfall[:, focus])
+        risks = by_risk(self.constraints)
+        curves = [[k for k in named if k in rows] for rows in map(set, risks)]
+
+        is_beside = len(risks) > 1 or len(named) > _MOST_CURVES_ABOVE_LEGEND
+        least = 4.5 if len(risks) == 1 else 2.6
+        heights = [max(least, 1.7 + 0.2 * len(each)) for each in curves]
+        self.axes_ = _canvas.panels(ax, heights, width=10 if is_beside else 7)
+        self.ax_, self.figure_ = self.axes_[0], self.axes_[0].figure
+        self.lines_: list[Any] = []
+        self.objective_ax_ = None
+        for axes, rows, drawn in zip(self.axes_, risks, curves, strict=True):
+            panel = CurvePanel(axes, axis)
+            self._draw_risk(panel, rows, drawn, line_options)
+            panel.draw_certified(self.certified)
+            if (best := self.best_index) is not None:
+                at = axis.positions[axis.index[best]]
+                panel.draw_choice(at, axis.describe(self.parameter, best))
+            if self.objective is not None and axes is self.ax_:
+                self.objective_ax_ = panel.draw_objective(self.objective, self.objective_name)
+            axis.apply(axes, "x", self.parameter)
+            if is_beside:
+                _canvas.legend_beside(axes, panel.entries, gap=0 if self.objective is None else 0.7)
+            else:
+                _canvas.legend_below(axes, panel.entries)
         if not np.any(self.certified):
-            ax.set_title("Nothing was certified")
-        self._frame()
-        if not _marker(x):
-            self._trim(x, order)
-        _canvas.legend_below(ax, entries)
+            self.ax_.set_title("Nothing was certified")
         return self
 
-    def _draw_curves(
-        self, x: Array, order: Array, options: dict[str, Any]
-    ) -> list[tuple[Any, str]]:
-        self.lines_, entries, shade = [], [], None
-        for k, constraint in enumerate(self.constraints):
-            colour = _canvas.BLUE if len(self.constraints) == 1 else f"C{k % 10}"
-            (line,) = self.ax_.plot(x[order], self.estimates[k, order], c=colour, marker=_marker(x))
-            line.set(**options)
-            self.lines_.append(line)
-            if len(self.constraints) <= _MOST_NAMED:
-                entries.append((line, constraint.group or "Estimate on the calibration rows"))
-            if self.bounds is not None:
-                span = x[order], self.estimates[k, order], self.bounds[k, order]
-                draw = self.ax_.vlines if _marker(x) else self.ax_.fill_between
-                shade = draw(*span, color=line.get_color(), alpha=0.25, lw=6 * bool(_marker(x)))
-        return entries + [(shade, self.bound_label)] * (shade is not None)
+    def _shortfall(self) -> Array:
+        """Return how far each estimate is on the wrong side of its target; inf with no rows."""
+        signs = np.array([[-1 if each.higher_is_better else 1] for each in self.constraints])
+        targets = np.array([[each.target] for each in self.constraints])
+        return np.where(np.isnan(self.estimates), np.inf, signs * (self.estimates - targets))
 
-    def _draw_certified(self, x: Array, certified: Array) -> list[tuple[Any, str]]:
-        """Shade each run of certified λ; an edge keeps a run of one visible."""
-        if not certified.any():
-            return []
-        changes = np.flatnonzero(np.diff(certified, prepend=False, append=False))
-        runs = [(x[a], x[b - 1] - x[a]) for a, b in changes.reshape(-1, 2)]
-        style = {"color": _canvas.GREEN, "alpha": 0.18, "lw": 8 if _marker(x) else 0.5, "zorder": 0}
-        limits = self.ax_.get_ylim()
-        shade = self.ax_.broken_barh(
-            runs, (0, 1), transform=self.ax_.get_xaxis_transform(), **style
-        )
-        self.ax_.set_ylim(limits)
-        return [(shade, "Certified")]
-
-    def _frame(self) -> None:
-        """Fit the estimates and the target: a bound from a handful of rows would flatten them."""
-        shown = np.append(self.estimates[np.isfinite(self.estimates)], self.constraints[0].target)
-        if self.bounds is not None and np.isfinite(self.bounds).any():
-            finite = self.bounds[np.isfinite(self.bounds)]
-            shown = np.append(shown, finite if _marker(self.values) else np.median(finite))
-        margin = 0.06 * np.ptp(shown) or 0.05
-        self.ax_.set_ylim(shown.min() - margin, shown.max() + margin)
-
-    def _trim(self, x: Array, order: Array) -> None:
-        """Leave out the ends of a fine grid that reach past every score, where nothing changes."""
-        drawn = [self.estimates, self.bounds, self.objective, self.certified]
-        table = np.nan_to_num(np.vstack([each for each in drawn if each is not None]), nan=-1e300)
-        moves = np.flatnonzero(np.diff(table[:, order]).any(axis=0))
-        if len(moves):
-            kept = [order[moves[0]], order[moves[-1] + 1]]
-            kept += [] if self.best_index is None else [self.best_index]
-            margin = 0.04 * np.ptp(x[kept])
-            self.ax_.set_xlim(x[kept].min() - margin, x[kept].max() + margin)
+    def _draw_risk(
+        self, panel: CurvePanel, rows: list[int], named: list[int], options: dict[str, Any]
+    ) -> None:
+        constraints = [self.constraints[k] for k in named]
+        lines = panel.draw_estimates(constraints, self.estimates[named], options)
+        self.lines_ += lines
+        if len(named) < len(rows):
+            panel.draw_range(self.estimates[rows], len(named))
+        bounds = np.empty(0) if self.bounds is None else self.bounds[named]
+        if len(bounds):
+            panel.draw_bounds(lines, bounds, self.bound_label)
+        panel.draw_target(self.constraints[rows[0]], self.estimates[rows], bounds)
 
 
-def _marker(x: Array) -> str:
-    """Mark the points of a coarse grid, about which alone anything is claimed."""
-    return "o" if len(x) <= 25 else ""
+def _bounds(
+    tested: Tested, evidence: list[Evidence], named: list[int], kind: str
+) -> tuple[Array, str]:
+    """Return the bounds of the named constraints, NaN for the others, and the legend's label."""
+    bounds, level = np.full((len(evidence), len(tested.certified)), np.nan), tested.delta
+    if check_option(kind, "bound", ("pointwise", "simultaneous")) == "simultaneous":
+        if tested.grid_is_observed:
+            raise ValueError(
+                "A simultaneous bound needs a grid that was fixed in advance, and this one is the "
+                "observed scores. Draw bound='pointwise', and take λ only from the certified "
+                "range, which holds for all its λ at once."
+            )
+        level /= bounds.size  # Every group counts, since the data picked those that are named.
+    methods = []
+    for k in named:
+        bounds[k], method = confidence_bound(evidence[k], level)
+        methods.append(method)
+    confidence = f"{100 * (1 - tested.delta):.10g}%"
+    return bounds, f"{confidence} {kind} bound ({' or '.join(dict.fromkeys(methods))})"

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._certify import parameter_columns
 from ltt_sklearn._diagnosis import format_setting
 from ltt_sklearn._grid import setting_at
 from ltt_sklearn._packaging import Versioned
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_size
 from ltt_sklearn.plotting import _canvas
-from ltt_sklearn.plotting._source import objective_of, tested_estimator
+from ltt_sklearn.plotting._axis import ParameterAxis
+from ltt_sklearn.plotting._source import read_tested
 
 _MOST_CELLS = 10**7
 _NOT_CERTIFIED = "#DDDDDD"
@@ -39,6 +39,9 @@ class CertifiedRegionDisplay(Versioned):
         The name of the objective.
     fixed : dict, default=None
         The values at which any further parameters are held.
+    estimates : ndarray of shape (n_constraints, n_settings), default=None
+        The metrics. The axes leave out the ends of a fine grid where neither they nor the
+        objective change.
 
     Attributes
     ----------
@@ -66,6 +69,8 @@ class CertifiedRegionDisplay(Versioned):
     >>> plt.close(display.figure_)
     """
 
+    estimates: Array | None = None  # For displays that were saved without it.
+
     def __init__(
         self,
         *,
@@ -77,6 +82,7 @@ class CertifiedRegionDisplay(Versioned):
         names: tuple[str, str] = ("x", "y"),
         objective_name: str = "objective",
         fixed: dict[str, Any] | None = None,
+        estimates: Array | None = None,
     ) -> None:
         self.x = x
         self.y = y
@@ -86,6 +92,7 @@ class CertifiedRegionDisplay(Versioned):
         self.names = names
         self.objective_name = objective_name
         self.fixed = fixed
+        self.estimates = estimates
 
     @classmethod
     def from_estimator(
@@ -116,31 +123,29 @@ class CertifiedRegionDisplay(Versioned):
         display : CertifiedRegionDisplay
             The drawn display.
         """
-        fitted = tested_estimator(estimator)
-        results = fitted.results_
-        columns = parameter_columns(results)
+        tested = read_tested(estimator)
+        columns = tested.parameters
         if len(columns) < 2:
             raise ValueError("A region needs two parameters. For one, use RiskCurveDisplay.")
         if {x, y} - {None, *columns} or (x is not None and x == y):
             raise ValueError(f"x and y must be two of {list(columns)}; got {x!r} and {y!r}.")
-        codes = {name: _canvas.lay_out(column)[0] for name, column in columns.items()}
+        codes = {name: ParameterAxis(column).index for name, column in columns.items()}
         others = sorted((n for n in columns if n not in (x, y)), key=lambda n: not codes[n].any())
         names = (x or others.pop(0), y or others.pop(0))
-        best = _canvas.find_setting(results, fitted.best_lambda_)
-        anchor = int(results["p_value"].argmin()) if best is None else best
-        rows = np.ones(len(results["certified"]), bool)
+        best, anchor = tested.best_index, tested.closest_index
+        rows = np.ones(len(tested.certified), bool)
         for name in others:
             rows &= codes[name] == codes[name][anchor]
-        objective, objective_name = objective_of(fitted)
         display = cls(
             x=columns[names[0]][rows],
             y=columns[names[1]][rows],
-            certified=results["certified"][rows],
-            objective=objective[rows],
+            certified=tested.certified[rows],
+            objective=tested.objective[rows],
             best_index=None if best is None else int(rows[:best].sum()),
             names=names,
-            objective_name=objective_name,
+            objective_name=tested.objective_name,
             fixed=setting_at({name: columns[name] for name in others}, anchor),
+            estimates=np.array([each.estimate[rows] for each in tested.evidence]),
         )
         return display.plot(ax, **mesh_options)
 
@@ -159,8 +164,13 @@ class CertifiedRegionDisplay(Versioned):
         self : CertifiedRegionDisplay
             This display.
         """
-        (column, xs, x_ticks), (row, ys, y_ticks) = map(_canvas.lay_out, (self.x, self.y))
+        across, up = ParameterAxis(self.x), ParameterAxis(self.y)
+        column, xs, row, ys = across.index, across.positions, up.index, up.positions
         check_size(len(xs) * len(ys), _MOST_CELLS, "cells to draw", "Plot results_ as a scatter.")
+        measured = self.certified if self.estimates is None else self.estimates
+        values = np.vstack([measured, self.objective])
+        across.frame(values, self.best_index, lines=row)
+        up.frame(values, self.best_index, lines=column)
         self.ax_ = ax = _canvas.axes_or_new(ax)
         self.figure_, plt = ax.figure, _canvas.pyplot()
 
@@ -169,7 +179,7 @@ class CertifiedRegionDisplay(Versioned):
             table[row[shown], column[shown]] = np.broadcast_to(values, shown.shape)[shown]
             return table
 
-        edges, certified = (_edges(xs), _edges(ys)), np.asarray(self.certified)
+        edges, certified = (across.edges(), up.edges()), np.asarray(self.certified)
         grey = plt.matplotlib.colors.ListedColormap([_NOT_CERTIFIED])
         ax.pcolormesh(*edges, cells(0.0, ~certified), cmap=grey, rasterized=True)
         # A certified λ whose objective is undefined is still certified.
@@ -180,25 +190,18 @@ class CertifiedRegionDisplay(Versioned):
         entries = [(plt.Rectangle((0, 0), 1, 1, color=_NOT_CERTIFIED), "Not certified")]
         if certified.any():
             label = f"{_canvas.sentence_case(self.objective_name)}, where certified"
-            self.figure_.colorbar(self.mesh_, ax=ax, label=_canvas.literal(label))
+            ticks = finite[:1] if len(np.unique(finite)) == 1 else None  # No made-up range.
+            self.figure_.colorbar(self.mesh_, ax=ax, label=_canvas.literal(label), ticks=ticks)
         if (best := self.best_index) is not None:
             style = {"ms": 15, "color": _canvas.RED, "mec": "white", "clip_on": False}
             (star,) = ax.plot(xs[column[best]], ys[row[best]], "*", **style)
-            setting = setting_at(dict(zip(self.names, (self.x, self.y), strict=True)), best)
-            entries.append((star, f"Chosen: {format_setting(setting)}"))
-        _canvas.name_axis(ax.xaxis, self.names[0], xs, x_ticks)
-        _canvas.name_axis(ax.yaxis, self.names[1], ys, y_ticks)
+            chosen = across.describe(self.names[0], best), up.describe(self.names[1], best)
+            entries.append((star, f"Chosen: {', '.join(chosen)}"))
+        across.apply(ax, "x", self.names[0])
+        up.apply(ax, "y", self.names[1])
         title = "Certified settings" if certified.any() else "Nothing was certified"
-        ax.set_title(
-            _canvas.literal(title + f" at {format_setting(self.fixed or {})}" * bool(self.fixed))
-        )
+        if self.fixed:
+            title += f" at {format_setting(self.fixed, exact=True)}"
+        ax.set_title(_canvas.literal(title))
         _canvas.legend_below(ax, entries)
         return self
-
-
-def _edges(centres: Array) -> Array:
-    """Return the borders of the cells, halfway between neighbours."""
-    if len(centres) == 1:
-        return centres[0] + np.array([-0.5, 0.5]) * (abs(centres[0]) or 1)
-    middles = (centres[1:] + centres[:-1]) / 2
-    return np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])

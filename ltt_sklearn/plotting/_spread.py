@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._packaging import Versioned
+from ltt_sklearn._typing import Array
 from ltt_sklearn.model_selection import RiskReport, cross_validate_risk
 from ltt_sklearn.plotting import _canvas
-from ltt_sklearn.plotting._source import of_one_risk
+from ltt_sklearn.plotting._risks import by_risk
 
 
 class RiskSpreadDisplay(Versioned):
-    """A histogram of the held-out risk over repeated splits, with the target.
+    """A histogram of each held-out risk over repeated splits, with its target.
 
     Splits that miss a target by more than their test rows' noise have their own colour: it is
     their share, not that of all splits past the line, that should be at most δ.
@@ -20,18 +22,20 @@ class RiskSpreadDisplay(Versioned):
     ----------
     report : RiskReport
         From :func:`~ltt_sklearn.model_selection.cross_validate_risk`.
-    risk : int or str, default=0
-        The risk's position, or its name in the results. ``PerGroup`` shows each split's worst
-        group, unless one is named.
+    risk : int or str, default=None
+        One risk's position, or its name in the results; None draws a panel for each risk.
+        ``PerGroup`` shows each split's worst group, unless one is named.
 
     Attributes
     ----------
+    axes_ : ndarray of matplotlib Axes
+        A panel for each risk.
     ax_ : matplotlib Axes
-        The axes.
+        The first of them.
     figure_ : matplotlib Figure
         The figure.
     values_ : ndarray of shape (n_splits,)
-        What is drawn; NaN where a split has no certificate or no row that counts.
+        What the first panel draws; NaN where a split has no certificate or no row that counts.
 
     Examples
     --------
@@ -46,13 +50,20 @@ class RiskSpreadDisplay(Versioned):
     >>> plt.close(display.figure_)
     """
 
-    def __init__(self, report: RiskReport, *, risk: int | str = 0) -> None:
+    def __init__(self, report: RiskReport, *, risk: int | str | None = None) -> None:
         self.report = report
         self.risk = risk
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any, *, risk: int | str = 0, ax: Any = None, **options: Any
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        risk: int | str | None = None,
+        ax: Any = None,
+        **options: Any,
     ) -> "RiskSpreadDisplay":
         """Calibrate and test on repeated splits, and draw the result.
 
@@ -64,10 +75,10 @@ class RiskSpreadDisplay(Versioned):
             Whatever the model takes.
         y : array-like of shape (n_rows,) or (n_rows, n_labels)
             The truth.
-        risk : int or str, default=0
-            The risk's position, or its name in the results.
-        ax : matplotlib Axes, default=None
-            Where to draw; None makes a figure.
+        risk : int or str, default=None
+            One risk's position, or its name in the results; None draws a panel for each risk.
+        ax : matplotlib Axes or sequence of them, default=None
+            One for each risk, or one whose space they share; None makes a figure.
         **options : dict
             For :func:`~ltt_sklearn.model_selection.cross_validate_risk`.
 
@@ -84,8 +95,8 @@ class RiskSpreadDisplay(Versioned):
 
         Parameters
         ----------
-        ax : matplotlib Axes, default=None
-            Where to draw; None makes a figure.
+        ax : matplotlib Axes or sequence of them, default=None
+            One for each risk, or one whose space they share; None makes a figure.
         bins : int, str or array-like, default=25
             As in ``numpy.histogram``.
 
@@ -95,23 +106,33 @@ class RiskSpreadDisplay(Versioned):
             This display.
         """
         report = self.report
-        constraints = of_one_risk(report.constraints, self.risk)
-        first = constraints[0]
-        worst = np.fmin if first.higher_is_better else np.fmax
-        self.values_ = worst.reduce([report.results[f"{c.name}_estimate"] for c in constraints])
-        self.ax_ = ax = _canvas.axes_or_new(ax)
-        self.figure_ = ax.figure
-
-        is_known, missed = ~np.isnan(self.values_), report.results["missed"]
-        edges = np.histogram_bin_edges(np.append(self.values_[is_known], first.target), bins)
-        stacks = [self.values_[is_known & ~missed], self.values_[is_known & missed]]
-        bars = ax.hist(stacks, edges, stacked=True, color=[_canvas.BLUE, _canvas.RED], ec="white")[
-            2
+        risks = [
+            [report.constraints[k] for k in rows] for rows in by_risk(report.constraints, self.risk)
         ]
+        self.axes_ = _canvas.panels(ax, [4.5] if len(risks) == 1 else [3.0] * len(risks))
+        self.ax_, self.figure_ = self.axes_[0], self.axes_[0].figure
+        drawn = [self._draw(*panel, bins) for panel in zip(self.axes_, risks, strict=True)]
+        self.values_ = drawn[0]
+        n_certified, n_splits = report.results["certified"].sum(), len(report.results["missed"])
+        prefix = "" if report.delta is None else f"Certified in {n_certified:,} of "
+        self.ax_.set_title(f"{prefix}{n_splits:,} splits")
+        return self
+
+    def _draw(self, ax: Any, constraints: list[Constraint], bins: Any) -> Array:
+        """Draw one risk's histogram, and return its values."""
+        report, first = self.report, constraints[0]
+        worst = np.fmin if first.higher_is_better else np.fmax
+        values = worst.reduce([report.results[f"{c.name}_estimate"] for c in constraints])
+        is_known, missed = ~np.isnan(values), report.results["missed"]
+        edges = np.histogram_bin_edges(np.append(values[is_known], first.target), bins)
+        stacks = [values[is_known & ~missed], values[is_known & missed]]
+        colours = [_canvas.BLUE, _canvas.RED]
+        _, _, bars = ax.hist(stacks, edges, stacked=True, color=colours, ec="white")
         allowed = "" if report.delta is None else f" (δ = {report.delta:g})"
+        miss = "Clear miss" if len(report.constraints) == 1 else "Clear miss of any target"
         entries = [
             (bars[0], "On target, or within the test rows' noise"),
-            (bars[1], f"Clear miss: {report.share_missed:.1%} of splits{allowed}"),
+            (bars[1], f"{miss}: {report.share_missed:.1%} of splits{allowed}"),
             _canvas.draw_target(ax, first, vertical=True),
         ]
         subject = (
@@ -120,8 +141,5 @@ class RiskSpreadDisplay(Versioned):
         ax.set(xlabel=_canvas.literal(f"Held-out {subject}"), ylabel="Splits")
         ax.yaxis.get_major_locator().set_params(integer=True)
         ax.set_ylim(0, max(ax.get_ylim()[1], 1))
-        n_certified, n_splits = report.results["certified"].sum(), len(missed)
-        prefix = "" if report.delta is None else f"Certified in {n_certified:,} of "
-        ax.set_title(f"{prefix}{n_splits:,} splits")
         _canvas.legend_below(ax, entries)
-        return self
+        return values

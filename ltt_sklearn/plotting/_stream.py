@@ -3,16 +3,13 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._packaging import Versioned
-from ltt_sklearn._selector import IICOSSelector
 from ltt_sklearn._typing import Array
-from ltt_sklearn.model_selection._held_out import constraints_of, unwrap
 from ltt_sklearn.plotting import _canvas
+from ltt_sklearn.plotting._source import run_stream
 from ltt_sklearn.selection import SelectionReport
-from ltt_sklearn.selection._reader import read
 
 
 class StreamDisplay(Versioned):
@@ -104,28 +101,7 @@ class StreamDisplay(Versioned):
         display : StreamDisplay
             The drawn display.
         """
-        selector, X = unwrap(estimator, X)
-        if not isinstance(selector, IICOSSelector):
-            raise TypeError("StreamDisplay needs an IICOSSelector. For this, use RiskCurveDisplay.")
-        check_is_fitted(selector)
-        rows = read(selector._reader, X, params).arrivals
-        selected = selector.start_stream()._advance(rows)
-        # The state changes only at a selection, so feeding those alone retraces it.
-        stream, estimates = selector.start_stream(), []
-        for row in np.flatnonzero(selected):
-            stream._advance(rows[row : row + 1])
-            estimates.append((stream.estimated_risk, stream.estimated_similarity))
-        risk, similarity = np.reshape(estimates, (-1, 2)).T
-        display = cls(
-            selected=selected,
-            constraint=constraints_of(selector)[0],
-            estimated_risk=risk,
-            estimated_similarity=similarity,
-            max_similarity=selector.max_similarity_,
-            n_select=selector._n_select,
-            report=None if y is None else selector.evaluate(X, y, selected, **params),
-        )
-        return display.plot(ax)
+        return cls(**run_stream(estimator, X, y, params)).plot(ax)
 
     def plot(self, ax: Any = None) -> "StreamDisplay":
         """Draw the display.
@@ -153,10 +129,7 @@ class StreamDisplay(Versioned):
         rows = np.flatnonzero(self.selected)
         end = rows[-1] + 1 if len(rows) == self.n_select else len(self.selected)
         for axes, draw in zip(self.axes_, panels, strict=False):
-            entries = draw(axes, rows, end)
-            _canvas.add_legend(
-                axes, entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
-            )
+            _canvas.legend_beside(axes, draw(axes, rows, end))
             axes.set_xlim(0, 1.02 * end)
         self.axes_[-1].set_xlabel("Rows seen")
         if not len(rows):

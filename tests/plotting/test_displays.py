@@ -58,8 +58,8 @@ def test_the_curve_shows_the_counts_of_the_rows(bound, level):
     for t, found in zip(GRID[:-1], display.bounds[0], strict=False):
         test = stats.binomtest(Y[t <= SCORES].sum(), (t <= SCORES).sum(), alternative="greater")
         assert found == pytest.approx(test.proportion_ci(1 - level).low)
-    (shade,) = ax.collections[-1].get_paths()
-    assert (shade.vertices[:, 0].min(), shade.vertices[:, 0].max()) == pytest.approx((0.8, 0.9))
+    shaded = [path.vertices[:, 0] for path in ax.collections[-1].get_paths()]
+    assert [set(each) for each in shaded] == [{0.8}, {0.9}]  # Nothing between them was tested.
     assert legend(ax)[1:] == [
         f"90% {bound} bound (Clopper-Pearson)",
         "Target: at least 0.85",
