@@ -1,61 +1,99 @@
-"""Save the fixtures of a new format version: python -m tests.save_fixtures
+"""Save the current format's missing fixtures: python -m tests.save_fixtures
 
-Run it with the oldest dependencies, since an older NumPy cannot read a newer one's pickles.
+Run it with the oldest dependencies, since an older NumPy cannot read a newer one's pickles. It
+never replaces a file. To add a case to a released format, run it with that release installed.
 """
 
+import gzip
+import hashlib
 import json
 import pickle
+import warnings
 
 import numpy as np
 
-from ltt_sklearn import IICOSSelector, LTTCalibrator
 from ltt_sklearn._packaging import FORMAT_VERSION
-from ltt_sklearn.model_selection import LTTCalibratorCV
-from ltt_sklearn.procedures import Holm
-from ltt_sklearn.risks import Coverage, FalseNegativeRate, PerGroup, Precision, Recall
-from ltt_sklearn.rules import AbstentionBand
-from ltt_sklearn.selection import Similarity
-from tests.helpers import ROOT, calibrated_scores, class_scores, label_scores, noisy_predictions
+from tests.helpers import ROOT
+from tests.saved_cases import cases, draw_tables, split
 
 SAVED = ROOT / "tests" / "data" / "saved"
+DECISIONS = ("predict", "select", "answered", "predict_set", "predict_interval", "update")
+SCORES = ("predict_proba", "decision_function", "score_samples", "p_values", "score", "evaluate")
+LONGEST = 40  # A longer array or list is recorded as its hash.
 
 
-def cases():
-    """Yield a name, a fitted object, the method to call and the rows to call it on."""
-    scores, y = calibrated_scores(300)
-    labels, new = np.array(["ok", "fraud"])[y], calibrated_scores(60, seed=1)[0]
-    risks, grid = [Precision(0.8), Recall(0.5)], {"low": [0.1, 0.3], "high": [0.5, 0.7]}
-    flagger = LTTCalibrator(
-        "precomputed", risks, rule=AbstentionBand(), lambda_grid=grid, pos_label="fraud"
-    )
-    yield "calibrator", flagger.fit(scores, labels), "predict", new
-    plain = LTTCalibrator("precomputed", Precision(0.75), lambda_grid=[0.5, 0.7])
-    search = LTTCalibratorCV(plain, {"procedure": [None, Holm()]}, cv=2)
-    yield "search", search.fit(scores, y), "select", new
-    for name, draw, risk, method in [
-        ("sets", class_scores, PerGroup(Coverage(0.7), by="y"), "predict_set"),
-        ("multilabel", label_scores, FalseNegativeRate(0.3), "predict"),
-        ("intervals", noisy_predictions, Coverage(0.8), "predict_interval"),
-    ]:
-        yield name, LTTCalibrator("precomputed", risk).fit(*draw(100)), method, draw(10, seed=1)[0]
+def describe(value):
+    """Turn a value into JSON data: an object gives its class, parameters and public attributes."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, dict):
+        return {str(key): describe(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        items = [describe(each) for each in value]
+        if len(items) <= LONGEST:
+            return items
+        return f"{len(items)} items, {hashlib.sha256(json.dumps(items).encode()).hexdigest()[:16]}"
+    if hasattr(value, "__qualname__"):
+        return value.__qualname__
+    found, names = {"class": type(value).__name__}, [n for n in dir(value) if n[0] != "_"]
+    if hasattr(value, "get_params"):
+        found["params"] = describe(value.get_params(deep=False))
+        names = [name for name in names if name.endswith("_")]
+    members = {name: getattr(value, name) for name in names if hasattr(value, name)}
+    return found | describe({name: each for name, each in members.items() if not callable(each)})
 
-    table, classes = class_scores(600, n_classes=3)
-    new = class_scores(120, n_classes=3, seed=1)[0]
-    diverse = IICOSSelector("precomputed", target=[0, 1], similarity=Similarity(fraction=0.9))
-    yield "selector", diverse.fit(table, classes), "select", new
-    stream = diverse.start_stream()
-    stream.update(new[:60])
-    yield "stream", stream, "update", new[60:]
-    certified = IICOSSelector("precomputed", target=[0, 1], delta=0.1)
-    yield "certified_selector", certified.fit(table, classes), "select", new
+
+def use(saved, table):
+    """Return what each method gives on the new rows, and the kinds of warning that it raises."""
+    X, y, metadata = split(table)[1]
+    if isinstance(saved, tuple):
+        scorers, estimator = saved
+        return {name: describe(scorer(estimator, X, y)) for name, scorer in scorers.items()}
+    found = {}
+    for name in filter(lambda name: hasattr(saved, name), DECISIONS + SCORES):
+        if name == "select" and len(np.unique(y)) == 3 and saved.pos_label is None:
+            continue  # Among three classes, select needs to be told which one.
+        rows = (X, y) if name in ("score", "evaluate") else (X,)
+        takes_costs = name in ("select", "evaluate") and hasattr(saved, "start_stream")
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            found[name] = describe(getattr(saved, name)(*rows, **(metadata if takes_costs else {})))
+        found[f"{name} warns"] = sorted({each.category.__name__ for each in caught})
+    return found
+
+
+def observe(saved, table):
+    """Return all that must stay the same after loading. A stream moves on by the new rows."""
+    found = {"state": describe(saved)}
+    if hasattr(saved, "summary"):
+        found["summary"] = saved.summary()
+    if table is not None:
+        found["results"] = use(saved, table)
+    if hasattr(saved, "update"):
+        found["state after update"] = describe(saved)
+    return found
+
+
+def write_json(path, data):
+    path.write_text(json.dumps(data, separators=(",", ":")) + "\n", "utf-8")
+
+
+def read_json(path):
+    return json.loads(path.read_text("utf-8"))
 
 
 if __name__ == "__main__":
     folder = SAVED / f"format_{FORMAT_VERSION}"
-    folder.mkdir(parents=True)  # Refuses to replace a format that is already saved.
-    for name, fitted, method, rows in cases():
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(fitted, protocol=3))
-        result = getattr(fitted, method)(rows).tolist()
-        record = {"method": method, "rows": rows.tolist(), "result": result}
-        record["text"] = fitted.summary() if hasattr(fitted, "summary") else repr(fitted)
-        (folder / f"{name}.json").write_text(json.dumps(record) + "\n")
+    folder.mkdir(exist_ok=True)
+    rows = folder / "tables.json"
+    tables = draw_tables() | (read_json(rows) if rows.exists() else {})
+    write_json(rows, tables)
+    for name, data, saved, unfitted in cases(tables):
+        path = folder / f"{name}.gz"
+        if not path.exists():
+            pickled = pickle.dumps({"saved": saved, "unfitted": unfitted}, protocol=3)
+            path.write_bytes(gzip.compress(pickled, mtime=0))
+            record = {"data": data, "observed": observe(saved, tables.get(data))}
+            write_json(path.with_suffix(".json"), record)

@@ -1,51 +1,148 @@
 """What users saved with any release opens whole, and makes the same decisions."""
 
-import json
+import gzip
+import importlib
+import inspect
 import pickle
 import pickletools
+import pkgutil
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from sklearn.base import clone
 
+import ltt_sklearn
 from ltt_sklearn import _packaging
-from tests.save_fixtures import SAVED, cases
+from tests.save_fixtures import DECISIONS, SAVED, describe, observe, read_json, use
+from tests.saved_cases import cases, draw_tables, fit
 
-FILES = sorted(SAVED.glob("*/*.pickle"))
-each_file = pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.name}-{p.stem}")
+# The plain pickles of format 1 hold a bare object, and record the result of one method.
+FULL, BARE = sorted(SAVED.glob("*/*.gz")), sorted(SAVED.glob("*/*.pickle"))
+RECORDS = {path: read_json(path.with_suffix(".json")) for path in FULL + BARE}
+TABLES = {folder: read_json(folder / "tables.json") for folder in SAVED.glob("format_*")}
+ESTIMATORS = [path for path in FULL if "params" in RECORDS[path]["observed"]["state"]]
+# Plain data, with no format version of its own.
+UNSTAMPED = {"exceptions", "grid", "ltt_result", "selection_report"}
+# These pass between plug-ins during one fit, and no fitted object keeps them.
+NEVER_SAVED = {"LossSummary", "Outcome", "Problem", "Verdict"}
 
 
-@each_file
-def test_it_opens_and_decides_as_it_did(path):
-    fitted = pickle.loads(path.read_bytes())
-    record = json.loads(path.with_suffix(".json").read_text())
+def each_of(paths):
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda p: f"{p.parent.name}-{p.stem}")
+
+
+def read(path):
+    return gzip.decompress(path.read_bytes()) if path in FULL else path.read_bytes()
+
+
+def load(path):
+    return pickle.loads(read(path))
+
+
+def table_of(path):
+    return TABLES[path.parent].get(RECORDS[path]["data"])
+
+
+def names_in(saved):
+    """Return the module and the name of each class and function in a pickle of protocol 3."""
+    return {tuple(arg.split()) for op, arg, _ in pickletools.genops(saved) if op.name == "GLOBAL"}
+
+
+def assert_keeps(found, recorded, where="it"):
+    """Require all that was recorded; a later release may add parameters and attributes."""
+    if isinstance(recorded, dict):
+        assert isinstance(found, dict) and recorded.keys() <= found.keys(), where
+        for key, value in recorded.items():
+            assert_keeps(found[key], value, f"{where}[{key!r}]")
+    elif isinstance(recorded, list):
+        assert isinstance(found, list) and len(found) == len(recorded), where
+        for index, value in enumerate(recorded):
+            assert_keeps(found[index], value, f"{where}[{index}]")
+    elif isinstance(recorded, float):
+        assert found == pytest.approx(recorded, rel=1e-9, nan_ok=True), where
+    else:
+        assert found == recorded, where
+
+
+@pytest.fixture(scope="module")
+def new_objects():
+    return {name: saved for name, _, saved, _ in cases(draw_tables())}
+
+
+@each_of(FULL)
+def test_it_opens_and_behaves_as_it_did(path):
+    saved = load(path)["saved"]
+    saved_again = pickle.loads(pickle.dumps(saved))
+    for each in (saved, saved_again):
+        assert_keeps(observe(each, table_of(path)), RECORDS[path]["observed"])
+
+
+@each_of(BARE)
+def test_a_bare_object_opens_and_decides_as_it_did(path):
+    fitted, record = load(path), RECORDS[path]
     result = getattr(fitted, record["method"])(np.array(record["rows"]))
     assert result.tolist() == record["result"]
     assert len(np.unique(result)) > 1
     if path.stem == "stream":
-        assert repr(fitted) == record["text"]
+        assert f"n_seen={fitted.n_seen}, n_selected={fitted.n_selected}," in record["text"]
     else:
         assert fitted.summary() == record["text"]
-        assert repr(clone(fitted)) == repr(fitted)
+        assert describe(clone(fitted))["params"] == describe(fitted)["params"]
 
 
-def test_the_state_of_a_new_fit_is_that_of_the_current_format():
-    """A failure here calls for a new FORMAT_VERSION, with a migration and new fixtures."""
-    for name, fitted, *_ in cases():
-        path = SAVED / f"format_{_packaging.FORMAT_VERSION}" / f"{name}.pickle"
-        assert vars(pickle.loads(path.read_bytes())).keys() == vars(fitted).keys()
+@each_of(ESTIMATORS)
+def test_it_can_be_fitted_again(path):
+    """A later release may choose another λ, but must certify where the saved one did."""
+    loaded, table, before = load(path), table_of(path), RECORDS[path]["observed"]
+    assert_keeps(describe(loaded["unfitted"])["params"], before["state"]["params"])
+    refitted = fit(clone(loaded["saved"]), table)
+    results = use(refitted, table)
+    assert_keeps(use(fit(loaded["unfitted"], table), table), results)
+    assert getattr(refitted, "certified_", None) == before["state"].get("certified_")
+    for name in set(DECISIONS) & set(before["results"]):
+        assert np.shape(results[name]) == np.shape(before["results"][name])
+        assert results[f"{name} warns"] == before["results"][f"{name} warns"]
 
 
-def test_a_new_pickle_holds_only_public_names_and_arrays():
-    saved = pickle.dumps([fitted for _, fitted, *_ in cases()], protocol=3)
-    found = {arg for op, arg, _ in pickletools.genops(saved) if op.name == "GLOBAL"}
-    assert "ltt_sklearn LTTCalibrator" in found
-    ours = {name.split()[0] for name in found if not name.startswith(("numpy", "builtins"))}
-    assert all(name.startswith("ltt_sklearn") and "._" not in name for name in ours), ours
+@each_of([path for path in FULL if path.stem.startswith("display")])
+def test_a_display_draws(path):
+    figure = load(path)["saved"].plot().figure_
+    plt.close(figure)
+    assert figure.axes[0].has_data()
 
 
-@each_file
+@each_of([path for path in RECORDS if path.stem not in UNSTAMPED])
 def test_an_older_release_refuses_it(path, monkeypatch):
     monkeypatch.setattr(_packaging, "FORMAT_VERSION", 0)
     with pytest.raises(ValueError, match="Upgrade ltt_sklearn"):
-        pickle.loads(path.read_bytes())
+        load(path)
+
+
+def test_every_public_class_has_a_fixture():
+    """For a new class, add a case to tests/saved_cases.py and run tests/save_fixtures.py."""
+    names = [each.name for each in pkgutil.iter_modules(ltt_sklearn.__path__, "ltt_sklearn.")]
+    modules = [ltt_sklearn, *(importlib.import_module(name) for name in names if "._" not in name)]
+    members = [getattr(module, name) for module in modules for name in module.__all__]
+    held = set().union(*(names_in(read(path)) for path in RECORDS))
+    held = [getattr(importlib.import_module(m), name) for m, name in held if "numpy" not in m]
+    covered = {base for each in filter(inspect.isclass, held) for base in each.__mro__}
+    missing = {each.__name__ for each in filter(inspect.isclass, members) if each not in covered}
+    assert missing == NEVER_SAVED
+
+
+def test_the_state_of_a_new_fit_is_that_of_the_current_format(new_objects):
+    """A failure here calls for a new FORMAT_VERSION, with a migration and new fixtures."""
+    folder = SAVED / f"format_{_packaging.FORMAT_VERSION}"
+    for name, new in new_objects.items():
+        saved = load(folder / f"{name}.gz")["saved"]
+        if not isinstance(new, list | tuple):
+            assert vars(saved).keys() == vars(new).keys(), name
+
+
+def test_a_new_pickle_holds_only_public_names_and_arrays(new_objects):
+    modules = {module for module, _ in names_in(pickle.dumps(new_objects, protocol=3))}
+    ours = {m for m in modules if not m.startswith(("numpy", "builtins", "tests.saved_models"))}
+    assert "ltt_sklearn" in ours
+    assert all(name.startswith("ltt_sklearn") and "._" not in name for name in ours), ours
