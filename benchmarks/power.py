@@ -33,11 +33,23 @@ def mapie(**options):
     return choose
 
 
+def mapie_split(scores, y, target):
+    """Learn the order on 30% of the rows, with a tenth of MAPIE's steps to save time."""
+    controller = BinaryClassificationController(
+        two_columns, "precision", target, fwer_method="split_fixed_sequence"
+    )
+    cut, steps = round(0.3 * len(y)), np.logspace(-25, 0, 100)
+    controller.learn_fixed_sequence_order(scores[:cut], y[:cut], steps, binary=True)
+    return controller.calibrate(scores[cut:], y[cut:]).best_predict_param
+
+
 METHODS = {
     "ltt_sklearn": ours,
     "MAPIE default": mapie(),
     "MAPIE Bonferroni": mapie(fwer_method="bonferroni"),
+    "MAPIE 1 start": mapie(fwer_method="fixed_sequence"),
     "MAPIE 10 starts": mapie(fwer_method=FWERFixedSequenceTesting(n_starts=10)),
+    "MAPIE split": mapie_split,
 }
 
 
@@ -54,22 +66,35 @@ def cell(law, target, n_rows, runs):
     return power.mean(axis=0), false.mean(axis=0)
 
 
+def row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def with_best(power):
+    """Append the power of MAPIE's best option, chosen with hindsight in each cell."""
+    return np.append(power, power[1:].max())
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
     runs = parser.parse_args().runs
     warnings.simplefilter("ignore")  # Both libraries warn whenever nothing is certified.
-    print(f"| Law | Target | n | {' | '.join(METHODS)} |\n" + "|---" * 7 + "|")
-    table, sizes = [], (200, 1000, 5000)
-    for (name, law), target, n_rows in itertools.product(
-        reported_laws().items(), (0.8, 0.9), sizes
-    ):
-        table.append(cell(law, target, n_rows, runs))
-        values = " | ".join(f"{value:.2f}" for value in table[-1][0])
-        print(f"| {name} | {target} | {n_rows} | {values} |", flush=True)
-    power, false = np.transpose(table, (1, 0, 2))
+    header, sizes = ["Law", "Target", "n", *METHODS, "MAPIE's best"], (200, 1000, 5000)
+    row(*header)
+    row(*["---"] * len(header))
+    laws = reported_laws()
+    cells, powers, falses = list(itertools.product(laws, (0.8, 0.9), sizes)), [], []
+    for name, target, n_rows in cells:
+        power, false = cell(laws[name], target, n_rows, runs)
+        powers.append(with_best(power))
+        falses.append(false)
+        row(name, target, n_rows, *(f"{value:.3f}" for value in powers[-1]))
     for k, n_rows in enumerate(sizes):
-        print(f"Mean at n = {n_rows}:", power[k :: len(sizes)].mean(axis=0).round(3))
-    print("Mean:", power.mean(axis=0).round(3))
-    print(f"Least lead over MAPIE's default in any cell: {(power[:, 0] - power[:, 1]).min():.3f}")
-    print("Most false choices in any cell:", false.max(axis=0))
+        print(f"Mean at n = {n_rows}:", np.mean(powers[k :: len(sizes)], axis=0).round(3))
+    print("Mean:", np.mean(powers, axis=0).round(3))
+    print("Most false choices in any cell:", np.max(falses, axis=0))
+    for (name, target, n_rows), power in zip(cells, powers, strict=True):
+        if power[-1] > power[0]:
+            winner = list(METHODS)[power.argmax()]
+            print(f"{winner} wins on {name}, {target}, n = {n_rows}: by {power[-1] - power[0]:.3f}")

@@ -26,6 +26,7 @@ from ltt_sklearn.risks import (
 )
 from ltt_sklearn.rules import AbstentionBand
 
+LABEL_GRID = np.arange(100) / 100
 FIRST_FIT = """
 import time, numpy as np
 from ltt_sklearn import LTTCalibrator
@@ -77,16 +78,15 @@ def precision(n_rows, n_thresholds):
     return against_mapie(ours, seconds(lambda: controller.calibrate(*data)))
 
 
-def multilabel():
-    data, grid = draw((4000, 80)), np.arange(100) / 100
+def multilabel(**settings):
+    data = draw((4000, 80))
     data[1][np.arange(4000), data[0].argmax(axis=1)] = 1  # MAPIE refuses a row with no label.
 
     def theirs():
         mapie.MultiLabelClassificationController(
-            np.asarray, "precision", "ltt", 0.7, 0.9, predict_params=grid
+            np.asarray, "precision", "ltt", 0.7, 0.9, predict_params=LABEL_GRID
         ).calibrate(*data)
 
-    settings = {"lambda_grid": grid, "p_value": HoeffdingBentkus(), "procedure": Holm()}
     return against_mapie(fit_time(data, FalseDiscoveryRate(0.3), **settings), seconds(theirs))
 
 
@@ -161,7 +161,12 @@ def larger_grid():
 
 WORK = [
     ("Precision, 100,000 rows x 1,000 thresholds", "200x MAPIE", lambda: precision(100_000, 1000)),
-    ("Multilabel FDR, 4,000 x 80 x 100 thresholds", "100x MAPIE", multilabel),
+    (
+        "Multilabel FDR, 4,000 x 80 x 100 thresholds",
+        "100x MAPIE",
+        lambda: multilabel(lambda_grid=LABEL_GRID, p_value=HoeffdingBentkus(), procedure=Holm()),
+    ),
+    ("The same rows, with our default grid, p-value and procedure", "none", multilabel),
     ("Two risks on a 100 x 100 abstention grid, 10,000 rows", "100x MAPIE", band),
     (
         "Precision, 1,000 rows x 100 thresholds",
