@@ -137,7 +137,9 @@ def test_the_state_of_a_new_fit_is_that_of_the_current_format(new_objects):
     folder = SAVED / f"format_{_packaging.FORMAT_VERSION}"
     for name, new in new_objects.items():
         saved = load(folder / f"{name}.gz")["saved"]
-        if not isinstance(new, list | tuple):
+        if name.startswith("display"):  # It decides nothing, so a default on the class will do.
+            assert vars(saved).keys() <= vars(new).keys() <= set(dir(saved)), name
+        elif not isinstance(new, list | tuple):
             assert vars(saved).keys() == vars(new).keys(), name
 
 
