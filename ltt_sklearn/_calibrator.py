@@ -11,7 +11,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._certify import certified_lambdas, certify
-from ltt_sklearn._labels import as_target
+from ltt_sklearn._chance import warn_if_worse_than_chance
+from ltt_sklearn._containers import check_columns, check_rows, column_names, unmask
+from ltt_sklearn._labels import as_target, check_label_columns
 from ltt_sklearn._model import ModelWrapper, collect_metadata, forget_fit
 from ltt_sklearn._objective import make_objective
 from ltt_sklearn._outcome import KINDS, Decision, Outcome, Rows
@@ -19,17 +21,10 @@ from ltt_sklearn._outputs import resolve_method
 from ltt_sklearn._parallel import Workers
 from ltt_sklearn._plan import Plan, user_grid
 from ltt_sklearn._predictor import Predictor, Reading, answered_rows, selected_rows
-from ltt_sklearn._sample import Reader
+from ltt_sklearn._sample import PendingRows, Reader
 from ltt_sklearn._summary import summarize
 from ltt_sklearn._typing import Array, Setting
-from ltt_sklearn._validation import (
-    check_option,
-    check_plugin,
-    check_rows,
-    check_share,
-    column_names,
-    draw_seed,
-)
+from ltt_sklearn._validation import check_option, check_plugin, check_share
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import as_risks
@@ -114,7 +109,8 @@ class LTTCalibrator(ModelWrapper):
     n_jobs : int, default=None
         The number of joblib jobs for batches, and for rules that are evaluated λ by λ.
     random_state : int, RandomState or None, default=0
-        Seeds every split and shuffle. Do not try seeds until one certifies.
+        Seeds every split and shuffle, together with the labels. Do not try seeds until one
+        certifies.
     verbose : int, default=0
         If positive, show progress on standard error.
 
@@ -161,6 +157,8 @@ class LTTCalibrator(ModelWrapper):
     >>> bool(y[2000:][flagger.select(X[2000:])].mean() >= 0.9)
     True
     """
+
+    _label_columns: list[Any] = []
 
     def __init__(
         self,
@@ -225,6 +223,9 @@ class LTTCalibrator(ModelWrapper):
         task = plan.rows.task
         if plan.rule._design is not None and plan.rule._design.declines:
             task._declined_label()  # Fail now, and not in production, if there is none.
+        doubt = None
+        if plan.rule._design is not None and isinstance(plan.rows, Rows):
+            doubt = warn_if_worse_than_chance(task, plan.rows.outputs, plan.rows.truth)
         certificate = certify(plan.problem(), plan.procedure, delta)
 
         best = certificate.best
@@ -232,6 +233,7 @@ class LTTCalibrator(ModelWrapper):
         objective = make_objective(plan.objective_setting, plan.kind, task)
         remarks = [] if best is None else plan.remarks(best)
         summary = summarize(certificate, task, plan.rule, setting, objective, remarks)
+        summary = summary if doubt is None else f"{doubt}\n{summary}"
         if best is None and self.on_failure == "raise":
             raise NotCertifiedError(summary)
 
@@ -246,9 +248,11 @@ class LTTCalibrator(ModelWrapper):
             self.classes_ = task.classes
         self._task, self._kind, self._setting, self._summary = task, plan.kind, setting, summary
         self._delta, self._grid_origin = delta, plan.grid.origin
-        has_free_shape = plan.rule._design is None or task.kind == "regression"
-        self._output_shape = plan.rows.load().outputs.shape[1:] if has_free_shape else None
-        self._columns = column_names(X) if task.method == "precomputed" else []
+        is_pending = isinstance(plan.rows, PendingRows)
+        self._output_shape = None if is_pending else plan.rows.load().outputs.shape[1:]
+        self._columns = column_names(X)
+        if task.kind == "multilabel" and column_names(y):
+            self._label_columns = column_names(y)
         self._known_groups = [groups and groups[1] for groups in plan.groups]
         self.certified_ = best is not None
         if not self.certified_:
@@ -263,7 +267,7 @@ class LTTCalibrator(ModelWrapper):
             rule = check_plugin(self.rule, "rule", DecisionRule, "Wrap a function in FunctionRule.")
             rule = rule._fitted_copy()
             grid = user_grid(self.lambda_grid, rule)
-        X, y, data = self._fit_model(X, y, params)
+        X, y, data, seed = self._fit_model(X, y, params)
         method = resolve_method(self.estimator_, self.response_method)
         first = grid[0] if grid else None
         reader = Reader(
@@ -286,7 +290,7 @@ class LTTCalibrator(ModelWrapper):
             self.p_value,
             self.procedure,
             self.objective,
-            draw_seed(self.random_state),
+            seed,
             self._workers,
         )
 
@@ -386,7 +390,8 @@ class LTTCalibrator(ModelWrapper):
             As the model gives them.
         """
         check_is_fitted(self)
-        return self.estimator_.predict_proba(X)
+        check_columns(self._columns, X)
+        return self.estimator_.predict_proba(unmask(X))
 
     @available_if(_model_has("decision_function"))
     def decision_function(self, X: Any) -> Array:
@@ -403,7 +408,8 @@ class LTTCalibrator(ModelWrapper):
             As the model gives them.
         """
         check_is_fitted(self)
-        return self.estimator_.decision_function(X)
+        check_columns(self._columns, X)
+        return self.estimator_.decision_function(unmask(X))
 
     def score(self, X: Any, y: Any, **params: Any) -> float:
         """Return the objective on held-out rows, higher being better.
@@ -477,7 +483,7 @@ class LTTCalibrator(ModelWrapper):
             warnings.warn(self._summary, NotCertifiedWarning, stacklevel=3)
         for risk, known in zip(self.risks_, self._known_groups, strict=True):
             groups = risk._groups_in(X)
-            if groups is not None and (unseen := set(groups.tolist()) - set(known or ())):
+            if groups is not None and (unseen := groups - set(known or ())):
                 warnings.warn(
                     f"The groups {sorted(unseen, key=str)[:10]} were not among the calibration "
                     "rows, so no guarantee covers their rows.",
@@ -488,6 +494,8 @@ class LTTCalibrator(ModelWrapper):
 
     def _outcome(self, X: Any, y: Any, needs: tuple[str, ...], params: dict[str, Any]) -> Outcome:
         """Set the decisions on labelled rows beside their truth, with no warning."""
+        is_table = self._task.method == "precomputed" and self._columns
+        check_label_columns(self._columns if is_table else self._label_columns, y)
         (decision, outputs), target = self._predictor.decide(X), as_target(y)
         data = collect_metadata(X, needs, params)
         check_rows(outputs, y=target, **{k: v for k, v in data.items() if k != "X"})

@@ -38,6 +38,9 @@ class Constraint:
         The group that it is about, in words.
     source : str
         The risk and the rule that it comes from, for error messages.
+    grouping : int or None
+        Numbers the ways in which rows are put in groups that were found in the sample; None for
+        all rows, or for the model's classes.
     """
 
     name: str
@@ -52,6 +55,7 @@ class Constraint:
     higher_is_better: bool = False
     group: str | None = None
     source: str = "a table of losses"
+    grouping: int | None = None
 
     @property
     def bounded(self) -> bool:

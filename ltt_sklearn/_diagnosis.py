@@ -11,7 +11,7 @@ from ltt_sklearn.procedures import FixedSequence
 
 _POWER = 0.8
 _MOST_LISTED = 10
-_FRESH_ROWS = (
+FRESH_ROWS = (
     "Any retry, with more rows, another target or other settings, needs fresh rows: trying until "
     "one passes on the same rows voids the guarantee."
 )
@@ -44,6 +44,8 @@ def diagnose(certificate: Certificate) -> list[str]:
     evidence = _Evidence(certificate)
     index = evidence.closest(np.arange(len(certificate.problem.grid)))
     lines = [f"The closest setting was {evidence.describe(index)}"]
+    if small := evidence.small_groups():
+        return small + lines
     name = type(certificate.procedure).__name__
     starts = _starts(certificate)
     if starts is not None and index not in starts and evidence.is_promising(index):
@@ -62,7 +64,7 @@ def diagnose(certificate: Certificate) -> list[str]:
         )
     else:
         lines.append(evidence.remedy(index))
-    return [*lines, *evidence.small_groups(), _FRESH_ROWS]
+    return lines
 
 
 def _starts(certificate: Certificate) -> Array | None:
@@ -219,11 +221,19 @@ class _Evidence:
         """Name the groups that could not be certified even without a single error."""
         small = []
         for k, constraint in enumerate(self.constraints):
-            most, fewest = self.counts[k].max(), self.fewest(k, self.levels[k].max())
-            if constraint.group is not None and most < fewest:
-                small.append(f"{constraint.group} has {most} {constraint.noun} and needs {fewest}")
+            usable = round((self.counts[k] * (1 - self.means[k])).max())
+            fewest = self.fewest(k, self.levels[k].max())
+            if constraint.group is not None and constraint.bounded and usable < fewest:
+                size = len(self.problem._losses[k].column(0)[0])
+                small.append(
+                    f"{constraint.group} has {size:,} rows, and needs {fewest:,} "
+                    f"{constraint.noun} with no error where it has at most {usable:,}"
+                )
         if not small:
             return []
         listed = "; ".join(small[:_MOST_LISTED])
         more = f"; and {len(small) - _MOST_LISTED} more" * (len(small) > _MOST_LISTED)
-        return [f"Too small to certify even with no error: {listed}{more}."]
+        return [
+            f"Too small to certify: {listed}{more}.",
+            "Collect more rows of these groups, and check their spelling.",
+        ]

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ltt_sklearn._containers import as_array, column_names, missing
 from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import missing
 
 
 def as_target(y: Any) -> Any:
@@ -17,9 +17,7 @@ def as_target(y: Any) -> Any:
         if y.ndim == 2 and y.shape[1] > 1:
             return y.tocsr()
         y = y.toarray()
-    array = np.asarray(y)
-    if array.dtype.kind == "U" and isinstance(y, (list, tuple)):
-        array = np.asarray(y, dtype=object)  # Otherwise NaN would become the label "nan".
+    array = as_array(y)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim not in (1, 2):
@@ -27,7 +25,19 @@ def as_target(y: Any) -> Any:
             f"y must have one or two dimensions, got shape {array.shape}. Flatten each mask to "
             "a row, in the scores too: y.reshape(len(y), -1)."
         )
+    if array.ndim == 2 and array.dtype.kind == "O":
+        return np.where(missing(array), np.nan, array)
     return check_labels(array, "y") if array.ndim == 1 else array
+
+
+def check_label_columns(expected: list[Any], y: Any) -> None:
+    """Refuse a multilabel y that has the expected columns in another order."""
+    names, given = [str(name) for name in expected], [str(name) for name in column_names(y)]
+    if names != given and set(names) == set(given):
+        raise ValueError(
+            "The scores and y have the same columns in different orders, and columns are matched "
+            f"by position. Order the columns of y as {expected[:20]}."
+        )
 
 
 def check_labels(labels: Array, name: str) -> Array:
@@ -42,7 +52,8 @@ def check_labels(labels: Array, name: str) -> Array:
         n_bad = np.count_nonzero(~np.isfinite(labels) if is_float else missing(labels))
         raise ValueError(
             f"{name} is missing (NaN or None) or infinite in {n_bad} of {len(labels)} rows. "
-            "Fill those rows in, or drop them if they are missing at random."
+            "Label those rows. Dropping them is safe only if the gaps have nothing to do with the "
+            "rows or their labels."
         )
     if labels.dtype.kind != "O":
         return labels
@@ -86,11 +97,9 @@ def code_dtype(n_classes: int) -> type:
 
 def as_indicator(y: Any, name: str = "y") -> Array:
     """Return a multilabel target as a dense boolean matrix."""
-    array = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    array = as_array(y)
     if array.dtype == bool:
         return array
-    if array.dtype.kind == "O":
-        array = np.where(missing(array), np.nan, array)
     ones = array == 1
     n_bad = array.size - np.count_nonzero(ones) - np.count_nonzero(array == 0)
     if n_bad:

@@ -8,10 +8,12 @@ from numpy.typing import ArrayLike
 
 from ltt_sklearn._certify import certify
 from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._containers import as_array
 from ltt_sklearn._grid import product_grid
 from ltt_sklearn._losses import TableLosses
+from ltt_sklearn._random import make_seed
 from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_plugin, check_share, draw_seed
+from ltt_sklearn._validation import check_plugin, check_share
 from ltt_sklearn.p_values import HoeffdingBentkus, PValue
 from ltt_sklearn.procedures import FWERProcedure, Holm, Problem
 
@@ -103,7 +105,7 @@ def learn_then_test(
         [TableLosses(table[:, :, k], counted[:, :, k]) for k in range(n_risks)],
         lambda rows: useful.astype(np.float64),
         n_rows,
-        draw_seed(random_state),
+        make_seed(random_state, table.mean(axis=(1, 2))),
     )
     verdict = certify(problem, procedure, check_share(delta, "delta")).verdict
     return LTTResult(verdict.p_values.max(axis=0), verdict.certified)
@@ -111,7 +113,7 @@ def learn_then_test(
 
 def _read_table(losses: ArrayLike, mask: ArrayLike | None) -> tuple[Array, Array]:
     """Return the losses and the entries that count, both with three dimensions."""
-    table = np.asarray(losses, dtype=np.float64)
+    table = as_array(losses).astype(np.float64, copy=False)
     if table.ndim not in (2, 3) or not table.size:
         raise ValueError(
             "losses must be a non-empty table of rows by settings (by risks), got shape "

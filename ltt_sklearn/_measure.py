@@ -27,6 +27,7 @@ class Quantity(NamedTuple):
 
     measure: Measure
     part: str | None
+    reads_X: bool = False  # Through a user's function, which may look across rows.
 
     def evaluate(self, outcome: Outcome) -> tuple[Array, Array]:
         """Return each row's value, 0 where the row does not count, and the rows that count."""
@@ -96,7 +97,7 @@ def _sweep(
         if k in states:
             values, counted = (np.array(each) for each in zip(*states.pop(k), strict=True))
             found.append(losses := SweptLosses(grid, sweep.flips, values, counted))
-            if quantity.part is None:
+            if quantity.part is None or quantity.reads_X:
                 _check_row_by_row(rule, rows, grid, quantity, losses)
         elif quantity.part == "size" and sweep.unit_size is not None:
             found.append(ProportionalLosses(sweep.unit_size, grid.values[sweep.flips[0].parameter]))
@@ -110,14 +111,19 @@ def _check_row_by_row(
 ) -> None:
     """Refuse a rule or loss that looks across rows, for which no test is right.
 
-    The rows with the lowest outputs are unlike the whole, so on their own they show it best.
+    The rows with the lowest outputs, and the others, are each unlike the whole, so they show it.
     """
-    some = np.argsort(rows.outputs.reshape(len(rows), -1)[:, 0])[: len(rows) // 2 + 1]
-    part, index = rows.take(some), len(grid) // 2
+    order, index = np.argsort(rows.outputs.reshape(len(rows), -1)[:, 0]), len(grid) // 2
     among_all = losses.column(index)
-    alone = quantity.evaluate(part.outcome(rule._decision(part.task, part.outputs, grid[index])))
-    for expected, found in zip(alone, among_all, strict=True):
-        if not np.allclose(expected, found[some], rtol=1e-6, atol=1e-9, equal_nan=True):
+    for some in np.array_split(order, min(len(order), 2)):
+        part = rows.take(some)
+        alone = quantity.evaluate(
+            part.outcome(rule._decision(part.task, part.outputs, grid[index]))
+        )
+        if not all(
+            np.allclose(expected, found[some], rtol=1e-6, atol=1e-9, equal_nan=True)
+            for expected, found in zip(alone, among_all, strict=True)
+        ):
             raise ValueError(
                 "A row's decision or loss changed with the other rows, or is random. It must "
                 "depend on that row alone. Fix any quantile, rank or scale in advance, and pass "

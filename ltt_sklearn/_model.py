@@ -1,30 +1,34 @@
 """Wrapping a user's model: prefit and split modes, cloning, tags and metadata."""
 
 import copy
-import numbers
-import warnings
 from typing import Any, TypeVar
 
-import numpy as np
-from scipy import sparse
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.exceptions import DataConversionWarning
-from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
-from sklearn.utils import ClassifierTags, Tags, get_tags
+from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._labels import as_target
-from ltt_sklearn._outputs import is_precomputed, join_precomputed, model_classes, private_copy
-from ltt_sklearn._packaging import Versioned
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import (
+from ltt_sklearn._containers import (
+    as_array,
     check_rows,
-    check_share,
     column_names,
-    count_rows,
     take_column,
     take_rows,
+    unmask,
 )
+from ltt_sklearn._labels import as_target, check_label_columns
+from ltt_sklearn._messages import warn_user
+from ltt_sklearn._outputs import (
+    is_precomputed,
+    join_precomputed,
+    model_classes,
+    model_tags,
+    private_copy,
+)
+from ltt_sklearn._packaging import Versioned
+from ltt_sklearn._random import Seed, make_seed
+from ltt_sklearn._training import split_once, train, untrained_copy
+from ltt_sklearn._typing import Array
 
 _Self = TypeVar("_Self", bound="ModelWrapper")
 
@@ -36,7 +40,7 @@ def collect_metadata(X: Any, needs: tuple[str, ...], passed: dict[str, Any]) -> 
         if name == "X":
             data[name] = X
         elif passed.get(name) is not None:
-            data[name] = np.asarray(passed[name])
+            data[name] = as_array(passed[name])
         elif name in column_names(X):
             data[name] = take_column(X, name)
         else:
@@ -45,6 +49,15 @@ def collect_metadata(X: Any, needs: tuple[str, ...], passed: dict[str, Any]) -> 
                 "or make it a column of X."
             )
     return data
+
+
+def read_rows(model: Any, X: Any, y: Any, params: dict[str, Any]) -> tuple[Any, Any]:
+    """Return X and y with one entry a row, if they and the metadata have as many rows."""
+    if is_precomputed(model):
+        check_label_columns(column_names(X), y)
+    X, target = join_precomputed(model, unmask(X)), as_target(y)
+    check_rows(X, y=target, **params)
+    return X, target
 
 
 def forget_fit(estimator: BaseEstimator) -> None:
@@ -96,44 +109,37 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
         """Return the names of the per-row metadata that ``score`` reads."""
         return ()
 
-    def _fit_model(self, X: Any, y: Any, params: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
-        """Set ``estimator_``, and return X, y and the metadata of the rows left to calibrate on."""
+    def _fit_model(
+        self, X: Any, y: Any, params: dict[str, Any]
+    ) -> tuple[Any, Any, dict[str, Any], Seed]:
+        """Set ``estimator_``; return the X, y and metadata left to calibrate on, and the seed."""
         params = {name: value for name, value in params.items() if value is not None}
         self._check_metadata(params)
-        target = as_target(y)
+        X, target = read_rows(self.estimator, X, y, params)
         if target.ndim == 1 and len(getattr(y, "shape", ())) == 2:
             message = "A column-vector y was passed when a 1d array was expected; it is read as 1d."
-            warnings.warn(message, DataConversionWarning, stacklevel=4)
-        scored, labelled = column_names(X), column_names(y)
-        if is_precomputed(self.estimator) and scored != labelled and {*scored} == {*labelled}:
-            raise ValueError(
-                "X and y have the same columns in different orders, and columns are matched by "
-                "position. Pass y[X.columns]."
-            )
-        X = join_precomputed(self.estimator, X)
-        check_rows(X, y=target, **params)
+            warn_user(message, DataConversionWarning)
+        seed = make_seed(self.random_state, target)
         if self._is_prefit:
             self.estimator_ = private_copy(self.estimator)
-            return X, target, collect_metadata(X, self._needs(), params)
-        if is_precomputed(self.estimator):
-            raise ValueError("Precomputed scores leave nothing to train: use cv='prefit'.")
-        train, held_out = split_once(self.cv, X, target, params.get("groups"), self.random_state)
-        truth = target[train].toarray() if sparse.issparse(target) else target[train]
-        self.estimator_ = clone(self.estimator).fit(take_rows(X, train), truth)
+            return X, target, collect_metadata(X, self._needs(), params), seed
+        model = untrained_copy(self.estimator)
+        rows, held_out = split_once(self.cv, X, target, params.get("groups"), seed)
+        self.estimator_ = train(model, X, target, rows)
         X = take_rows(X, held_out)
         params = {name: take_rows(value, held_out) for name, value in params.items()}
-        return X, target[held_out], collect_metadata(X, self._needs(), params)
+        return X, target[held_out], collect_metadata(X, self._needs(), params), seed
 
     def _check_metadata(self, params: dict[str, Any]) -> None:
         if "sample_weight" in params:
             raise ValueError(
                 "sample_weight is not supported: the guarantee needs independent, unweighted "
-                "calibration rows drawn like the future ones. To weight errors, put the weight "
-                "in a loss with make_risk(..., needs=...)."
+                "calibration rows drawn like the future ones. Calibrate on a plain random sample."
             )
         unused = sorted(set(params) - set(self._requested_metadata()))
         if unused:
             hint = " groups only guides the split made by cv." if "groups" in unused else ""
+            hint += " Calibrate on one random row from each group." if hint else ""
             raise TypeError(f"fit got {', '.join(unused)}, which no risk names in its needs.{hint}")
 
     def _requested_metadata(self) -> list[str]:
@@ -253,8 +259,7 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if hasattr(self.estimator, "__sklearn_tags__"):
-            own = copy.deepcopy(get_tags(self.estimator))
+        if (own := copy.deepcopy(model_tags(self.estimator))) is not None:
             tags.estimator_type = own.estimator_type
             tags.classifier_tags = own.classifier_tags
             tags.regressor_tags = own.regressor_tags
@@ -270,27 +275,3 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
 def _list_position(name: str) -> bool:
     parts = name.split("__")
     return len(parts) > 1 and parts[1].isdigit()
-
-
-def split_once(cv: Any, X: Any, y: Any, groups: Any, random_state: Any) -> tuple[Array, Array]:
-    """Return the rows to learn on and the disjoint rows to hold out.
-
-    A float is the share held out. It is never stratified: held-out rows must be independent.
-    """
-    if isinstance(cv, numbers.Real) and not isinstance(cv, numbers.Integral):
-        splitter = ShuffleSplit if groups is None else GroupShuffleSplit
-        cv = splitter(1, test_size=check_share(cv, "cv"), random_state=random_state)
-    splits = []
-    if hasattr(cv, "split") and not isinstance(cv, str):
-        splits = list(cv.split(X, y) if groups is None else cv.split(X, y, groups))
-    elif isinstance(cv, (list, tuple)):
-        splits = list(cv)
-    if len(splits) != 1:
-        raise ValueError(
-            "cv must be 'prefit', the share of rows to calibrate on (such as 0.3), or a splitter "
-            f"that makes exactly one split, because a certificate is for one model; got {cv!r}."
-        )
-    train, held_out = (np.arange(count_rows(X))[rows] for rows in splits[0])
-    if np.isin(held_out, train).any() or len(np.unique(held_out)) < len(held_out):
-        raise ValueError("cv must hold out each row at most once, and none that it trains on.")
-    return train, held_out

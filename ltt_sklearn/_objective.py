@@ -101,11 +101,12 @@ def make_objective(setting: Any, kind: str, task: Task) -> Objective:
             slope=at_one - at_zero,
             offset=at_zero,
         )
-    if callable(setting):
+    if callable(setting) and not hasattr(setting, "get_metadata_routing"):  # As scorers have.
         return Objective(getattr(setting, "__name__", "objective"), -np.inf, metric=setting)
     raise TypeError(
         "objective must be a name such as 'recall', a risk without groups, or a function of "
-        f"(y, decision) that is higher when better; got {setting!r}."
+        f"(y, decision) that is higher when better, such as f1_score itself and not a scorer made "
+        f"from it; got {setting!r}."
     )
 
 

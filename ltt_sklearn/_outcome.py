@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._containers import missing, take_rows
 from ltt_sklearn._labels import as_indicator, encode_labels, fill_declined
 from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_finite, missing, take_rows
+from ltt_sklearn._validation import check_finite
 
 KINDS = {"label": "labels", "set": "sets", "interval": "intervals", "value": "point predictions"}
 

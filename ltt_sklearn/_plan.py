@@ -19,18 +19,21 @@ from ltt_sklearn._grid import (
     product_grid,
     reserved_axis,
 )
+from ltt_sklearn._group_labels import show_group
 from ltt_sklearn._losses import GroupLosses, Losses, SweptLosses
 from ltt_sklearn._measure import Quantity, measure, outcome_at
 from ltt_sklearn._objective import Objective, make_objective
 from ltt_sklearn._outcome import KINDS, Rows
 from ltt_sklearn._parallel import BATCH_CELLS, Workers
+from ltt_sklearn._random import Seed
 from ltt_sklearn._sample import PendingRows
+from ltt_sklearn._task import are_probabilities
 from ltt_sklearn._typing import Array, Setting
 from ltt_sklearn._validation import check_plugin
 from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures import FWERProcedure, Problem
 from ltt_sklearn.procedures._problem import shuffled_rows
-from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.risks import PerGroup, RiskFunction
 from ltt_sklearn.rules import DecisionRule
 
 _OBSERVED_SCORES = {1: 2000, 2: 200}  # On each axis, by the number of parameters.
@@ -68,7 +71,12 @@ def state_constraints(risks: list[RiskFunction], rule: DecisionRule, kind: str) 
         constraint = risk._constraint(kind, growth)
         seen[constraint.name] += 1
         name = constraint.name + f"_{seen[constraint.name]}" * (seen[constraint.name] > 1)
-        constraints.append(replace(constraint, name=name, risk_index=index, source=source))
+        grouping = None
+        if isinstance(risk, PerGroup) and not risk._by_class:
+            grouping = [getattr(each, "by", None) for each in risks].index(risk.by)
+        constraints.append(
+            replace(constraint, name=name, risk_index=index, source=source, grouping=grouping)
+        )
     return constraints
 
 
@@ -80,7 +88,9 @@ def in_groups(
         return [constraint]
     _, labels, title = groups
     return [
-        replace(constraint, name=f"{constraint.name}[{label}]", group=f"{title} {label!r}")
+        replace(
+            constraint, name=f"{constraint.name}[{label}]", group=f"{title} {show_group(label)}"
+        )
         for label in labels
     ]
 
@@ -97,7 +107,7 @@ class Plan:
     given_p_value: Any
     given_procedure: Any
     given_objective: Any
-    seed: int
+    seed: Seed
     workers: Workers
 
     @cached_property
@@ -160,11 +170,11 @@ class Plan:
         in_memory = self.rows.task.kind != "multilabel"
         if in_memory and self.procedure._allows_observed_grid(self.constraints, self._tests):
             return "observed"
-        is_free = self.procedure._learning_share() > 0
+        if self.procedure._learning_share() or not self.rule._on_probability_scale(self.rows.task):
+            return "reserved"
+        # Some models' predict_proba gives log-probabilities or percentages.
         return (
-            "fixed"
-            if self.rule._on_probability_scale(self.rows.task) and not is_free
-            else "reserved"
+            "fixed" if are_probabilities(self.rows.take(slice(20)).load().outputs) else "reserved"
         )
 
     @cached_property
@@ -213,7 +223,11 @@ class Plan:
     def _measured(self) -> tuple[list[Losses], list[Losses], dict[str, Losses]]:
         """The losses of the risks, of the candidate objectives and of the summary's remarks."""
         risks = [
-            Quantity(partial(risk._unit_losses, constraint), risk._profiles[self.kind].part)
+            Quantity(
+                partial(risk._unit_losses, constraint),
+                risk._profiles[self.kind].part,
+                "X" in risk._needs(),
+            )
             for risk, constraint in zip(self.risks, self._overall, strict=True)
         ]
         objectives = [Quantity(o.measure, o.part) for o in self._objectives if o.measure]

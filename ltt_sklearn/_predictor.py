@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._containers import check_columns, check_rows, take_rows
 from ltt_sklearn._outcome import Decision
 from ltt_sklearn._outputs import join_precomputed
 from ltt_sklearn._parallel import BATCH_CELLS, Workers
 from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Array, Setting
-from ltt_sklearn._validation import check_rows, column_names, take_rows
 from ltt_sklearn.rules import DecisionRule
 
 Reading = Callable[[Decision, Task, Array], Array]
@@ -25,19 +25,14 @@ class Predictor:
     rule: DecisionRule
     task: Task
     setting: Setting
-    columns: list[Any]  # Of precomputed scores in a DataFrame.
-    output_shape: tuple[int, ...] | None  # Of one row, where the task alone does not fix it.
+    columns: list[Any]  # Of X, if it had names.
+    output_shape: tuple[int, ...] | None  # Of one row.
 
     def decide(self, X: Any) -> tuple[Decision, Array]:
         """Return the decisions, and the outputs behind them."""
-        if len(self.columns) > 1 and column_names(X) not in ([], self.columns):
-            raise ValueError(f"X must have the columns that it had at fit: {self.columns[:20]}.")
+        check_columns(self.columns, X)
         outputs = self.rule._outputs(self.model, self.task.method, join_precomputed(self.model, X))
-        if self.output_shape not in (None, outputs.shape[1:]):
-            raise ValueError(
-                f"A row's scores have shape {outputs.shape[1:]}, but {self.output_shape} at fit."
-            )
-        self.task._check_outputs(outputs, extra_columns=self.rule._design is None)
+        self.task._check_new_outputs(outputs, self.output_shape, self.rule._design is None)
         return self.rule._decision(self.task, outputs, self.setting), outputs
 
     def read(self, X: Any, reading: Reading, workers: Workers) -> Array:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._classes import infer_classes
+from ltt_sklearn._containers import column_names, count_rows, take_rows
 from ltt_sklearn._defaults import default_risk, default_rule
 from ltt_sklearn._labels import distinct_labels
 from ltt_sklearn._outcome import Rows
 from ltt_sklearn._outputs import is_regression_model, model_classes, model_outputs
 from ltt_sklearn._parallel import BATCH_CELLS, Workers
-from ltt_sklearn._task import Task, classification_task, infer_classes
+from ltt_sklearn._task import Task, classification_task
 from ltt_sklearn._typing import Array, Setting
-from ltt_sklearn._validation import column_names, count_rows, take_rows
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.rules import DecisionRule
 
@@ -90,6 +91,7 @@ class Reader:
         if outputs is None:
             outputs = _run_model(rule, self.model, self.method, X, self.workers)
         task._check_outputs(outputs, extra_columns=rule._design is None)
+        rule._check_outputs(task, outputs)
         return Rows(task, outputs, task._encode(y), data), risks, rule
 
     def _plain_task(self, kind: str, classes: Array) -> Task:
@@ -130,7 +132,7 @@ class Reader:
             if self.rule is not None and is_opaque and width != len(seen):
                 width = self._classes_of_rule(self.rule, outputs, len(seen))
             columns = column_names(X) if self.method == "precomputed" else []
-            classes = infer_classes(seen, width, columns, self.pos_label)
+            classes = infer_classes(seen, outputs, width, columns, self.pos_label)
         return classification_task(classes, self.method, self.pos_label, self.abstain_label)
 
     def _classes_of_rule(self, rule: DecisionRule, outputs: Array, n_seen: int) -> int:

@@ -11,17 +11,12 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._certify import certified_lambdas
+from ltt_sklearn._containers import as_array, check_columns, check_rows, column_names, unmask
 from ltt_sklearn._labels import as_target
 from ltt_sklearn._model import forget_fit
+from ltt_sklearn._random import Seed
 from ltt_sklearn._typing import Array, Setting
-from ltt_sklearn._validation import (
-    check_option,
-    check_plugin,
-    check_rows,
-    check_share,
-    column_names,
-    draw_seed,
-)
+from ltt_sklearn._validation import check_option, check_plugin, check_share
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning, SelectionStallWarning
 from ltt_sklearn.risks import FalseDiscoveryRate, RiskFunction
 from ltt_sklearn.selection import KernelLFDR, LocalFDR, SelectionReport, SelectionStream, Similarity
@@ -199,7 +194,7 @@ class IICOSSelector(BaseSelector):
         """
         forget_fit(self)
         self._check_settings()
-        risk, seed = copy.deepcopy(self._risk()), draw_seed(self.random_state)
+        risk = copy.deepcopy(self._risk())
         lfdr = KernelLFDR() if self.lfdr is None else copy.deepcopy(self.lfdr)
         rule = Rule(
             level=as_constraint(risk).alpha,
@@ -207,7 +202,7 @@ class IICOSSelector(BaseSelector):
             max_similarity=None,
             kernel=None,
         )
-        X, outputs, is_target, data = self._fit_target(X, y, params)
+        X, outputs, is_target, data, seed = self._fit_target(X, y, params)
         own = None if self.delta is None else split_rows(len(is_target), seed)[0]
         self._reader = fit_reader(
             self.estimator_, self._target, risk, lfdr, self.similarity, X, outputs, is_target, own
@@ -233,7 +228,7 @@ class IICOSSelector(BaseSelector):
             self._fit_certified(rule, batch.arrivals, costs, unlabeled, seed, basis)
         return self
 
-    def _fit_plain(self, rule: Rule, rows: Arrivals, seed: int, basis: str) -> None:
+    def _fit_plain(self, rule: Rule, rows: Arrivals, seed: Seed, basis: str) -> None:
         forecast, problem = replay(rule, rows, self._n_select, seed), None
         if math.isinf(forecast.stopping_time):
             problem = why_no_forecast(rule, rows, is_started=bool(len(forecast.picks)))
@@ -250,7 +245,7 @@ class IICOSSelector(BaseSelector):
             warnings.warn(problem, SelectionStallWarning, stacklevel=3)
 
     def _fit_certified(
-        self, rule: Rule, rows: Arrivals, costs: Array, unlabeled: Arrivals, seed: int, basis: str
+        self, rule: Rule, rows: Arrivals, costs: Array, unlabeled: Arrivals, seed: Seed, basis: str
     ) -> None:
         constraint = as_constraint(self.risk_)
         test, procedure = choose_tools(self.p_value, self.procedure, constraint, len(rows))
@@ -413,7 +408,8 @@ class IICOSSelector(BaseSelector):
         check_is_fitted(self)
         classes = self._target["classes"]
         if hasattr(self.estimator_, "classes_") and hasattr(self.estimator_, "predict"):
-            return self.estimator_.predict(X)
+            check_columns(self._columns, X)
+            return as_array(self.estimator_.predict(unmask(X))).ravel()
         outputs = read_outputs(self._reader, X)
         lfdr = local_fdr(self._reader, outputs)
         if classes is None or len(classes) > 2:

@@ -2,7 +2,7 @@
 
 from ltt_sklearn._certify import Certificate
 from ltt_sklearn._constraint import Constraint, common_direction
-from ltt_sklearn._diagnosis import describe_evidence, diagnose, format_setting
+from ltt_sklearn._diagnosis import FRESH_ROWS, describe_evidence, diagnose, format_setting
 from ltt_sklearn._objective import Objective
 from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Setting
@@ -48,6 +48,7 @@ def summarize(
             f"that {wanted}{' and so on' * (len(problem.constraints) > 3)}.",
             *diagnose(certificate),
             *[_TRY_DECLINING] * _may_gain_by_declining(rule, problem.constraints),
+            FRESH_ROWS,
             f"Predictions fall back on the setting that is safest for the first risk, {rule_text}.",
             *positive,
             _method(certificate),

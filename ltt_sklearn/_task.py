@@ -17,6 +17,11 @@ from ltt_sklearn._validation import as_floats
 _PROBABILITY_SLACK = 1e-3  # Rounded probabilities reach 1.00001.
 
 
+def are_probabilities(scores: Array) -> bool:
+    """Tell whether all the scores lie in [0, 1], but for rounding."""
+    return bool(np.abs(scores - 0.5).max(initial=0) <= 0.5 + _PROBABILITY_SLACK)
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """How to read a model's outputs and the labels that go with them.
@@ -62,6 +67,25 @@ class Task:
             )
         return outputs
 
+    def _check_new_outputs(
+        self, outputs: Array, fitted: tuple[int, ...] | None, extra_columns: bool = False
+    ) -> Array:
+        """Return ``outputs``, if they mean what those of the ``fitted`` shape of a row did."""
+        self._check_outputs(outputs, extra_columns)
+        if fitted in (None, outputs.shape[1:]):
+            return outputs
+        # One column of a binary model stands for two class probabilities, and for nothing else.
+        is_pair = self.kind == "binary" and not extra_columns and self.method == "precomputed"
+        if is_pair and (
+            outputs.ndim == 1
+            or (are_probabilities(outputs) and np.allclose(outputs.sum(axis=1), 1, atol=0.011))
+        ):
+            return outputs
+        raise ValueError(
+            f"The scores have shape {outputs.shape}, but each row had shape {fitted} at fit. "
+            "Pass the same columns as at fit."
+        )
+
     def _require_positive(self, user: str) -> int:
         if self.positive is None:
             raise ValueError(
@@ -89,7 +113,7 @@ class Task:
         score = self._score(outputs)
         if self.method == "decision_function":
             other = -score
-        elif np.abs(score - 0.5).max(initial=0) <= 0.5 + _PROBABILITY_SLACK:
+        elif are_probabilities(score):
             other = 1 - score
         else:
             raise ValueError(
@@ -148,28 +172,3 @@ def classification_task(
         raise ValueError(f"pos_label={pos_label!r} is not one of the classes {known[:20]}.")
     kind = "binary" if len(known) == 2 else "multiclass"
     return Task(kind, method, classes, positive, abstain_label)
-
-
-def infer_classes(seen: Array, width: int, columns: list[Any], pos_label: Any = None) -> Array:
-    """Find the ``width`` classes behind scores that come with no ``classes_``.
-
-    They are the labels in a DataFrame's header, else the sorted labels ``seen``, else 0 to K - 1.
-    """
-    named = len(columns) == width and columns != list(range(width))
-    if named and set(seen.tolist()) <= set(columns):
-        return np.array(columns, dtype=object if seen.dtype.kind in "OU" else seen.dtype)
-    if len(seen) == width:
-        return seen
-    if len(seen) < width:
-        if width == 2 and pos_label is not None and pos_label not in seen.tolist():
-            return np.unique([*seen.tolist(), pos_label])
-        may_start_at_one = width > 2 and 0 not in seen.tolist()
-        for usual in () if may_start_at_one else (np.arange(width), np.array([-1, 1])):
-            if len(usual) == width and set(seen.tolist()) <= set(usual.tolist()):
-                return usual.astype(seen.dtype)
-    raise ValueError(
-        f"The scores are for {width} classes, but y has {len(seen)} distinct labels "
-        f"({seen.tolist()[:10]}), so columns cannot be matched to labels. Pass a DataFrame "
-        f"whose column names are the labels, or number the labels 0 to {width - 1} in column "
-        "order, with at least one row of class 0."
-    )

@@ -1,12 +1,11 @@
-"""Checks on settings and data, and access to rows and columns of any container."""
+"""Checks on settings and data."""
 
 import numbers
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import _safe_indexing, check_random_state
 
+from ltt_sklearn._containers import as_array, missing
 from ltt_sklearn._typing import Array
 
 
@@ -69,14 +68,14 @@ def check_finite(values: Array, what: str) -> Array:
         bad_rows = np.count_nonzero(~finite.reshape(len(values), -1).all(axis=1))
         raise ValueError(
             f"{what} are NaN or infinite (inf) in {bad_rows} of {len(values)} rows. "
-            "Fix those rows, or drop them both now and in production."
+            "Fix those rows, or leave such rows out both here and in production."
         )
     return values
 
 
 def as_floats(values: Any, what: str) -> Array:
     """Convert any container of finite numbers to float64."""
-    array = np.asarray(values.toarray() if sparse.issparse(values) else values)
+    array = as_array(values)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {what} must be real numbers.")
     if array.dtype.kind == "O":
@@ -86,66 +85,3 @@ def as_floats(values: Any, what: str) -> Array:
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} must be numbers: {error}") from error
     return check_finite(np.atleast_1d(array), what)
-
-
-def missing(values: Array) -> Array:
-    """Mark None, NaN, NaT and pandas' NA."""
-    if values.dtype.kind != "O":
-        return values != values
-    # NA != NA is NA, which has no truth value.
-    flags = [value is None or str(value != value) != "False" for value in values.flat]
-    return np.array(flags, dtype=bool).reshape(values.shape)
-
-
-def draw_seed(random_state: Any) -> int:
-    """Turn a scikit-learn ``random_state`` into one integer."""
-    return int(check_random_state(random_state).randint(2**31 - 1))
-
-
-def count_rows(data: Any, name: str = "X") -> int:
-    """Return the number of rows in any container."""
-    if hasattr(data, "__array__") and not hasattr(data, "shape"):
-        data = np.asarray(data)
-    try:
-        return data.shape[0] if hasattr(data, "shape") else len(data)
-    except (TypeError, IndexError):
-        raise TypeError(f"{name} must hold one entry for each row, got {data!r}.") from None
-
-
-def check_rows(X: Any, **others: Any) -> int:
-    """Return the number of rows of ``X``, if there are any and all ``others`` have as many."""
-    n_rows = count_rows(X)
-    for name, values in others.items():
-        if count_rows(values, name) != n_rows:
-            raise ValueError(
-                f"Inconsistent numbers of samples: X has {n_rows} rows, and {name} has "
-                f"{count_rows(values)}. Their lengths must match."
-            )
-    if n_rows == 0:
-        raise ValueError("X is empty: it has 0 rows, and at least one sample is needed.")
-    return n_rows
-
-
-def take_rows(data: Any, rows: Array | slice) -> Any:
-    """Select rows by position, keeping the container's type."""
-    if sparse.issparse(data):
-        return data.tocsr()[rows]
-    if hasattr(data, "__array__") and not hasattr(data, "shape"):
-        data = np.asarray(data)
-    return _safe_indexing(data, rows)
-
-
-def column_names(X: Any) -> list[Any]:
-    """Return the column names of a DataFrame; other containers have none."""
-    return list(getattr(X, "columns", ()))
-
-
-def take_column(X: Any, key: str | int) -> Array:
-    """Return one column of ``X``, by name or by position."""
-    if isinstance(key, str):
-        if key not in column_names(X):
-            raise ValueError(f"X has no column {key!r}; its named columns are {column_names(X)}.")
-        return np.asarray(X[key])
-    if sparse.issparse(X):
-        return X.tocsc()[:, [key]].toarray().ravel()
-    return np.asarray(_safe_indexing(X if hasattr(X, "shape") else np.asarray(X), key, axis=1))

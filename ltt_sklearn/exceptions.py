@@ -1,6 +1,12 @@
 """Warnings and errors."""
 
-__all__ = ["NotCertifiedError", "NotCertifiedWarning", "SelectionStallWarning"]
+__all__ = [
+    "NotCertifiedError",
+    "NotCertifiedWarning",
+    "SelectionStallWarning",
+    "SortedRowsWarning",
+    "WorseThanChanceWarning",
+]
 
 
 class NotCertifiedWarning(UserWarning):
@@ -13,3 +19,11 @@ class NotCertifiedError(ValueError):
 
 class SelectionStallWarning(UserWarning):
     """An online selection cannot start, or has stopped selecting."""
+
+
+class SortedRowsWarning(UserWarning):
+    """Rows that are sorted by class were shuffled with a fixed seed, which is not random enough."""
+
+
+class WorseThanChanceWarning(UserWarning):
+    """The scores rank the rows clearly worse than chance, so they may run backwards."""

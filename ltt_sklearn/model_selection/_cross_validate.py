@@ -12,8 +12,9 @@ from ltt_sklearn._calibrator import LTTCalibrator
 from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._losses import TableLosses
 from ltt_sklearn._parallel import Workers
+from ltt_sklearn._random import make_seed
 from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_count, check_share, draw_seed
+from ltt_sklearn._validation import check_count, check_share
 from ltt_sklearn.model_selection._folds import Table, quiet, read_table
 from ltt_sklearn.model_selection._held_out import (
     Losses,
@@ -108,12 +109,13 @@ def cross_validate_risk(
     if isinstance(cv, numbers.Real):
         splitter = ShuffleSplit if table.groups is None else GroupShuffleSplit
         size = check_share(test_size, "test_size")
-        cv = splitter(check_count(cv, "cv"), test_size=size, random_state=draw_seed(random_state))
+        seed = make_seed(random_state, table.y)
+        cv = splitter(check_count(cv, "cv"), test_size=size, random_state=seed.integer("folds"))
         # Grouped splits keep the rows' order, and a stream must not arrive sorted.
         rng = np.random.default_rng(cv.random_state)
-        splits = [(a, rng.permutation(b)) for a, b in cv.split(table.X, table.y, table.groups)]
+        splits = [(train, rng.permutation(test)) for train, test in table.split(cv)]
     else:
-        splits = list(check_cv(cv).split(table.X, table.y, table.groups))
+        splits = table.split(check_cv(cv))
     if not splits:
         raise ValueError("cv gave no splits.")
 

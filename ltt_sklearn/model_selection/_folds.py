@@ -5,11 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ltt_sklearn._labels import as_target
-from ltt_sklearn._outputs import join_precomputed
+import numpy as np
+
+from ltt_sklearn._containers import is_dict, take_rows
+from ltt_sklearn._group_labels import encode_groups
+from ltt_sklearn._model import read_rows
 from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_rows, take_rows
-from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
+from ltt_sklearn.exceptions import (
+    NotCertifiedWarning,
+    SelectionStallWarning,
+    SortedRowsWarning,
+    WorseThanChanceWarning,
+)
+
+_OF_TRIALS = (NotCertifiedWarning, SelectionStallWarning, SortedRowsWarning, WorseThanChanceWarning)
 
 
 class Table(NamedTuple):
@@ -29,6 +38,12 @@ class Table(NamedTuple):
             None if self.groups is None else take_rows(self.groups, rows),
         )
 
+    def split(self, cv: Any) -> list[tuple[Array, Array]]:
+        """Return a splitter's splits."""
+        codes = None if self.groups is None else encode_groups(self.groups, "groups")[0]
+        X = np.arange(self.y.shape[0]) if is_dict(self.X) else self.X
+        return list(cv.split(X, self.y, codes))
+
     def fit_params(self, estimator: Any) -> dict[str, Any]:
         """Return the metadata for ``fit``, with ``groups`` if this estimator reads them."""
         wanted: list[str] = getattr(estimator, "_requested_metadata", list)()
@@ -45,8 +60,7 @@ class Table(NamedTuple):
 def read_table(model: Any, X: Any, y: Any, params: dict[str, Any]) -> Table:
     """Check that all have as many rows; ``model`` tells whether X holds scores."""
     params = {name: values for name, values in params.items() if values is not None}
-    X, y = join_precomputed(model, X), as_target(y)
-    check_rows(X, y=y, **params)
+    X, y = read_rows(model, X, y, params)
     groups = params.pop("groups", None)
     return Table(X, y, params, groups)
 
@@ -59,6 +73,6 @@ def quiet() -> Iterator[None]:
     share the filters, and would otherwise restore each other's.
     """
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotCertifiedWarning)
-        warnings.simplefilter("ignore", SelectionStallWarning)
+        for category in _OF_TRIALS:
+            warnings.simplefilter("ignore", category)
         yield

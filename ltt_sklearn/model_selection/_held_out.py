@@ -38,7 +38,7 @@ def unwrap(estimator: Any, X: Any = None) -> tuple[Any, Any]:
             inner = inner[-1]
         elif isinstance(inner, BaseEstimator) and hasattr(inner, "calibrator"):
             inner = getattr(inner, "best_estimator_", inner.calibrator)
-        elif isinstance(inner, BaseEstimator) and hasattr(inner, "param_grid"):
+        elif isinstance(inner, BaseEstimator) and hasattr(inner, "refit"):
             inner = getattr(inner, "best_estimator_", inner.estimator)
         else:
             raise TypeError(

@@ -16,8 +16,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._calibrator import LTTCalibrator
-from ltt_sklearn._model import forget_fit, split_once
+from ltt_sklearn._containers import column_names
+from ltt_sklearn._model import forget_fit
 from ltt_sklearn._packaging import Versioned
+from ltt_sklearn._random import Seed, make_seed
+from ltt_sklearn._training import split_once, untrained_copy
 from ltt_sklearn._typing import Array, Setting
 from ltt_sklearn._validation import check_option, check_plugin, check_share
 from ltt_sklearn.exceptions import NotCertifiedWarning
@@ -163,12 +166,14 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
         grid, scorer = self._checked_grid(), self._checked_scorer()
         table = read_table(calibrator.estimator, X, y, self._unaliased(params))
         calibrator._check_metadata(table.params)
-        search, held_out = self._split(table)
+        seed = make_seed(self.random_state, table.y)
+        search, held_out = self._split(table, seed)
         searched = table.take(search)
-        folds = self._folds(searched, search, table.y.shape[0])
+        folds = self._folds(searched, search, table.y.shape[0], seed)
 
         tried = configured(calibrator, {"verbose": 0})
         if not tried._is_prefit:  # Each fold imitates the final split.
+            untrained_copy(configured(calibrator, grid[0]).estimator)  # Refuse before searching.
             tried.cv = len(held_out) / (len(search) + len(held_out))
         yardstick = None if scorer else self._yardstick(tried, grid, searched)
         results = run_trials(
@@ -183,6 +188,8 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
 
         started = time.perf_counter()
         best = self._certify(results["params"][index], table, search, held_out)
+        if table.y.ndim == 2 and column_names(y):
+            best._label_columns = column_names(y)
         self.refit_time_ = time.perf_counter() - started
         self.cv_results_, self.best_index_, self.n_splits_ = results, index, len(folds)
         self.best_params_ = results["params"][index]
@@ -220,20 +227,22 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
         names = {alias: name for name, alias in self._requests().items()}
         return {names.get(name, name): values for name, values in params.items()}
 
-    def _split(self, table: Table) -> tuple[Array, Array]:
+    def _split(self, table: Table, seed: Seed) -> tuple[Array, Array]:
         size = self.calibration_size
         if size is None:
             size = 0.5 if self.calibrator._is_prefit else self.calibrator.cv
         elif isinstance(size, (numbers.Real, str)):
             size = check_share(size, "calibration_size")
-        search, held_out = split_once(size, table.X, table.y, table.groups, self.random_state)
+        search, held_out = split_once(size, table.X, table.y, table.groups, seed)
         return np.sort(search), np.sort(held_out)
 
-    def _folds(self, searched: Table, search: Array, n_rows: int) -> list[tuple[Array, Array]]:
+    def _folds(
+        self, searched: Table, search: Array, n_rows: int, seed: Seed
+    ) -> list[tuple[Array, Array]]:
         """Return the folds, as positions among the search rows."""
         cv: Any = 5 if self.cv is None else self.cv
         if isinstance(cv, numbers.Integral):
-            shuffled = KFold(cv, shuffle=True, random_state=self.random_state)
+            shuffled = KFold(cv, shuffle=True, random_state=seed.integer("folds"))
             cv = shuffled if searched.groups is None else GroupKFold(cv)
         if isinstance(cv, (numbers.Real, str)):
             raise ValueError(
@@ -241,7 +250,7 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
                 "share of rows to certify on is calibration_size."
             )
         if hasattr(cv, "split") and not isinstance(cv, PredefinedSplit):
-            return list(cv.split(searched.X, searched.y, searched.groups))
+            return searched.split(cv)
 
         def among_searched(rows: Any) -> Array:
             return np.flatnonzero(np.isin(search, np.arange(n_rows)[rows]))

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._declarations import drop_stale_declarations
 from ltt_sklearn._losses import Losses
+from ltt_sklearn._random import Seed
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_size
 
@@ -22,9 +23,9 @@ class LossSummary:
     The estimators build these. A bounded loss is rescaled to [0, 1], and so is its α.
     """
 
-    def __init__(self, losses: Losses, seed: int = 0) -> None:
+    def __init__(self, losses: Losses, seed: Seed | None = None) -> None:
         self._losses = losses
-        self._seed = seed
+        self._seed = seed or Seed()
 
     @property
     def count(self) -> Array:
@@ -54,7 +55,7 @@ class LossSummary:
         n_rows = len(self._losses.column(0)[0])
         fix = "This p-value reads every row at every λ: use a coarser grid, or HoeffdingBentkus."
         check_size(n_rows * len(self.count), MAX_CELLS, "rows times grid points", fix)
-        return np.random.default_rng([self._seed, 1]).permutation(n_rows)
+        return self._seed.stream("row order").permutation(n_rows)
 
     def losses(self, index: int) -> Array:
         """Return the losses of the rows that count at one λ, in a seeded random order.
@@ -152,6 +153,6 @@ class PValue(BaseEstimator, ABC):
         if self.requires_bounds and not constraint.bounded:
             raise ValueError(
                 f"A finite-sample guarantee with {self!r} needs a bounded loss, and that of "
-                f"{risk} has no bound. Give it max_loss (or finite bounds), or pass "
-                "p_value=CentralLimit() for an asymptotic guarantee."
+                f"{risk} has no bound. Give it max_loss or finite bounds, chosen without "
+                "looking at these rows, or pass p_value=CentralLimit() for an asymptotic guarantee."
             )

@@ -23,6 +23,7 @@ class UniformBand(FWERProcedure):
     """
 
     _grid_size = 2000
+    _shares_delta = True
 
     def certify(self, problem: Problem, delta: float) -> Verdict:
         """Return the λ to certify; see :meth:`FWERProcedure.certify`."""

@@ -82,11 +82,15 @@ class FWERProcedure(BaseEstimator):
     """
 
     _grid_size = 100  # Points in a default grid, since each costs some of δ.
+    _shares_delta = False  # Whether it gives each risk its own share of δ.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         drop_stale_declarations(
-            cls, FWERProcedure, ("reject", "certify"), ("_allows_observed_grid", "_levels")
+            cls,
+            FWERProcedure,
+            ("reject", "certify"),
+            ("_allows_observed_grid", "_levels", "_shares_delta"),
         )
 
     def reject(self, p_values: ArrayLike, delta: float) -> Array:
@@ -139,6 +143,9 @@ class FWERProcedure(BaseEstimator):
             problem.constraints, problem.tests
         ):
             raise ValueError(f"{self!r} has no proof for a grid made from the tested scores.")
+        if not self._shares_delta:
+            # The proof conditions on the groups found, and can do so for one grouping at a time.
+            delta /= len({constraint.grouping for constraint in problem.constraints})
         result = self.certify(problem, delta)
         if isinstance(result, Verdict):
             return result

@@ -29,6 +29,8 @@ def band_levels(correct: Array, n_correct: int, n_rows: int, alpha: float, delta
     budget = (1 - 2 * HORIZON_SHARE) * delta
     cutoff = exact_cutoff(alpha)
     levels = np.zeros(len(correct))
+    if not cutoff:  # With α so near 1, even one correct row is past the exact part.
+        return _mixture_levels(correct, 1, max(n_rows, 1), alpha, budget)
     if horizon > cutoff:
         budget /= 2
         beyond = correct > cutoff
@@ -52,7 +54,7 @@ def shape(correct: Array, peak: int) -> Array:
 
 def exact_cutoff(alpha: float) -> int:
     """Return the number of correct rows up to which the boundary is exact."""
-    return max(int(_EXACT_ERRORS * (1 - alpha) / alpha), 1)
+    return int(_EXACT_ERRORS * (1 - alpha) / alpha)
 
 
 def _horizon(n_correct: int, n_rows: int, level: float) -> int:

@@ -25,6 +25,8 @@ class PerRisk(FWERProcedure):
     >>> for_precision_and_recall = PerRisk([UniformBand(), FixedSequence(order="safest")])
     """
 
+    _shares_delta = True
+
     def __init__(self, procedures: Sequence[FWERProcedure]) -> None:
         self.procedures = procedures
 

@@ -1,7 +1,7 @@
 """What a procedure is asked to decide."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,14 +9,15 @@ import numpy as np
 from ltt_sklearn._constraint import Constraint, common_direction
 from ltt_sklearn._grid import Grid, ranks
 from ltt_sklearn._losses import Losses
+from ltt_sklearn._random import Seed
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_share
 from ltt_sklearn.p_values import LossSummary, PValue
 
 
-def shuffled_rows(n_rows: int, seed: int) -> Array:
+def shuffled_rows(n_rows: int, seed: Seed) -> Array:
     """Return the seeded order whose head is the rows that are learned from and never tested."""
-    return np.random.default_rng([seed, 0]).permutation(n_rows)
+    return seed.stream("untested rows").permutation(n_rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class Problem:
     _losses: list[Losses]  # One for each constraint, on all rows and on the p-values' scale.
     _objective: Callable[[Array | None], Array]  # Given the rows to use; None for all.
     _n_rows: int
-    _seed: int = 0
+    _seed: Seed = field(default_factory=Seed)
     _n_reserved: int = 0  # The head of the shuffled rows, which shaped the grid.
     _part: Array | None = None  # The rows of one side of a split.
 

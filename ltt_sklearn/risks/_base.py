@@ -9,11 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from ltt_sklearn._constraint import Constraint
+from ltt_sklearn._containers import missing
 from ltt_sklearn._declarations import drop_stale_declarations
 from ltt_sklearn._outcome import KINDS, Outcome
 from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_number, check_plugin, check_share, missing
+from ltt_sklearn._validation import check_number, check_plugin, check_share
 
 # Each row's value, and the mask of the rows that count (None for all).
 Measure = Callable[[Outcome], tuple[Array, Array | None]]
@@ -33,6 +34,7 @@ class Profile(NamedTuple):
     noun: str = "rows"
     objective: str | None = None
     fractional: bool = False
+    follows_label: bool = False  # Whether the true class settles if a row counts, or if it errs.
 
 
 class RiskFunction(BaseEstimator, ABC):
@@ -151,8 +153,8 @@ class RiskFunction(BaseEstimator, ABC):
         """Return each row's group, the groups and their common name, if there are any."""
         return None
 
-    def _groups_in(self, X: Any) -> Array | None:
-        """Return the group of each new row, if there are groups and X alone tells them."""
+    def _groups_in(self, X: Any) -> set[Any] | None:
+        """Return the groups of new rows, if there are groups and X alone tells them."""
         return None
 
     def _remarks(self, kind: str) -> dict[str, Measure]:
@@ -185,8 +187,8 @@ class RiskFunction(BaseEstimator, ABC):
         if not valid.all():
             raise ValueError(
                 f"The loss of {self!r} must be {allowed}, but is not in {np.sum(~valid)} rows, "
-                f"such as {loss[~valid][0]:g}. Losses are never clipped: state the true bounds, "
-                "or cap the loss yourself."
+                f"such as {loss[~valid][0]:g}. Losses are never clipped: give bounds that hold "
+                "for every possible row, not just these, or cap the loss yourself."
             )
         return (loss == high if constraint.binary else constraint._to_unit(loss)), counted
 
@@ -200,13 +202,28 @@ class RiskFunction(BaseEstimator, ABC):
         return np.where(missing(array), np.nan, array) if array.dtype.kind == "O" else array
 
 
+class _DefaultTarget(float):
+    """A default that prints unlike its value: scikit-learn hides a parameter that prints alike."""
+
+    def __repr__(self) -> str:
+        return f"{self:.2f}"
+
+
+TENTH, NINE_TENTHS = _DefaultTarget(0.1), _DefaultTarget(0.9)
+
+
+def shown(target: float) -> float:
+    """Return a target as given, and a default one as a plain float."""
+    return float(target) if isinstance(target, _DefaultTarget) else target
+
+
 class AtMost(RiskFunction):
     """A 0/1 risk with an upper target."""
 
     binary = True
 
-    def __init__(self, alpha: float = 0.1) -> None:
-        self.alpha = alpha
+    def __init__(self, alpha: float = TENTH) -> None:
+        self.alpha = shown(alpha)
 
 
 class AtLeast(RiskFunction):
@@ -214,8 +231,8 @@ class AtLeast(RiskFunction):
 
     binary = True
 
-    def __init__(self, at_least: float = 0.9) -> None:
-        self.at_least = at_least
+    def __init__(self, at_least: float = NINE_TENTHS) -> None:
+        self.at_least = shown(at_least)
 
     @property
     def alpha(self) -> float:

@@ -19,7 +19,7 @@ def _non_empty(outcome: Outcome) -> tuple[Array, None]:
 
 class _FalseDiscoveries(RiskFunction):
     _profiles = {
-        "label": Profile("selected", -1, "nested", "flagged rows", "recall"),
+        "label": Profile("selected", -1, "nested", "flagged rows", "recall", follows_label=True),
         "set": Profile("included", -1, "trend", "rows", "recall", fractional=True),
     }
 
@@ -76,7 +76,9 @@ class Recall(AtLeast):
     """
 
     _profiles = {
-        "label": Profile("selected", 1, "monotone", "positive rows", "precision"),
+        "label": Profile(
+            "selected", 1, "monotone", "positive rows", "precision", follows_label=True
+        ),
         "set": _MISSED_LABELS,
     }
 
@@ -102,7 +104,9 @@ class FalseNegativeRate(AtMost):
     """
 
     _profiles = {
-        "label": Profile("rejected", -1, "monotone", "positive rows", "precision"),
+        "label": Profile(
+            "rejected", -1, "monotone", "positive rows", "precision", follows_label=True
+        ),
         "set": _MISSED_LABELS,
     }
 
@@ -126,7 +130,9 @@ class Specificity(AtLeast):
         The target, strictly between 0 and 1.
     """
 
-    _profiles = {"label": Profile("rejected", 1, "monotone", "negative rows", "recall")}
+    _profiles = {
+        "label": Profile("rejected", 1, "monotone", "negative rows", "recall", follows_label=True)
+    }
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is not rejected."""
@@ -146,7 +152,9 @@ class FalsePositiveRate(AtMost):
         The target, strictly between 0 and 1.
     """
 
-    _profiles = {"label": Profile("selected", -1, "monotone", "negative rows", "recall")}
+    _profiles = {
+        "label": Profile("selected", -1, "monotone", "negative rows", "recall", follows_label=True)
+    }
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is selected."""
@@ -166,7 +174,11 @@ class NegativePredictiveValue(AtLeast):
         The target, strictly between 0 and 1.
     """
 
-    _profiles = {"label": Profile("rejected", -1, "nested", "cleared rows", "specificity")}
+    _profiles = {
+        "label": Profile(
+            "rejected", -1, "nested", "cleared rows", "specificity", follows_label=True
+        )
+    }
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is positive."""

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._labels import check_labels, distinct_labels, encode_labels
+from ltt_sklearn._containers import column_names, take_column, take_rows
+from ltt_sklearn._group_labels import distinct_groups, encode_groups
 from ltt_sklearn._outcome import Outcome
 from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_plugin, check_size, column_names, take_column
+from ltt_sklearn._validation import check_plugin, check_size
 from ltt_sklearn.risks._base import Measure, RiskFunction
 
 MAX_GROUPS = 5_000
@@ -91,6 +92,12 @@ class PerGroup(RiskFunction):
         return self._inner.where(outcome)
 
     def _constraint(self, kind: str, growth: dict[str, dict[str, int]]) -> Constraint:
+        if self._by_class and self._profiles[kind].follows_label:
+            raise ValueError(
+                f"PerGroup({self.risk!r}, by='y') can never be certified: in one of the classes no "
+                "row counts, or every row that counts is an error. Use the risk alone, or "
+                "PerGroup(Accuracy(...), by='y') or PerGroup(Coverage(...), by='y')."
+            )
         return self._inner._constraint(kind, growth)
 
     def _remarks(self, kind: str) -> dict[str, Measure]:
@@ -101,13 +108,23 @@ class PerGroup(RiskFunction):
             if task.kind not in ("binary", "multiclass"):
                 raise ValueError(f"PerGroup(by='y') needs one class a row, not {task.kind}.")
             return task._encode(y), task.classes.tolist(), "class"
-        labels = self._labels(data)
-        if labels.shape != y.shape[:1]:
-            raise ValueError(f"PerGroup's by must give one group a row, got shape {labels.shape}.")
-        groups = distinct_labels(check_labels(labels, "The group"))
+        codes, groups = encode_groups(self._labels(data), "The group")
+        if len(codes) != y.shape[0]:
+            raise ValueError(f"PerGroup's by must give one group a row, got {len(codes)} groups.")
         check_size(len(groups), MAX_GROUPS, "groups", "Group by something coarser.")
-        title = self.by if isinstance(self.by, str) else "group"
-        return encode_labels(labels, groups), groups.tolist(), title
+        if callable(self.by):
+            self._check_row_by_row(data["X"], codes, groups)
+        return codes, groups, self.by if isinstance(self.by, str) else "group"
+
+    def _check_row_by_row(self, X: Any, codes: Array, groups: list[Any]) -> None:
+        """Refuse a function that looks across rows: given one group's rows, it finds others."""
+        for code in {codes.min(), codes.max()}:
+            part = take_rows(X, np.flatnonzero(codes == code))
+            if distinct_groups(self._labels({"X": part}), "The group") != {groups[code]}:
+                raise ValueError(
+                    "A row's group changed with the other rows, or is random. PerGroup's by must "
+                    "depend on that row alone: fix any quantile or rank in advance."
+                )
 
     def _labels(self, data: dict[str, Any]) -> Array:
         if isinstance(self.by, str):
@@ -115,17 +132,17 @@ class PerGroup(RiskFunction):
         elif isinstance(self.by, numbers.Integral):
             labels = take_column(data["X"], int(self.by))
         elif callable(self.by):
-            labels = np.asarray(self.by(data["X"]))
+            labels = self.by(data["X"])
         else:
             raise TypeError(
                 "PerGroup's by must be a name, a column position, a function of X or 'y'. For an "
                 "array of groups, use by='group' and fit(X, y, group=array)."
             )
-        return labels[:, 0] if labels.shape[1:] == (1,) else labels
+        return labels
 
-    def _groups_in(self, X: Any) -> Array | None:
-        """Return the group of each new row, if X alone tells it."""
+    def _groups_in(self, X: Any) -> set[Any] | None:
+        """Return the groups of new rows, if X alone tells them."""
         if not isinstance(self.by, str):
-            return self._labels({"X": X})
+            return distinct_groups(self._labels({"X": X}), "The group")
         is_column = self.by in column_names(X) and not self._by_class
-        return take_column(X, self.by) if is_column else None
+        return distinct_groups(take_column(X, self.by), "The group") if is_column else None

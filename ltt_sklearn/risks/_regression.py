@@ -5,7 +5,7 @@ import numpy as np
 from ltt_sklearn._outcome import Outcome
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_number
-from ltt_sklearn.risks._base import Measure, Profile, RiskFunction
+from ltt_sklearn.risks._base import TENTH, Measure, Profile, RiskFunction, shown
 
 _AMONG_ANSWERED = {"value": Profile("answered", -1, "nested", "answered rows")}
 
@@ -26,9 +26,9 @@ class ErrorAbove(RiskFunction):
     binary = True
     _profiles = _AMONG_ANSWERED
 
-    def __init__(self, tolerance: float, alpha: float = 0.1) -> None:
+    def __init__(self, tolerance: float, alpha: float = TENTH) -> None:
         self.tolerance = tolerance
-        self.alpha = alpha
+        self.alpha = shown(alpha)
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row's error exceeds the tolerance."""

@@ -102,6 +102,9 @@ class DecisionRule(BaseEstimator, ABC):
                 f"is {task.kind}. Leave rule=None to infer one."
             )
 
+    def _check_outputs(self, task: Task, outputs: Array) -> None:
+        """Refuse calibration outputs that this rule would misread."""
+
     def _outputs(self, model: Any, method: str, X: Any) -> Array:
         """Run the models that this rule reads."""
         return model_outputs(model, method, X)
@@ -130,7 +133,7 @@ class DecisionRule(BaseEstimator, ABC):
         return self._view(rows.task, rows.outputs)
 
     def _on_probability_scale(self, task: Task) -> bool:
-        """Tell, without looking at any row, whether the parameters range over [0, 1]."""
+        """Tell whether the parameters range over [0, 1], if the model keeps to that range."""
         return task.method == "predict_proba"
 
     def _allows(self, values: dict[str, Array]) -> Array | None:

@@ -9,11 +9,23 @@ from sklearn.exceptions import NotFittedError
 from ltt_sklearn._grid import Grid
 from ltt_sklearn._losses import Flips
 from ltt_sklearn._outcome import Decision, Outcome, Rows
-from ltt_sklearn._outputs import model_outputs, private_copy
+from ltt_sklearn._outputs import model_outputs, outputs_with_std, private_copy
 from ltt_sklearn._task import Task
 from ltt_sklearn._typing import Array, Setting
-from ltt_sklearn._validation import as_floats, check_option
+from ltt_sklearn._validation import check_option
 from ltt_sklearn.rules._base import DecisionRule, Design, Sweep, everywhere, threshold_extremes
+
+_SEVERAL_OUTPUTS = (
+    "The model gives two or more outputs a row, such as two quantiles or two targets, and this "
+    "rule needs one prediction. Calibrate one target at a time. If the outputs are a prediction "
+    "and its spread, pass them as X with estimator='precomputed'."
+)
+
+
+def _one_each(outputs: Array) -> Array:
+    if outputs.shape[1] != 2:
+        raise ValueError(_SEVERAL_OUTPUTS)
+    return outputs
 
 
 class _WithSecondModel(DecisionRule):
@@ -54,14 +66,22 @@ class _WithSecondModel(DecisionRule):
                 )
             return outputs
         if not isinstance(source, str):
-            columns = model_outputs(model, method, X), model_outputs(source, "predict", X)
-            return np.column_stack(columns)
+            first = model_outputs(model, method, X)
+            try:
+                return _one_each(np.column_stack([first, model_outputs(source, "predict", X)]))
+            except NotFittedError as error:
+                raise NotFittedError(
+                    f"The {name} model, {type(source).__name__}, is not fitted, and cv never "
+                    "trains it. Fit it first, on rows other than those passed to this fit."
+                ) from error
         check_option(source, name, ("return_std",))
         try:
-            return as_floats(np.column_stack(model.predict(X, return_std=True)), "The scores")
+            return _one_each(outputs_with_std(model, X))
         except NotFittedError:
             return model_outputs(model, method, X)  # Raises the error that names cv.
         except TypeError as error:
+            if model_outputs(model, method, X).ndim > 1:
+                raise ValueError(_SEVERAL_OUTPUTS) from error
             raise ValueError(
                 f"{type(self).__name__} needs each row's {name}, and {type(model).__name__} has "
                 "no predict(X, return_std=True). Fit a second model on absolute errors, on rows "
@@ -139,6 +159,10 @@ class PredictionInterval(_WithSecondModel):
         if self.spread is None:
             return model_outputs(model, method, X)
         return self._with_second_column(self.spread, model, method, X)
+
+    def _check_outputs(self, task: Task, outputs: Array) -> None:
+        if self.spread is None and task.method != "precomputed" and outputs.ndim > 1:
+            raise ValueError(_SEVERAL_OUTPUTS)
 
     def _allows(self, values: dict[str, Array]) -> Array:
         return values["radius"] >= 0

@@ -4,10 +4,13 @@ from typing import Any
 
 from sklearn.utils import Tags
 
+from ltt_sklearn._chance import warn_if_worse_than_chance
+from ltt_sklearn._containers import column_names
 from ltt_sklearn._model import ModelWrapper
 from ltt_sklearn._outputs import model_outputs, resolve_method
+from ltt_sklearn._random import Seed
+from ltt_sklearn._task import classification_task
 from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import column_names
 from ltt_sklearn.selection._target import in_target, resolve_target
 
 
@@ -16,19 +19,25 @@ class BaseSelector(ModelWrapper):
 
     target: Any
     response_method: str
+    _columns: list[Any] = []
 
     def _fit_target(
         self, X: Any, y: Any, params: dict[str, Any]
-    ) -> tuple[Any, Array, Array, dict[str, Any]]:
-        """Return the calibration rows, their outputs, which are in the target, and metadata."""
-        X, y, data = self._fit_model(X, y, params)
+    ) -> tuple[Any, Array, Array, dict[str, Any], Seed]:
+        """Return the calibration rows, their outputs, which are wanted, metadata and seed."""
+        X, y, data, seed = self._fit_model(X, y, params)
         method = resolve_method(self.estimator_, self.response_method)
         outputs = model_outputs(self.estimator_, method, X)
         header = column_names(X) if method == "precomputed" else []
         self._target = resolve_target(self.target, self.estimator_, method, outputs, y, header)
         if self._target["classes"] is not None:
-            self.classes_ = self._target["classes"]
-        return X, outputs, in_target(self._target, y), data
+            self.classes_ = classes = self._target["classes"]
+            wanted = classes[self._target["wanted"][0]]
+            task = classification_task(classes, method, wanted)
+            warn_if_worse_than_chance(task, outputs, task._encode(y))
+        if column_names(X):
+            self._columns = column_names(X)
+        return X, outputs, in_target(self._target, y), data, seed
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

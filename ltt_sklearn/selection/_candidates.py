@@ -11,6 +11,7 @@ from scipy.special import rel_entr
 
 from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._grid import Grid, observed_axis, parse_grid
+from ltt_sklearn._random import Seed
 from ltt_sklearn._typing import Array, Setting
 from ltt_sklearn._validation import check_size
 from ltt_sklearn.selection._replay import NOMINAL_QUOTA, replay
@@ -50,7 +51,7 @@ class Planner:
     realized_cost: Array
     n_labelled: int  # Rows kept for the test.
     n_unlabeled: int
-    seed: int
+    seed: Seed
 
     @property
     def has_state(self) -> bool:

@@ -11,6 +11,7 @@ from ltt_sklearn._constraint import Constraint
 from ltt_sklearn._defaults import default_p_value
 from ltt_sklearn._grid import Grid
 from ltt_sklearn._losses import Flips, SweptLosses, TableLosses
+from ltt_sklearn._random import Seed
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_plugin
 from ltt_sklearn.p_values import PValue
@@ -40,7 +41,7 @@ class Trial:
         return self.certificate.results() | {"n_unfinished": self.n_unfinished}
 
 
-def split_rows(n_rows: int, seed: int) -> tuple[Array, Array]:
+def split_rows(n_rows: int, seed: Seed) -> tuple[Array, Array]:
     """Return part 1, which shapes everything, and part 2, which is tested; both shuffled."""
     order, cut = shuffled_rows(n_rows, seed), math.ceil(UNTESTED_SHARE * n_rows)
     return order[:cut], order[cut:]
@@ -68,7 +69,7 @@ def run_trial(
     test: PValue,
     procedure: FWERProcedure,
     delta: float,
-    seed: int,
+    seed: Seed,
 ) -> Trial:
     """Plan on part 1 and some unlabeled rows, and test on the others.
 
@@ -76,7 +77,7 @@ def run_trial(
     """
     _check_disjoint(labelled.lfdr, unlabeled.lfdr)
     first, second = split_rows(len(labelled), seed)
-    order = np.random.default_rng([seed, 5]).permutation(len(unlabeled))
+    order = seed.stream("unlabeled rows").permutation(len(unlabeled))
     cut = len(order) if rule["kernel"] is None else int(UNLABELED_PLANNING_SHARE * len(order))
     pool, spare = labelled[first] + unlabeled[order[:cut]], unlabeled[order[cut:]]
     planner = Planner(
@@ -137,7 +138,7 @@ def _probe(
             "unfinished probe as the worst cost. Give n_select, and max_loss if the costs vary."
         )
     counts = np.array([int(planner.n_probes(outlook)) for outlook in outlooks])
-    rng = np.random.default_rng([planner.seed, 6])
+    rng = planner.seed.stream("probes")
     places = rng.integers(1, planner.n_select, max(counts.max(), 1), endpoint=True)
     values, n_unfinished = np.ones((len(places), len(grid))), np.zeros(len(grid), np.intp)
     for j, (count, outlook) in enumerate(zip(counts, outlooks, strict=True)):

@@ -6,11 +6,13 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from ltt_sklearn._containers import check_columns, check_rows
 from ltt_sklearn._model import forget_fit
 from ltt_sklearn._outputs import model_outputs
 from ltt_sklearn._packaging import import_extra
+from ltt_sklearn._random import Seed
 from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_option, check_rows, check_share, draw_seed
+from ltt_sklearn._validation import check_option, check_share
 from ltt_sklearn.selection._base import BaseSelector
 from ltt_sklearn.selection._checks import check_quota
 from ltt_sklearn.selection._target import target_score
@@ -142,10 +144,10 @@ class ConformalSelector(BaseSelector):
         forget_fit(self)
         self._start_test()
         check_quota(self.n_select)
-        _, outputs, is_target, _ = self._fit_target(X, y, params)
+        _, outputs, is_target, _, seed = self._fit_target(X, y, params)
         if is_target.all():
             raise ValueError("Conformal p-values need calibration rows outside the target: got 0.")
-        self._seed = draw_seed(self.random_state)
+        self._seed = seed.value
         self.null_scores_ = np.sort(target_score(self._target, outputs, True)[~is_target])
         return self
 
@@ -164,8 +166,9 @@ class ConformalSelector(BaseSelector):
         """
         check_is_fitted(self)
         n_rows = check_rows(X)
+        check_columns(self._columns, X)
         outputs = model_outputs(self.estimator_, self._target["method"], X)
-        draws = 1 - np.random.default_rng([self._seed, 4]).random(n_rows) if self.randomize else 1.0
+        draws = 1 - Seed(self._seed).stream("ties").random(n_rows) if self.randomize else 1.0
         scores = target_score(self._target, outputs, True)
         return conformal_p_values(self.null_scores_, scores, draws)
 

@@ -44,7 +44,8 @@ def selection_costs(risk: RiskFunction, data: dict[str, Any], n_rows: int) -> tu
         if n_bad := np.count_nonzero((cost < low) | (cost > high)):
             raise ValueError(
                 f"The costs of {risk!r} are outside their bounds [{low:g}, {high:g}] in {n_bad} "
-                "rows. Costs are never clipped: state the true max_loss, or cap them yourself."
+                "rows. Costs are never clipped: give a max_loss that holds for every possible "
+                "row, or cap them yourself."
             )
         costs.append(cost)
     return costs[0], costs[1]

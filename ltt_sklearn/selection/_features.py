@@ -9,8 +9,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
+from ltt_sklearn._containers import as_array, column_names, is_dict, missing
 from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_finite, check_size, column_names, missing
+from ltt_sklearn._validation import check_finite, check_size
 
 MAX_FEATURE_CELLS = 2 * 10**8
 # Text and sparse features are made dense. Past both limits, the kernel would take minutes.
@@ -46,7 +47,7 @@ def is_plain_pipeline(model: Any) -> bool:
 
 def is_numeric(X: Any) -> bool:
     """Tell whether X is a table of numbers with none missing."""
-    values = X.tocsr().data if sparse.issparse(X) else np.asarray(X)
+    values = X.tocsr().data if sparse.issparse(X) else as_array(X)
     if values.dtype.kind == "O":
         if not all(isinstance(value, (int, float, np.number, np.bool_)) for value in values.flat):
             return False
@@ -76,6 +77,8 @@ def apply_source(source: Any, X: Any) -> Any:
         return source.transform(X)
     if callable(source):
         return source(X)
+    if is_dict(X) and isinstance(source, list) and set(source) <= set(X):
+        return {name: X[name] for name in source}
     table = X.tocsr() if sparse.issparse(X) else X if hasattr(X, "columns") else _as_table(X)
     try:
         return _safe_indexing(table, source, axis=1)
@@ -125,7 +128,7 @@ def embed(space: Space, raw: Any, n_rows: int) -> Array:
     if names and given and given != names:
         if absent := [name for name in names if name not in given]:
             raise ValueError(f"The similarity needs the columns {absent[:20]}, as at fit.")
-        raw = raw[names]
+        raw = apply_source(names, raw)
     table = _as_table(raw)
     if table.shape != (n_rows, space["n_columns"]):
         raise ValueError(
@@ -159,7 +162,7 @@ def _as_table(raw: Any) -> Array:
     if sparse.issparse(raw):
         _check_cells(*raw.shape)
         return raw.toarray()
-    table = np.asarray(raw)
+    table = as_array(raw)
     return table.reshape(len(table), -1)
 
 

@@ -6,10 +6,17 @@ from typing import Any, TypedDict
 import numpy as np
 from scipy import sparse
 
+from ltt_sklearn._containers import (
+    as_array,
+    check_columns,
+    check_rows,
+    column_names,
+    take_rows,
+    unmask,
+)
 from ltt_sklearn._model import collect_metadata
 from ltt_sklearn._outputs import model_outputs
 from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_rows, column_names, take_rows
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.selection import _features
 from ltt_sklearn.selection._costs import selection_costs
@@ -36,7 +43,7 @@ class Reader(TypedDict):
     # The model's last step, where the space's source is the rest of it: one pass serves both.
     last_step: Any
     is_table: bool  # Whether X had two dimensions.
-    score_columns: list[Any]  # The header of precomputed scores.
+    score_columns: list[Any]  # The columns of X, if it had names.
     text_columns: list[Any]  # Of a pandas DataFrame; a lone row forgets their dtypes.
 
 
@@ -77,7 +84,7 @@ def fit_reader(
         space=None,
         last_step=None,
         is_table=len(getattr(X, "shape", ())) == 2,
-        score_columns=column_names(X) if target["method"] == "precomputed" else [],
+        score_columns=column_names(X),
         text_columns=[name for name, dtype in dtypes if dtype.kind == "O"],
     )
     if similarity is not None:
@@ -99,19 +106,17 @@ def as_batch(reader: Reader, X: Any) -> Any:
         return [X] if np.isscalar(X) else X
     if not reader["is_table"]:
         return [X] if isinstance(X, str) else X
-    if sparse.issparse(X) or np.ndim(X) != 1 or not len(X):
+    if sparse.issparse(X) or column_names(X) or np.ndim(X) != 1 or not len(X):
         return X
     if not hasattr(X, "iloc"):
-        return np.asarray(X)[None]
+        return as_array(X)[None]
     gaps = X.index[X.isna()].intersection(reader["text_columns"])
     return X.to_frame().T.infer_objects().astype(dict.fromkeys(gaps, object))
 
 
 def read_outputs(reader: Reader, X: Any) -> Array:
     """Run the model."""
-    expected, given = reader["score_columns"], column_names(X)
-    if len(expected) > 1 and given and given != expected:
-        raise ValueError(f"The scores have columns {given}, but were calibrated as {expected}.")
+    check_columns(reader["score_columns"], X)
     return model_outputs(reader["model"], reader["target"]["method"], X)
 
 
@@ -141,7 +146,8 @@ def _read(reader: Reader, X: Any, params: dict[str, Any], outputs: Array | None)
     risk, space, features = reader["risk"], reader["space"], None
     if unused := sorted(set(params) - set(risk._needs())):
         raise TypeError(f"Got {', '.join(unused)}, which is not a cost of {risk!r}.")
-    n_rows = check_rows(X, **params)
+    X, n_rows = unmask(X), check_rows(X, **params)
+    check_columns(reader["score_columns"], X)
     if outputs is None and reader["last_step"] is None:
         outputs = read_outputs(reader, X)
     raw = None if space is None else _features.apply_source(space["source"], X)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ltt_sklearn._random import Seed
 from ltt_sklearn._typing import Array
 from ltt_sklearn.selection._rule import Arrivals, Rule, advance, new_tally
 
@@ -24,14 +25,14 @@ class Forecast:
     picks: Array  # The rows selected, over all replays.
 
 
-def replay(rule: Rule, rows: Arrivals, n_select: int | None, seed: int) -> Forecast:
+def replay(rule: Rule, rows: Arrivals, n_select: int | None, seed: Seed) -> Forecast:
     """Run fresh streams over the shuffled rows; one seed gives every rule the same shuffles.
 
     No row comes twice in a replay, since it would be perfectly similar to itself. Where the rows
     run out first, the pace over their second half is taken to continue.
     """
     quota = n_select or NOMINAL_QUOTA
-    goal, rng = min(quota, _MOST_SELECTIONS), np.random.default_rng([seed, 3])
+    goal, rng = min(quota, _MOST_SELECTIONS), seed.stream("replays")
     n_replays = min(max(_SELECTIONS_IN_ALL // goal, _FEWEST_REPLAYS), _MOST_REPLAYS)
     times, picks, n_read, n_stalled = [], [], [], 0
     for _ in range(n_replays):

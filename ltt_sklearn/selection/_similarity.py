@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics.pairwise import kernel_metrics
 
+from ltt_sklearn._random import Seed
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import check_number, check_option
 from ltt_sklearn.selection._checks import check_up_to_one
@@ -87,7 +88,7 @@ class Similarity(BaseEstimator):
         gram(kernel, features[:2], features[:3])
         return kernel
 
-    def _bound(self, kernel: Kernel, positives: Array, seed: int) -> float:
+    def _bound(self, kernel: Kernel, positives: Array, seed: Seed) -> float:
         """Return K, given the features of the calibration rows in the target."""
         if (self.at_most is None) == (self.fraction is None):
             raise ValueError("Similarity needs exactly one of at_most and fraction.")
@@ -97,11 +98,11 @@ class Similarity(BaseEstimator):
         if len(positives) < 2:
             raise ValueError(
                 "Similarity(fraction=...) needs at least 2 calibration rows in the target, and "
-                f"has {len(positives)}. Add rows, or give K outright with at_most."
+                f"has {len(positives)}. Use a larger sample, or give K outright with at_most."
             )
         is_slow = callable(kernel["metric"]) and not kernel["on_matrices"]
         n = min(len(positives), _SAMPLE_FOR_PAIR_FUNCTIONS if is_slow else _SAMPLE)
-        sample = np.sort(np.random.default_rng([seed, 2]).choice(len(positives), n, replace=False))
+        sample = np.sort(seed.stream("similarity sample").choice(len(positives), n, replace=False))
         own = float(sums_over_earlier_rows(kernel, positives[sample]).sum()) / (n * (n - 1) / 2)
         if own <= 0:
             raise ValueError(

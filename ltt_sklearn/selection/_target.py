@@ -6,9 +6,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import type_of_target
 
+from ltt_sklearn._classes import infer_classes
 from ltt_sklearn._labels import distinct_labels, encode_labels
 from ltt_sklearn._outputs import is_regression_model, model_classes
-from ltt_sklearn._task import classification_task, infer_classes
+from ltt_sklearn._task import classification_task
 from ltt_sklearn._typing import Array
 from ltt_sklearn._validation import as_floats, check_number
 
@@ -77,7 +78,7 @@ def resolve_target(
                 "high=...), from ltt_sklearn.selection."
             )
         width, named = (*outputs.shape, 2)[1], labels[0] if len(labels) == 1 else None
-        classes = infer_classes(distinct_labels(y), width, columns, named)
+        classes = infer_classes(distinct_labels(y), outputs, width, columns, named)
     task = classification_task(classes, method)
     task._check_outputs(outputs)
     if setting is not None:
