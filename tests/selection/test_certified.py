@@ -6,7 +6,7 @@ from scipy.stats import binom
 from sklearn.neighbors import KNeighborsClassifier
 
 from ltt_sklearn import IICOSSelector, iicos_select
-from ltt_sklearn._validation import draw_seed
+from ltt_sklearn._random import make_seed
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.p_values import Betting, Binomial, CentralLimit, HoeffdingBentkus, PValue
 from ltt_sklearn.procedures import FixedSequence, Holm, ParetoTesting, UniformBand
@@ -45,7 +45,7 @@ class NoTest(PValue):
 
 
 (X, Y), UNLABELED, NEW = draw(1000), draw(3000, seed=1)[0], draw(500, seed=2)[0]
-TESTED = split_rows(len(Y), draw_seed(0))[1]
+TESTED = split_rows(len(Y), make_seed(0, Y))[1]
 GRID = {"level": [0.05, 0.1, 0.3], "max_lfdr": [0.3, 1.0]}
 
 
