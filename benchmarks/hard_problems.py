@@ -10,7 +10,7 @@ from laws import RANKS, Law, pieces
 from scipy.stats import norm
 
 from ltt_sklearn import LTTCalibrator
-from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.exceptions import NotCertifiedWarning, WorseThanChanceWarning
 from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures import FWERProcedure, HammingGraph, UniformBand
 from ltt_sklearn.risks import (
@@ -74,6 +74,7 @@ class HardProblem:
         # Explaining each refusal would take most of the time, and decides nothing.
         with warnings.catch_warnings(), mock.patch("ltt_sklearn._summary.diagnose", lambda _: []):
             warnings.simplefilter("ignore", NotCertifiedWarning)
+            warnings.simplefilter("ignore", WorseThanChanceWarning)  # Some problems are, by design.
             for run in range(runs):
                 X, y, *metadata = self.draw(np.random.default_rng(run))
                 results = calibrator.fit(X, y, **dict(metadata)).results_

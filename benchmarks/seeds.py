@@ -133,6 +133,11 @@ class SortedProblem(NamedTuple):
         rng = np.random.default_rng(1)
         return np.mean([self._run(int(n), rng)[0] for n in rng.choice(self.sizes, runs)])
 
+    def share_at(self, n_rows, runs):
+        """Return the share of false certificates at one size."""
+        rng = np.random.default_rng(2)
+        return np.mean([self._run(n_rows, rng)[0] for _ in range(runs)])
+
     def worst_shares(self, n_sizes, runs):
         """Yield the share of false certificates at each of the most suspect sizes."""
         rng = np.random.default_rng(2)

@@ -1,8 +1,15 @@
 import os
 
+import pytest
 from hypothesis import settings
 
 os.environ["MPLBACKEND"] = "Agg"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def seed_ignores_labels(monkeypatch):
+    """Keep the same splits and shuffles when a test changes the labels."""
+    monkeypatch.setattr("ltt_sklearn._random.label_digest", lambda y: 0)

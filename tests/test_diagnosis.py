@@ -96,8 +96,17 @@ def test_the_binding_group_is_named():
     risk = PerGroup(Recall(0.9), by="region")
     text = diagnosis(*flagged(306, 0), risk, {"region": region})
     assert "What binds there is 'recall in region 'south' is at least 0.9'" in text
-    assert "region 'south' has 6 positive rows and needs 22" in text
-    assert "22 positive rows (about 1,122 calibration rows)" in text
+    assert "region 'south' has 6 rows, and needs 22 positive rows" in text
+
+
+def test_the_rows_that_a_group_needs_are_also_given_as_calibration_rows():
+    region = np.repeat(["north", "south"], [270, 30])
+    scores, risk = np.repeat([0.9, 0.1], [299, 1]), PerGroup(Recall(0.9), by="region")
+    text = diagnosis(scores, np.ones(300, int), risk, {"region": region}, lambda_grid=[0.5])
+    found = re.search(r"([\d,]+) positive rows \(about ([\d,]+) calibration rows\)", text)
+    in_group, in_all = (int(each.replace(",", "")) for each in found.groups())
+    assert in_group > 30
+    assert in_all == 10 * in_group
 
 
 def test_a_sequence_that_stops_at_its_start_is_blamed():
@@ -140,7 +149,8 @@ def test_every_failure_is_explained(risk, p_value, n_rows, procedure):
     scores, y = np.linspace(0.1, 0.9, n_rows), np.arange(n_rows) * 2 // n_rows
     if isinstance(risk, MeanAbsoluteError):
         scores, y = np.column_stack([scores, scores]), scores.copy()
-    text = diagnosis(scores, y, risk, procedure=procedure, p_value=p_value)
+    order = np.random.default_rng(0).permutation(n_rows)
+    text = diagnosis(scores[order], y[order], risk, procedure=procedure, p_value=p_value)
     assert "closest setting" in text
     assert not re.search(r"\bnan\b", text)
 

@@ -19,6 +19,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from ltt_sklearn import LTTCalibrator
+from ltt_sklearn._random import make_seed
 from ltt_sklearn.procedures import Holm
 from ltt_sklearn.risks import Accuracy, Coverage, Precision, Recall, make_risk
 from tests.helpers import assert_same_results, binary_table
@@ -41,6 +42,7 @@ def expected_failures(calibrator):
 
 
 @pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")
+@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.SortedRowsWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(
@@ -117,7 +119,7 @@ def test_a_frozen_model_is_not_copied(model):
 
 
 def test_a_split_trains_on_one_part_and_calibrates_on_the_other():
-    cv = ShuffleSplit(1, test_size=0.4, random_state=0)
+    cv = ShuffleSplit(1, test_size=0.4, random_state=make_seed(0, Y).integer("training rows"))
     ((train, held_out),) = cv.split(X)
     by_hand = LTTCalibrator(LogisticRegression().fit(X[train], Y[train])).fit(
         X[held_out], Y[held_out]

@@ -87,6 +87,7 @@ def test_threshold_and_band(draw, lows, highs):
         lambda threshold: (s >= threshold).astype(int),
         {"amount": amount},
         rule=Threshold(),
+        pos_label=1,
         lambda_grid=lows,
     )
     check(
@@ -94,6 +95,7 @@ def test_threshold_and_band(draw, lows, highs):
         lambda low, high: np.where(s >= high, 1, np.where(s < low, 0, -1)),
         {"amount": amount},
         rule=AbstentionBand(),
+        pos_label=1,
         lambda_grid={"low": [*lows, 0], "high": highs},
     )
 
@@ -194,7 +196,8 @@ def test_groups(draw, grid):
     rng, n = draw
     s, y, group = rng.choice(VALUES, n), rng.integers(2, size=n), rng.choice(["a", "b"], n)
     risk = risks.PerGroup(risks.Precision(0.6), by="team")
-    results = calibrate(s, y, risk, {"team": group}, lambda_grid=grid, procedure=Holm()).results_
+    options = {"lambda_grid": grid, "procedure": Holm(), "pos_label": 1}
+    results = calibrate(s, y, risk, {"team": group}, **options).results_
     worst = np.zeros(len(grid))
     for label in set(group):
         flagged = (s[:, None] >= grid) & (group == label)[:, None]
@@ -231,5 +234,6 @@ def test_a_users_risk_needs_no_matrix_and_no_call_for_each_setting():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert fitted.certified_
-    assert len(calls) <= 3
+    assert sum(calls) <= 3 * len(y)  # Once for each decision, and once in halves as a check.
+    assert len(calls) <= 4
     assert peak < 50 * scores.nbytes  # A boolean matrix would take 625 times.

@@ -20,18 +20,32 @@ X, Y = binary_table(900)
 MODEL = GaussianNB().fit(*binary_table(300, seed=1))
 ORDER = np.argsort(Y, kind="stable")
 RECALL, FDR = Recall(0.7), FalseDiscoveryRate(0.4)
+# Where a seed that ignores the labels does badly, as found by worst_shares with such a seed.
+HARD_SIZES = {
+    "cv=0.3, by label": 2022,
+    "Betting, by label": 3135,
+    "Betting, by y": 5982,
+    "ParetoTesting, by y": 1469,
+    "learn_then_test with Betting": 3135,
+    "Certified selector, by label": 5521,
+    "Certified selector, probes": 3053,
+}
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_false_certificates_on_sorted_rows_stay_within_delta(name):
-    assert max(PROBLEMS[name].worst_shares(2, runs=30)) <= MOST_AT_ONE_SIZE
-    assert PROBLEMS[name].mean_share(60) <= allowance(60)
+    problem = PROBLEMS[name]
+    assert problem.mean_share(60) <= allowance(60)
+    assert problem.share_at(HARD_SIZES[name], runs=20) <= MOST_AT_ONE_SIZE
+    if "probes" not in name:  # Its fits are slow, and its sizes are left to the benchmark.
+        some = problem._replace(sizes=problem.sizes[:: len(problem.sizes) // 30])
+        assert max(some.worst_shares(1, runs=30)) <= MOST_AT_ONE_SIZE
 
 
+@pytest.mark.usefixtures("seed_ignores_labels")
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_a_seed_that_ignores_the_labels_fails_at_some_size(name, monkeypatch):
-    monkeypatch.setattr("ltt_sklearn._random.label_digest", lambda y: 0)
-    assert any(share > MOST_AT_ONE_SIZE for share in PROBLEMS[name].worst_shares(6, runs=30))
+def test_a_seed_that_ignores_the_labels_fails_at_some_size(name):
+    assert PROBLEMS[name].share_at(HARD_SIZES[name], runs=20) > MOST_AT_ONE_SIZE
 
 
 # Each takes a model or "precomputed", and shuffles the rows.

@@ -34,7 +34,7 @@ from ltt_sklearn.rules import LabelSet
         (Recall(0.9), {"delta": 0.01}, 0.01),
         (Coverage(0.9), {}, 0.1),
         (AbstentionRate(0.1), {"procedure": FixedSequence()}, 0.1),
-        (PerGroup(Recall(0.9), by="y"), {"n_groups": 5}, 0.1),
+        (PerGroup(Recall(0.9), by="site"), {"n_groups": 5}, 0.1),
         (SelectionCost(1, false_cost=10), {"procedure": FixedSequence()}, 0.1),
     ],
 )
@@ -112,7 +112,8 @@ class Unknown(PValue):
         (Precision(90), {}, "at_least"),
         (Precision(0.9), {"p_value": Unknown()}, "not known"),
         (Recall(0.9), {"procedure": UniformBand()}, "UniformBand covers only"),
-        (PerGroup(Recall(0.9), by="y"), {}, "n_groups"),
+        (PerGroup(Recall(0.9), by="site"), {}, "n_groups"),
+        (PerGroup(Recall(0.9), by="y"), {"n_groups": 2}, "never be certified"),
         ([Precision(0.9), Recall(0.9)], {"expected": 0.95}, "each of the 2 risks"),
         ([Precision(0.9), ErrorAbove(1)], {}, "No one rule"),
         (MeanAbsoluteError(1), {}, "max_loss"),

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from ltt_sklearn import LTTCalibrator
-from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.exceptions import NotCertifiedWarning, WorseThanChanceWarning
 from ltt_sklearn.model_selection import LTTCalibratorCV, make_scorers
 from ltt_sklearn.procedures import Bonferroni
 from ltt_sklearn.risks import (
@@ -63,7 +63,7 @@ def test_a_regressors_risk_is_in_the_units_of_y():
 
 
 def test_a_failed_fit_is_scored_without_a_warning():
-    with pytest.warns(NotCertifiedWarning):
+    with pytest.warns(NotCertifiedWarning), pytest.warns(WorseThanChanceWarning):
         fitted = LTTCalibrator("precomputed", Precision(0.9)).fit(1 - SCORES, Y)
     found = score_all(fitted, SCORES, Y)
     assert np.isnan(found["precision"]) and found["objective"] == found["certified"] == 0

@@ -62,6 +62,7 @@ def test_the_winner_alone_sees_the_calibration_rows_and_never_trains_on_them():
 
 
 @pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")
+@pytest.mark.usefixtures("seed_ignores_labels")
 def test_the_calibration_labels_change_nothing_in_the_search():
     first = search().fit(X, Y)
     y = Y.copy()
@@ -149,6 +150,7 @@ def test_only_the_final_failure_warns():
         fitted.predict(X)
 
 
+@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.WorseThanChanceWarning")
 def test_only_the_final_failure_raises_and_leaves_no_certificate():
     calibrator = LTTCalibrator(MODEL, Precision(0.8), on_failure="raise")
     fitted = search({"lambda_grid": [[2.0], [0.5]]}, calibrator).fit(X, Y)

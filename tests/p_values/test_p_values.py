@@ -6,6 +6,7 @@ from scipy import stats
 
 from ltt_sklearn import learn_then_test
 from ltt_sklearn._losses import TableLosses
+from ltt_sklearn.exceptions import SortedRowsWarning
 from ltt_sklearn.p_values import Betting, Binomial, CentralLimit, HoeffdingBentkus, LossSummary
 from ltt_sklearn.procedures import Bonferroni
 from tests.helpers import reference_cases
@@ -58,7 +59,8 @@ def test_betting_equals_its_definition():
 
 def test_betting_is_not_fooled_by_sorted_rows():
     losses = np.sort(np.random.default_rng(0).random(1000) < 0.3)
-    assert p_of(losses, 0.2, Betting()) > 0.1
+    with pytest.warns(SortedRowsWarning):
+        assert p_of(losses, 0.2, Betting()) > 0.1
 
 
 def test_betting_gains_from_a_small_variance():

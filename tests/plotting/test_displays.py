@@ -153,6 +153,7 @@ def test_the_spread_holds_every_certified_split():
     assert display.ax_.lines[0].get_xdata()[0] == pytest.approx(0.8)
 
 
+@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.WorseThanChanceWarning")
 def test_a_failure_is_drawn_as_one():
     with pytest.warns(NotCertifiedWarning):
         curve = calibrator(lambda_grid=[2.0, np.inf]).fit(SCORES, Y)

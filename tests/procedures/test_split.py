@@ -93,6 +93,7 @@ def test_the_split_is_what_keeps_them_valid(procedure, monkeypatch):
 
 
 @pytest.mark.parametrize("procedure", [Holm(), FixedSequence(3), ParetoTesting()], ids=repr)
+@pytest.mark.usefixtures("seed_ignores_labels")
 def test_rows_that_shape_the_grid_are_not_tested(procedure):
     scores, y = calibrated_scores(60)
 
@@ -126,10 +127,9 @@ def test_per_risk_intersects_at_half_of_delta():
 def test_single_start_comes_near_delta_at_the_boundary():
     """Proposition 4: the error rate is the chance that the first null's p-value is at most δ."""
     rng, grid = np.random.default_rng(0), [0.1, 0.2, 0.3001, 0.4]
+    y, settings = np.ones(2000, int), {"lambda_grid": grid, "pos_label": 1}
     false = [
-        calibrate(rng.random(2000), np.ones(2000, int), Recall(0.7), lambda_grid=grid).results_[
-            "certified"
-        ][2]
+        calibrate(rng.random(2000), y, Recall(0.7), **settings).results_["certified"][2]
         for _ in range(800)
     ]
     exact = stats.binom.cdf(stats.binom.ppf(0.1, 2000, 0.3) - 1, 2000, 0.3001)

@@ -45,13 +45,16 @@ class NoTest(PValue):
 
 
 (X, Y), UNLABELED, NEW = draw(1000), draw(3000, seed=1)[0], draw(500, seed=2)[0]
-TESTED = split_rows(len(Y), make_seed(0, Y))[1]
 GRID = {"level": [0.05, 0.1, 0.3], "max_lfdr": [0.3, 1.0]}
+
+
+def rows_tested(y):
+    return split_rows(len(y), make_seed(0, y))[1]
 
 
 def test_with_no_similarity_it_tests_and_deploys_the_cap_alone():
     selector = make(n_select=None).fit(X, Y)
-    tested, results = TESTED, selector.results_
+    tested, results = rows_tested(Y), selector.results_
     lfdr, caps = 1 - selector.score_samples(X[tested]), results["param_max_lfdr"]
     chosen = lfdr[:, None] <= caps + 1e-15
     expected = binom.cdf((1 - Y[tested]) @ chosen, chosen.sum(axis=0), 0.2)
@@ -85,8 +88,10 @@ def test_with_a_similarity_it_deploys_the_quickest_certified_setting():
 
 @quiet
 @pytest.mark.parametrize("diverse", [False, True])
+@pytest.mark.usefixtures("seed_ignores_labels")
+@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.WorseThanChanceWarning")
 def test_tested_rows_shape_nothing(diverse):
-    tested = TESTED
+    tested = rows_tested(Y)
     rows, y = X.copy(), Y.copy()
     rows[tested], y[tested] = draw(len(tested), seed=9, chance=lambda score: 1 - score)
     rows[tested, 1:] *= 3
@@ -128,16 +133,18 @@ def test_a_probe_that_stalls_spares_the_rows_of_the_others():
 
 
 @quiet
+@pytest.mark.usefixtures("seed_ignores_labels")
 def test_probes_that_run_out_of_rows_count_as_the_worst_and_stay_last():
     class Spy(PValue):
         def compute(self, summary, alpha, delta):
             Spy.losses = summary.losses(0)
             return Binomial().compute(summary, alpha, delta)
 
-    rows, tested = X.copy(), TESTED
+    rows, y, tested = X.copy(), np.ones_like(Y), rows_tested(Y)
+    y[np.setdiff1d(np.arange(len(y)), tested)[9]] = 0  # An untested row names the other class.
     rows[tested[100:], 0] = 0
     options = {"lambda_grid": {"max_lfdr": [0.3]}, "lfdr": TrustTheModel(), "p_value": Spy()}
-    selector = make(diverse=True, **options).fit(rows, np.ones_like(Y), UNLABELED)
+    selector = make(diverse=True, **options).fit(rows, y, UNLABELED)
     (n_unfinished,) = selector.results_["n_unfinished"]
     assert not selector.certified_
     assert n_unfinished > 20

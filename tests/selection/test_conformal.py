@@ -24,6 +24,7 @@ def test_p_values_match_the_authors_code():
     assert selector.p_values(expected["w"]) == pytest.approx(expected["p"], abs=1e-12)
 
 
+@pytest.mark.usefixtures("seed_ignores_labels")
 def test_tied_null_scores_give_uniform_p_values_only_when_randomised():
     scores = np.random.default_rng(0).integers(3, size=22_000)
     selector = ConformalSelector("precomputed").fit(scores[2000:], np.arange(20_000) < 5)
@@ -59,7 +60,7 @@ def test_errors_name_the_fix(monkeypatch):
     with pytest.raises(ValueError, match="IICOSSelector with similarity=None"):
         ConformalSelector("precomputed", "sast").fit([0, 1], [0, 1])
     with pytest.raises(ValueError, match="outside the target"):
-        ConformalSelector("precomputed").fit([0, 1], [1, 1])
+        ConformalSelector("precomputed").fit([0.8, 0.9], [1, 1])
     monkeypatch.setitem(sys.modules, "online_fdr.p_values", None)
     with pytest.raises(ImportError, match="'baselines' extra"):
         ConformalSelector("precomputed").fit([0, 1], [0, 1])

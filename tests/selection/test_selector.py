@@ -42,6 +42,7 @@ EXPECTED = make().fit(X, Y).select(NEW)
 
 @pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.SelectionStallWarning")
 @pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")
+@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.SortedRowsWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(
@@ -214,7 +215,7 @@ def test_precomputed_scores_in_one_column_or_two():
         selector = make("precomputed", similarity=None).fit(scores, np.array(["no", "yes"])[Y])
         assert np.array_equal(selector.select(new), expected)
         assert np.mean((selector.predict(new) == "yes") == NEW_Y) > 0.85
-    with pytest.raises(ValueError, match="calibrated as"):
+    with pytest.raises(ValueError, match="columns that it had at fit"):
         selector.select(new[["yes", "no"]])
     with pytest.raises(ValueError, match="at calibration they had shape"):
         selector.select(new["yes"])
@@ -340,14 +341,16 @@ def test_features_too_wide_to_hold_are_refused():
 
 
 @pytest.mark.parametrize("library", [pd, pl])
-def test_columns_are_matched_by_name(library):
+def test_reordered_or_missing_columns_are_refused(library):
     rows, new = (
         library.DataFrame(dict(zip("abc", each.T * [[1], [10], [100]], strict=True)))
         for each in (X, NEW)
     )
     by_name = make_column_transformer((StandardScaler(), ["a", "b"]))
     selector = make(make_pipeline(by_name, LogisticRegression()), cv=0.5).fit(rows, Y)
-    assert np.array_equal(selector.select(new[["c", "a", "b"]]), selector.select(new))
+    assert selector.select(new).any()
+    with pytest.raises(ValueError, match="in the same order"):
+        selector.select(new[["c", "a", "b"]])
     with pytest.raises(ValueError, match=r"needs the columns \['c'\]"):
         selector.select(new[["a", "b"]])
 

@@ -147,6 +147,7 @@ def test_pickles_hold_public_names_and_no_fitted_scikit_learn_object(options):
     assert all(name.startswith("ltt_sklearn") and "._" not in name for name in ours), ours
 
 
+@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.WorseThanChanceWarning")
 def test_a_stream_outlives_a_refit_of_its_selector():
     selector = IICOSSelector(FirstColumn(), FalseDiscoveryRate(0.1)).fit(X, Y)
     stream, expected = selector.start_stream(), selector.select(NEW)
