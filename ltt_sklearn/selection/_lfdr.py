@@ -87,7 +87,9 @@ class KernelLFDR(LocalFDR):
 
     Probabilities pile up near 0 and 1, where one bandwidth would blur them. So with no stated
     ``bandwidth``, a class target and scores in [0, 1], the selector smooths the log-odds of the
-    scores, clipped to [1e-6, 1 - 1e-6]. ``tabulate`` itself smooths the scores as given.
+    scores, clipped to [1e-6, 1 - 1e-6]. It then fits a weighted line around each score in place
+    of the weighted share, which the many middling rows would pull up at the highest scores.
+    ``tabulate`` itself gives the paper's estimate on the scores as given.
 
     Parameters
     ----------
@@ -110,38 +112,52 @@ class KernelLFDR(LocalFDR):
     def tabulate(self, scores: Array, is_target: Array) -> tuple[Array, Array]:
         """Estimate the local FDR; see :meth:`LocalFDR.tabulate`."""
         bandwidth = None if self.bandwidth is None else check_number(self.bandwidth, "bandwidth", 0)
-        low, span = scores.min(), np.ptp(scores)
-        if span == 0:
+        if np.ptp(scores) == 0:
             return _base_rate(scores, is_target)
-        unit = (scores - low) / span
-        width = (
-            0.9 * unit.std(ddof=1) * len(unit) ** -0.2 if bandwidth is None else bandwidth / span
-        )
-        step, reach = width / _BINS_PER_BANDWIDTH, _KERNEL_REACH * _BINS_PER_BANDWIDTH
-        n_bins = int(1 / step) + 2
-        check_size(n_bins, MAX_BINS, "bins for KernelLFDR", "Use a larger bandwidth.")
-        share, left = np.modf(unit / step)
-        bins = left.astype(np.intp)
-        kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / _BINS_PER_BANDWIDTH) ** 2)
-
-        def density(rows: Array) -> Array:
-            counts = np.bincount(bins[rows], 1 - share[rows], n_bins)
-            counts += np.bincount(bins[rows] + 1, share[rows], n_bins)
-            return np.convolve(counts, kernel)
-
-        outside, inside = density(~is_target), density(is_target)
-        near = np.flatnonzero(outside + inside >= np.exp(-0.5 * _TABLE_REACH**2))
-        return low + span * step * (near - reach), outside[near] / (outside + inside)[near]
+        return _kernel_table(scores, is_target, bandwidth, with_slope=False)
 
     def _tabulate_probabilities(self, scores: Array, is_target: Array) -> tuple[Array, Array]:
         log_odds = logit(scores.clip(0, 1)).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
         is_overridden = type(self).tabulate is not KernelLFDR.tabulate  # It expects the scores.
         if self.bandwidth is not None or is_overridden or np.ptp(log_odds) == 0:
             return self.tabulate(scores, is_target)
-        knots, lfdr = self.tabulate(log_odds, is_target)
-        # The table ends where the scores were clipped, so that 0 and 1 are read as at calibration.
-        kept = np.unique(knots.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))
+        knots, lfdr = _kernel_table(log_odds, is_target, None, with_slope=True)
+        # The table ends at the extreme scores: no line is followed past them, and 0 and 1 are
+        # read as at calibration.
+        kept = np.unique(knots.clip(log_odds.min(), log_odds.max()))
         return expit(kept), np.interp(kept, knots, lfdr)
+
+
+def _kernel_table(
+    scores: Array, is_target: Array, bandwidth: float | None, with_slope: bool
+) -> tuple[Array, Array]:
+    """Tabulate the kernel-weighted share outside the target, or a line fitted around each knot."""
+    low, span = scores.min(), np.ptp(scores)
+    unit = (scores - low) / span
+    width = 0.9 * unit.std(ddof=1) * len(unit) ** -0.2 if bandwidth is None else bandwidth / span
+    step, reach = width / _BINS_PER_BANDWIDTH, _KERNEL_REACH * _BINS_PER_BANDWIDTH
+    n_bins = int(1 / step) + 2
+    check_size(n_bins, MAX_BINS, "bins for KernelLFDR", "Use a larger bandwidth.")
+    share, left = np.modf(unit / step)
+    bins = left.astype(np.intp)
+    distance = np.arange(-reach, reach + 1) / _BINS_PER_BANDWIDTH
+
+    def moment(rows: Array | slice, power: int) -> Array:
+        counts = np.bincount(bins[rows], 1 - share[rows], n_bins)
+        counts += np.bincount(bins[rows] + 1, share[rows], n_bins)
+        return np.convolve(counts, np.exp(-0.5 * distance**2) * distance**power)
+
+    outside, inside = moment(~is_target, 0), moment(is_target, 0)
+    near = np.flatnonzero(outside + inside >= np.exp(-0.5 * _TABLE_REACH**2))
+    weight = (outside + inside)[near]
+    lfdr = outside[near] / weight
+    if with_slope:
+        centre, square = (moment(slice(None), power)[near] / weight for power in (1, 2))
+        covariance = moment(~is_target, 1)[near] / weight - centre * lfdr
+        # A ridge penalty worth one row flattens the line where rows are few or tied.
+        slope = covariance / (square - centre**2 + 1 / weight)
+        lfdr = (lfdr - slope * centre).clip(0, 1)
+    return low + span * step * (near - reach), lfdr
 
 
 class LogisticLFDR(LocalFDR):

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit, softmax
+from sklearn.linear_model import Ridge
 
 from ltt_sklearn import IICOSSelector
 from ltt_sklearn.risks import FalseDiscoveryRate
@@ -49,13 +50,14 @@ def test_the_default_selects_from_probabilities_that_pile_up(n_labels):
     assert np.mean(false) < 0.07 + 2 * np.sqrt(0.07 * 0.93 / most)
 
 
-def test_probabilities_are_smoothed_as_clipped_log_odds():
+def test_probabilities_get_a_local_ridge_line_in_their_clipped_log_odds():
     scores, wanted = piled_up(500, np.random.default_rng(0))
     scores[:4] = 0, 1, -0.001, 1.001
     values = logit(scores.clip(1e-6, 1 - 1e-6))
     distances = (values[:, None] - values) / (0.9 * values.std(ddof=1) * 500**-0.2)
     chance = IICOSSelector("precomputed").fit(scores, wanted).score_samples(scores)
-    assert np.abs(chance - softmax(-0.5 * distances**2, axis=1) @ wanted).max() < 1e-3
+    lines = [Ridge().fit(d[:, None], wanted, np.exp(-0.5 * d**2)) for d in distances[:100]]
+    assert np.abs(chance[:100] - np.clip([line.intercept_ for line in lines], 0, 1)).max() < 1e-3
 
 
 class Subclass(KernelLFDR):
