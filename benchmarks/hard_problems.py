@@ -72,7 +72,10 @@ class HardProblem:
         calibrator = LTTCalibrator("precomputed", self.risk, delta=DELTA, **settings)
         false = 0
         # Explaining each refusal would take most of the time, and decides nothing.
-        with warnings.catch_warnings(), mock.patch("ltt_sklearn._summary.diagnose", lambda _: []):
+        with (
+            warnings.catch_warnings(),
+            mock.patch("ltt_sklearn._certification._summary.diagnose", lambda _: []),
+        ):
             warnings.simplefilter("ignore", NotCertifiedWarning)
             warnings.simplefilter("ignore", WorseThanChanceWarning)  # Some problems are, by design.
             for run in range(runs):

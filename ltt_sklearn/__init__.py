@@ -1,10 +1,10 @@
 """Statistical guarantees for any fitted model."""
 
-from ltt_sklearn._calibrator import LTTCalibrator
-from ltt_sklearn._learn_then_test import LTTResult, learn_then_test
-from ltt_sklearn._packaging import publish as _publish
-from ltt_sklearn._selector import IICOSSelector
+from ltt_sklearn._calibration._calibrator import LTTCalibrator
+from ltt_sklearn._calibration._learn_then_test import LTTResult, learn_then_test
+from ltt_sklearn._utils._packaging import publish as _publish
 from ltt_sklearn.selection._oracle import iicos_select
+from ltt_sklearn.selection._selector import IICOSSelector
 
 __version__ = "0.1.0"
 

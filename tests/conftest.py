@@ -12,4 +12,4 @@ settings.load_profile("seeded")
 @pytest.fixture
 def seed_ignores_labels(monkeypatch):
     """Keep the same splits and shuffles when a test changes the labels."""
-    monkeypatch.setattr("ltt_sklearn._random.label_digest", lambda y: 0)
+    monkeypatch.setattr("ltt_sklearn._utils._random.label_digest", lambda y: 0)

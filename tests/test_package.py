@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from ltt_sklearn._packaging import import_extra
+from ltt_sklearn._utils._packaging import import_extra
 from tests.helpers import ROOT
 
 PACKAGE = ROOT / "ltt_sklearn"

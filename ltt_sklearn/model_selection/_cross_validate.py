@@ -8,13 +8,13 @@ from scipy.stats import binom
 from sklearn.base import clone
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, check_cv
 
-from ltt_sklearn._calibrator import LTTCalibrator
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._losses import TableLosses
-from ltt_sklearn._parallel import Workers
-from ltt_sklearn._random import make_seed
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_count, check_share
+from ltt_sklearn._calibration._calibrator import LTTCalibrator
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._losses import TableLosses
+from ltt_sklearn._utils._parallel import Workers
+from ltt_sklearn._utils._random import make_seed
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_count, check_share
 from ltt_sklearn.model_selection._folds import Table, quiet, read_table
 from ltt_sklearn.model_selection._held_out import (
     Losses,

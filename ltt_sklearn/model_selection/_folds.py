@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ltt_sklearn._containers import is_dict, take_rows
-from ltt_sklearn._group_labels import encode_groups
-from ltt_sklearn._model import read_rows
-from ltt_sklearn._typing import Array
+from ltt_sklearn._model._group_labels import encode_groups
+from ltt_sklearn._model._wrapper import read_rows
+from ltt_sklearn._utils._containers import is_dict, take_rows
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.exceptions import (
     NotCertifiedWarning,
     SelectionStallWarning,

@@ -6,15 +6,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from ltt_sklearn._calibrator import LTTCalibrator
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._labels import as_target
-from ltt_sklearn._plan import in_groups, state_constraints
-from ltt_sklearn._selector import IICOSSelector
-from ltt_sklearn._typing import Array
+from ltt_sklearn._calibration._calibrator import LTTCalibrator
+from ltt_sklearn._calibration._plan import in_groups, state_constraints
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._model._labels import as_target
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.selection import SelectionReport
 from ltt_sklearn.selection._costs import as_constraint
+from ltt_sklearn.selection._selector import IICOSSelector
 
 
 class Losses(NamedTuple):

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._packaging import Versioned
-from ltt_sklearn._typing import Array
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._utils._typing import Array
 
 _MOST_LISTED = 20
 _FIGURES = {

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn import _defaults
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._grid import probability_axis
-from ltt_sklearn._outcome import KINDS
-from ltt_sklearn._plan import RESERVED_SHARE, state_constraints
-from ltt_sklearn._planning import MAX_ROWS, rows_needed
-from ltt_sklearn._task import Task, classification_task
-from ltt_sklearn._validation import check_count, check_number, check_plugin, check_share
+from ltt_sklearn._calibration._plan import RESERVED_SHARE, state_constraints
+from ltt_sklearn._certification import _defaults
+from ltt_sklearn._certification._rows_needed import MAX_ROWS, rows_needed
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._grid import probability_axis
+from ltt_sklearn._core._outcome import KINDS
+from ltt_sklearn._model._task import Task, classification_task
+from ltt_sklearn._utils._validation import check_count, check_number, check_plugin, check_share
 from ltt_sklearn.p_values import Betting, PValue
 from ltt_sklearn.procedures import FixedSequence, FWERProcedure, PerRisk, UniformBand
 from ltt_sklearn.procedures._boundary import band_levels

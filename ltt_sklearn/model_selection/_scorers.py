@@ -7,8 +7,8 @@ from sklearn.base import clone
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._calibrator import LTTCalibrator
-from ltt_sklearn._packaging import Versioned
+from ltt_sklearn._calibration._calibrator import LTTCalibrator
+from ltt_sklearn._utils._packaging import Versioned
 from ltt_sklearn.model_selection._folds import quiet
 from ltt_sklearn.model_selection._held_out import (
     calibrator_losses,

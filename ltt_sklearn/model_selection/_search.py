@@ -15,14 +15,14 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._calibrator import LTTCalibrator
-from ltt_sklearn._containers import column_names
-from ltt_sklearn._model import forget_fit
-from ltt_sklearn._packaging import Versioned
-from ltt_sklearn._random import Seed, make_seed
-from ltt_sklearn._training import split_once, untrained_copy
-from ltt_sklearn._typing import Array, Setting
-from ltt_sklearn._validation import check_option, check_plugin, check_share
+from ltt_sklearn._calibration._calibrator import LTTCalibrator
+from ltt_sklearn._model._training import split_once, untrained_copy
+from ltt_sklearn._model._wrapper import forget_fit
+from ltt_sklearn._utils._containers import column_names
+from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._utils._random import Seed, make_seed
+from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._utils._validation import check_option, check_plugin, check_share
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.model_selection._folds import Table, read_table
 from ltt_sklearn.model_selection._scorers import Scorer

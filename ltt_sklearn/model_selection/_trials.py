@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, ParameterGrid
 
-from ltt_sklearn._calibrator import LTTCalibrator
-from ltt_sklearn._typing import Array
+from ltt_sklearn._calibration._calibrator import LTTCalibrator
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.model_selection._folds import Table, quiet
 
 

@@ -1,6 +1,6 @@
 """P-values for the null hypothesis that a risk exceeds its target."""
 
-from ltt_sklearn._packaging import publish as _publish
+from ltt_sklearn._utils._packaging import publish as _publish
 from ltt_sklearn.p_values._base import LossSummary, PValue
 from ltt_sklearn.p_values._betting import Betting
 from ltt_sklearn.p_values._binomial import Binomial, HoeffdingBentkus

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._declarations import drop_stale_declarations
-from ltt_sklearn._losses import Losses
-from ltt_sklearn._random import Seed
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_size
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._losses import Losses
+from ltt_sklearn._utils._declarations import drop_stale_declarations
+from ltt_sklearn._utils._random import Seed
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_size
 
 MAX_CELLS = 10**11  # Rows times settings, for work done λ by λ.
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ltt_sklearn._typing import Array
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.p_values._base import LossSummary, PValue
 
 

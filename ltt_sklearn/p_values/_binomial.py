@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import rel_entr
 from scipy.stats import binom
 
-from ltt_sklearn._typing import Array
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.p_values._base import LossSummary, PValue
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import log_ndtr
 
-from ltt_sklearn._typing import Array
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.p_values._base import LossSummary, PValue
 
 

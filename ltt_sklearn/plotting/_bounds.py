@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv, ndtri
 
-from ltt_sklearn._losses import CountedLosses
-from ltt_sklearn._typing import Array
+from ltt_sklearn._core._losses import CountedLosses
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.p_values import HoeffdingBentkus, LossSummary
 from ltt_sklearn.plotting._source import Evidence
 

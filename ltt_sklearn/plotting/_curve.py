@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._packaging import Versioned
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_option
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_option
 from ltt_sklearn.plotting import _canvas
 from ltt_sklearn.plotting._axis import ParameterAxis
 from ltt_sklearn.plotting._bounds import confidence_bound

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._diagnosis import format_setting
-from ltt_sklearn._grid import setting_at
-from ltt_sklearn._packaging import Versioned
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_size
+from ltt_sklearn._certification._diagnosis import format_setting
+from ltt_sklearn._core._grid import setting_at
+from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_size
 from ltt_sklearn.plotting import _canvas
 from ltt_sklearn.plotting._axis import ParameterAxis
 from ltt_sklearn.plotting._source import read_tested

@@ -4,8 +4,8 @@ import numbers
 
 import numpy as np
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._typing import Array
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._utils._typing import Array
 
 _MOST_GROUPS, _N_WEAKEST = 20, 5
 

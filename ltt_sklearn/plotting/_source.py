@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._calibrator import LTTCalibrator
-from ltt_sklearn._certify import parameter_columns
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._objective import make_objective
-from ltt_sklearn._selector import IICOSSelector
-from ltt_sklearn._typing import Array
+from ltt_sklearn._calibration._calibrator import LTTCalibrator
+from ltt_sklearn._certification._certify import parameter_columns
+from ltt_sklearn._certification._objective import make_objective
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.model_selection._held_out import constraints_of, unwrap
 from ltt_sklearn.selection._reader import read
+from ltt_sklearn.selection._selector import IICOSSelector
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,8 @@
 """Procedures that test many λ while keeping the chance of any false certificate at most δ."""
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._grid import Grid
-from ltt_sklearn._packaging import publish as _publish
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._grid import Grid
+from ltt_sklearn._utils._packaging import publish as _publish
 from ltt_sklearn.procedures._band import UniformBand
 from ltt_sklearn.procedures._base import FWERProcedure, Verdict
 from ltt_sklearn.procedures._bonferroni import Bonferroni, Holm

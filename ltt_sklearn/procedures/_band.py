@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._typing import Array
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.p_values import LossSummary, PValue
 from ltt_sklearn.procedures._base import FWERProcedure, Verdict, verdict_on
 from ltt_sklearn.procedures._boundary import band_levels

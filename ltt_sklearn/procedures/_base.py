@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._declarations import drop_stale_declarations
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_share
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._utils._declarations import drop_stale_declarations
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_share
 from ltt_sklearn.p_values import LossSummary, PValue
 from ltt_sklearn.procedures._problem import Problem
 

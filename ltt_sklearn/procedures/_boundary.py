@@ -14,7 +14,7 @@ from scipy.linalg import solve_triangular
 from scipy.special import gammaln, logsumexp
 from scipy.stats import beta, binom, nbinom
 
-from ltt_sklearn._typing import Array
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.p_values._binomial import binomial_tail
 
 HORIZON_SHARE = 0.01  # Of δ, for each of the two bounds behind the horizon.

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from ltt_sklearn._constraint import common_direction
-from ltt_sklearn._grid import ranks
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_size
+from ltt_sklearn._core._constraint import common_direction
+from ltt_sklearn._core._grid import ranks
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_size
 from ltt_sklearn.procedures._base import FWERProcedure, Verdict, check_p_values, verdict_on
 from ltt_sklearn.procedures._problem import Problem
 

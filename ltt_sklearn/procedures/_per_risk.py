@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._validation import check_plugin
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._utils._validation import check_plugin
 from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures._base import FWERProcedure, Verdict
 from ltt_sklearn.procedures._problem import Problem

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ltt_sklearn._constraint import Constraint, common_direction
-from ltt_sklearn._grid import Grid, ranks
-from ltt_sklearn._losses import Losses
-from ltt_sklearn._random import Seed
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_share
+from ltt_sklearn._core._constraint import Constraint, common_direction
+from ltt_sklearn._core._grid import Grid, ranks
+from ltt_sklearn._core._losses import Losses
+from ltt_sklearn._utils._random import Seed
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_share
 from ltt_sklearn.p_values import LossSummary, PValue
 
 

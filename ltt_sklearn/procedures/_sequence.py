@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_count, check_option
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_count, check_option
 from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures._base import FWERProcedure, check_p_values
 from ltt_sklearn.procedures._graphs import check_weights

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_count, check_share
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_count, check_share
 from ltt_sklearn.procedures._base import FWERProcedure, Verdict, verdict_on
 from ltt_sklearn.procedures._problem import Problem
 

@@ -1,7 +1,7 @@
 """Risks: what to guarantee, each with its own target."""
 
-from ltt_sklearn._outcome import Outcome
-from ltt_sklearn._packaging import publish as _publish
+from ltt_sklearn._core._outcome import Outcome
+from ltt_sklearn._utils._packaging import publish as _publish
 from ltt_sklearn.risks._base import RiskFunction
 from ltt_sklearn.risks._classification import (
     Accuracy,

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._containers import missing
-from ltt_sklearn._declarations import drop_stale_declarations
-from ltt_sklearn._outcome import KINDS, Outcome
-from ltt_sklearn._task import Task
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_number, check_plugin, check_share
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._outcome import KINDS, Outcome
+from ltt_sklearn._model._task import Task
+from ltt_sklearn._utils._containers import missing
+from ltt_sklearn._utils._declarations import drop_stale_declarations
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_number, check_plugin, check_share
 
 # Each row's value, and the mask of the rows that count (None for all).
 Measure = Callable[[Outcome], tuple[Array, Array | None]]

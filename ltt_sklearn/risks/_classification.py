@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ltt_sklearn._outcome import Outcome
-from ltt_sklearn._typing import Array
+from ltt_sklearn._core._outcome import Outcome
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks._base import AtLeast, AtMost, Measure, Profile, RiskFunction
 
 _MISSED_LABELS = Profile("included", 1, "monotone", "rows with a true label", "set_size", True)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._outcome import Outcome
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import as_floats, check_number
+from ltt_sklearn._core._outcome import Outcome
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import as_floats, check_number
 from ltt_sklearn.risks._base import Profile, RiskFunction
 
 Cost = float | str | Callable[[Any], Any]

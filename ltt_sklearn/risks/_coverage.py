@@ -1,7 +1,7 @@
 """Risks that apply to classifiers and regressors alike."""
 
-from ltt_sklearn._outcome import KINDS, Outcome
-from ltt_sklearn._typing import Array
+from ltt_sklearn._core._outcome import KINDS, Outcome
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks._base import AtLeast, AtMost, Profile
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ltt_sklearn._outcome import Outcome
-from ltt_sklearn._typing import Array
+from ltt_sklearn._core._outcome import Outcome
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks._base import RiskFunction
 
 

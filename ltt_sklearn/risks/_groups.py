@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._containers import column_names, take_column, take_rows
-from ltt_sklearn._group_labels import distinct_groups, encode_groups
-from ltt_sklearn._outcome import Outcome
-from ltt_sklearn._task import Task
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_plugin, check_size
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._outcome import Outcome
+from ltt_sklearn._model._group_labels import distinct_groups, encode_groups
+from ltt_sklearn._model._task import Task
+from ltt_sklearn._utils._containers import column_names, take_column, take_rows
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_plugin, check_size
 from ltt_sklearn.risks._base import Measure, RiskFunction
 
 MAX_GROUPS = 5_000

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ltt_sklearn._outcome import Outcome
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_number
+from ltt_sklearn._core._outcome import Outcome
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_number
 from ltt_sklearn.risks._base import TENTH, Measure, Profile, RiskFunction, shown
 
 _AMONG_ANSWERED = {"value": Profile("answered", -1, "nested", "answered rows")}

@@ -1,7 +1,7 @@
 """Decision rules: how a model's outputs and a setting λ become a decision."""
 
-from ltt_sklearn._packaging import publish as _publish
-from ltt_sklearn._task import Task
+from ltt_sklearn._model._task import Task
+from ltt_sklearn._utils._packaging import publish as _publish
 from ltt_sklearn.rules._base import DecisionRule
 from ltt_sklearn.rules._function import FunctionRule
 from ltt_sklearn.rules._labels import AbstentionBand, ConfidenceAbstention, Threshold

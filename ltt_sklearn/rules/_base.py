@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from ltt_sklearn._declarations import drop_stale_declarations
-from ltt_sklearn._grid import Grid
-from ltt_sklearn._losses import Flips
-from ltt_sklearn._outcome import Decision, Outcome, Rows, read_decision
-from ltt_sklearn._outputs import model_outputs
-from ltt_sklearn._task import Task
-from ltt_sklearn._typing import Array, Setting
+from ltt_sklearn._core._grid import Grid
+from ltt_sklearn._core._losses import Flips
+from ltt_sklearn._core._outcome import Decision, Outcome, Rows, read_decision
+from ltt_sklearn._model._outputs import model_outputs
+from ltt_sklearn._model._task import Task
+from ltt_sklearn._utils._declarations import drop_stale_declarations
+from ltt_sklearn._utils._typing import Array, Setting
 
 
 class Sweep(NamedTuple):

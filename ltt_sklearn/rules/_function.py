@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ltt_sklearn._typing import Array
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.rules._base import DecisionRule, required_parameters
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ltt_sklearn._grid import Grid
-from ltt_sklearn._losses import Flips
-from ltt_sklearn._outcome import Decision, Outcome, Rows, read_decision
-from ltt_sklearn._task import Task
-from ltt_sklearn._typing import Array, Setting
+from ltt_sklearn._core._grid import Grid
+from ltt_sklearn._core._losses import Flips
+from ltt_sklearn._core._outcome import Decision, Outcome, Rows, read_decision
+from ltt_sklearn._model._task import Task
+from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn.rules._base import DecisionRule, Design, Sweep, everywhere, threshold_extremes
 
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from ltt_sklearn._grid import Grid
-from ltt_sklearn._losses import Flips
-from ltt_sklearn._outcome import Decision, Outcome, Rows
-from ltt_sklearn._outputs import model_outputs, outputs_with_std, private_copy
-from ltt_sklearn._task import Task
-from ltt_sklearn._typing import Array, Setting
-from ltt_sklearn._validation import check_option
+from ltt_sklearn._core._grid import Grid
+from ltt_sklearn._core._losses import Flips
+from ltt_sklearn._core._outcome import Decision, Outcome, Rows
+from ltt_sklearn._model._outputs import model_outputs, outputs_with_std, private_copy
+from ltt_sklearn._model._task import Task
+from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._utils._validation import check_option
 from ltt_sklearn.rules._base import DecisionRule, Design, Sweep, everywhere, threshold_extremes
 
 _SEVERAL_OUTPUTS = (

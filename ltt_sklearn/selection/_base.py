@@ -4,13 +4,13 @@ from typing import Any
 
 from sklearn.utils import Tags
 
-from ltt_sklearn._chance import warn_if_worse_than_chance
-from ltt_sklearn._containers import column_names
-from ltt_sklearn._model import ModelWrapper
-from ltt_sklearn._outputs import model_outputs, resolve_method
-from ltt_sklearn._random import Seed
-from ltt_sklearn._task import classification_task
-from ltt_sklearn._typing import Array
+from ltt_sklearn._model._chance import warn_if_worse_than_chance
+from ltt_sklearn._model._outputs import model_outputs, resolve_method
+from ltt_sklearn._model._task import classification_task
+from ltt_sklearn._model._wrapper import ModelWrapper
+from ltt_sklearn._utils._containers import column_names
+from ltt_sklearn._utils._random import Seed
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.selection._target import in_target, resolve_target
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._labels import as_target
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import as_floats, check_count, check_number, check_share
+from ltt_sklearn._model._labels import as_target
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import as_floats, check_count, check_number, check_share
 
 
 def check_quota(n_select: Any) -> int | None:

@@ -6,13 +6,13 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._containers import check_columns, check_rows
-from ltt_sklearn._model import forget_fit
-from ltt_sklearn._outputs import model_outputs
-from ltt_sklearn._packaging import import_extra
-from ltt_sklearn._random import Seed
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_option, check_share
+from ltt_sklearn._model._outputs import model_outputs
+from ltt_sklearn._model._wrapper import forget_fit
+from ltt_sklearn._utils._containers import check_columns, check_rows
+from ltt_sklearn._utils._packaging import import_extra
+from ltt_sklearn._utils._random import Seed
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_option, check_share
 from ltt_sklearn.selection._base import BaseSelector
 from ltt_sklearn.selection._checks import check_quota
 from ltt_sklearn.selection._target import target_score

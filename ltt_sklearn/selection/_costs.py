@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._outcome import Decision, Rows
-from ltt_sklearn._task import classification_task
-from ltt_sklearn._typing import Array
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._outcome import Decision, Rows
+from ltt_sklearn._model._task import classification_task
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import as_risks
 

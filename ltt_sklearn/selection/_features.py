@@ -9,9 +9,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
-from ltt_sklearn._containers import as_array, column_names, is_dict, missing
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_finite, check_size
+from ltt_sklearn._utils._containers import as_array, column_names, is_dict, missing
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_finite, check_size
 
 MAX_FEATURE_CELLS = 2 * 10**8
 # Text and sparse features are made dense. Past both limits, the kernel would take minutes.

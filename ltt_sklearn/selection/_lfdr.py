@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_number, check_size
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_number, check_size
 
 MAX_BINS = 10**7
 _BINS_PER_BANDWIDTH = 32

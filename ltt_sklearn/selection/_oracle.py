@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ltt_sklearn._containers import check_rows
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_number, check_share
+from ltt_sklearn._utils._containers import check_rows
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_number, check_share
 from ltt_sklearn.selection._checks import as_column, as_features, check_quota, check_up_to_one
 from ltt_sklearn.selection._kernels import rbf
 from ltt_sklearn.selection._rule import Arrivals, Rule, advance, new_tally

@@ -6,7 +6,9 @@ from typing import Any, TypedDict
 import numpy as np
 from scipy import sparse
 
-from ltt_sklearn._containers import (
+from ltt_sklearn._model._outputs import model_outputs
+from ltt_sklearn._model._wrapper import collect_metadata
+from ltt_sklearn._utils._containers import (
     as_array,
     check_columns,
     check_rows,
@@ -14,9 +16,7 @@ from ltt_sklearn._containers import (
     take_rows,
     unmask,
 )
-from ltt_sklearn._model import collect_metadata
-from ltt_sklearn._outputs import model_outputs
-from ltt_sklearn._typing import Array
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.selection import _features
 from ltt_sklearn.selection._costs import selection_costs

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ltt_sklearn._random import Seed
-from ltt_sklearn._typing import Array
+from ltt_sklearn._utils._random import Seed
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.selection._rule import Arrivals, Rule, advance, new_tally
 
 NOMINAL_QUOTA = 100  # What a forecast is for when the stream never stops.

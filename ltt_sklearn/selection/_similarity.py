@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics.pairwise import kernel_metrics
 
-from ltt_sklearn._random import Seed
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import check_number, check_option
+from ltt_sklearn._utils._random import Seed
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_number, check_option
 from ltt_sklearn.selection._checks import check_up_to_one
 from ltt_sklearn.selection._kernels import Kernel, gram, sums_over_earlier_rows
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._containers import count_rows
-from ltt_sklearn._packaging import Versioned
-from ltt_sklearn._typing import Array
+from ltt_sklearn._utils._containers import count_rows
+from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
 from ltt_sklearn.selection._reader import Reader, as_batch, read
 from ltt_sklearn.selection._rule import Arrivals, Rule, advance, new_tally

@@ -2,12 +2,12 @@
 
 import math
 
-from ltt_sklearn._constraint import Constraint
-from ltt_sklearn._diagnosis import describe_evidence, format_setting
-from ltt_sklearn.selection._certified import Trial
+from ltt_sklearn._certification._diagnosis import describe_evidence, format_setting
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn.selection._certified._shortfall import explain
+from ltt_sklearn.selection._certified._trial import Trial
 from ltt_sklearn.selection._replay import NOMINAL_QUOTA, Forecast
 from ltt_sklearn.selection._rule import Rule
-from ltt_sklearn.selection._shortfall import explain
 
 _ASSUMES = (
     "Assumes: the rows given to fit are independent, drawn like the stream, and did not shape the "

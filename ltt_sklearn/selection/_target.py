@@ -6,12 +6,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import type_of_target
 
-from ltt_sklearn._classes import infer_classes
-from ltt_sklearn._labels import distinct_labels, encode_labels
-from ltt_sklearn._outputs import is_regression_model, model_classes
-from ltt_sklearn._task import classification_task
-from ltt_sklearn._typing import Array
-from ltt_sklearn._validation import as_floats, check_number
+from ltt_sklearn._model._classes import infer_classes
+from ltt_sklearn._model._labels import distinct_labels, encode_labels
+from ltt_sklearn._model._outputs import is_regression_model, model_classes
+from ltt_sklearn._model._task import classification_task
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import as_floats, check_number
 
 
 class Interval(BaseEstimator):

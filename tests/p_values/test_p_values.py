@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from ltt_sklearn import learn_then_test
-from ltt_sklearn._losses import TableLosses
+from ltt_sklearn._core._losses import TableLosses
 from ltt_sklearn.exceptions import SortedRowsWarning
 from ltt_sklearn.p_values import Betting, Binomial, CentralLimit, HoeffdingBentkus, LossSummary
 from ltt_sklearn.procedures import Bonferroni

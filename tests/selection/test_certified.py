@@ -6,15 +6,15 @@ from scipy.stats import binom
 from sklearn.neighbors import KNeighborsClassifier
 
 from ltt_sklearn import IICOSSelector, iicos_select
-from ltt_sklearn._random import make_seed
+from ltt_sklearn._utils._random import make_seed
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.p_values import Betting, Binomial, CentralLimit, HoeffdingBentkus, PValue
 from ltt_sklearn.procedures import FixedSequence, Holm, ParetoTesting, UniformBand
 from ltt_sklearn.risks import FalseDiscoveryRate, SelectionCost
 from ltt_sklearn.selection import LocalFDR, Similarity
-from ltt_sklearn.selection._certified import split_rows
+from ltt_sklearn.selection._certified._probes import run_probes
+from ltt_sklearn.selection._certified._trial import split_rows
 from ltt_sklearn.selection._kernels import rbf
-from ltt_sklearn.selection._probes import run_probes
 from ltt_sklearn.selection._rule import Arrivals, Rule
 from tests.selection.helpers import FirstColumn
 

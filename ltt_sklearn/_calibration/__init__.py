@@ -1,0 +1,1 @@
+"""LTTCalibrator, and what it alone uses."""

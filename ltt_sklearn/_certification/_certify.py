@@ -1,0 +1,82 @@
+"""The certification core: from a problem to the certified set, the choice and the results."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ltt_sklearn._core._grid import setting_at
+from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._utils._validation import check_size
+from ltt_sklearn.procedures import FWERProcedure, Problem, Verdict
+
+MAX_RESULT_CELLS = 10**8
+
+
+@dataclass(frozen=True, eq=False)
+class Certificate:
+    """The outcome of testing a problem. It lives during ``fit``; estimators keep plain data."""
+
+    problem: Problem
+    procedure: FWERProcedure
+    delta: float
+    verdict: Verdict
+    objective: Array
+    best: int | None
+
+    @property
+    def best_lambda(self) -> Setting | None:
+        """The chosen λ, if any is certified."""
+        return None if self.best is None else self.problem.grid[self.best]
+
+    def estimates(self, k: int) -> Array:
+        """Return constraint k's metric on the tested rows, at each λ; NaN where none counts."""
+        summary = self.verdict.summaries[k]
+        metric = self.problem.constraints[k]._to_metric(summary.mean)
+        return np.where(summary.count > 0, metric, np.nan)
+
+    def results(self) -> dict[str, Array]:
+        """Return the table behind ``results_``."""
+        table = {f"param_{name}": values for name, values in self.problem.grid.values.items()}
+        table["p_value"] = self.verdict.p_values.max(axis=0)
+        table["certified"] = self.verdict.certified
+        table["objective"] = self.objective
+        for k, constraint in enumerate(self.problem.constraints):
+            table[f"{constraint.name}_estimate"] = self.estimates(k)
+            table[f"{constraint.name}_count"] = self.verdict.summaries[k].count
+            table[f"{constraint.name}_p_value"] = self.verdict.p_values[k]
+        return table
+
+
+def certify(problem: Problem, procedure: FWERProcedure, delta: float) -> Certificate:
+    """Test every λ, and choose the most useful of those certified.
+
+    Ties go to the smaller p-value and then to the safer λ, whatever the order of the grid. The
+    choice may use all rows, because the guarantee covers every certified λ at once.
+    """
+    size = len(problem.constraints) * len(problem.grid)
+    check_size(size, MAX_RESULT_CELLS, "risks and groups times grid points", "Use fewer.")
+    for constraint, test in zip(problem.constraints, problem.tests, strict=True):
+        test._check_serves(constraint)
+    verdict = procedure._verdict(problem, delta)
+    objective = problem._objective(None)
+    best = None
+    if verdict.certified.any():
+        tied = verdict.certified
+        for key in (np.where(np.isnan(objective), -np.inf, objective), -verdict.p_values.max(0)):
+            top = key[tied].max()
+            # Sums over the same rows can differ in their last digits.
+            tied = tied & (key >= top - (1e-12 * abs(top) if np.isfinite(top) else 0))
+        order = problem._safest_first() if tied.sum() > 1 else np.flatnonzero(tied)
+        best = int(order[tied[order].argmax()])
+    return Certificate(problem, procedure, delta, verdict, objective, best)
+
+
+def parameter_columns(results: dict[str, Array]) -> dict[str, Array]:
+    """Return the values of each parameter in a ``results_`` table."""
+    return {key[6:]: values for key, values in results.items() if key.startswith("param_")}
+
+
+def certified_lambdas(results: dict[str, Array]) -> list[Setting]:
+    """Return the certified λ of a ``results_`` table."""
+    columns = parameter_columns(results)
+    return [setting_at(columns, index) for index in np.flatnonzero(results["certified"]).tolist()]

@@ -1,0 +1,231 @@
+"""The losses of one risk at every λ of a grid, however they are held."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ltt_sklearn._core._grid import Grid
+from ltt_sklearn._utils._typing import Array, Setting
+
+
+class Losses(ABC):
+    """Per-row losses over a grid. A row that does not count has loss 0."""
+
+    @property
+    @abstractmethod
+    def count(self) -> Array:
+        """The number of rows that count, at each λ."""
+
+    @abstractmethod
+    def total(self, power: int = 1) -> Array:
+        """Return the sum of the losses, or of their squares, at each λ."""
+
+    @abstractmethod
+    def column(self, index: int) -> tuple[Array, Array]:
+        """Return each row's loss at one λ of the grid, and whether the row counts."""
+
+    @abstractmethod
+    def take(self, rows: Array) -> "Losses":
+        """Select rows by position."""
+
+    def at(self, setting: Setting) -> tuple[Array, Array]:
+        """Return each row's loss at a λ off the grid, and whether the row counts."""
+        raise NotImplementedError(f"{type(self).__name__} knows the grid alone.")
+
+    def mean(self) -> Array:
+        """Return the mean loss at each λ; NaN where no row counts."""
+        return np.where(self.count > 0, self.total() / np.maximum(self.count, 1), np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class TableLosses(Losses):
+    """An (n, N) table of losses, with a mask of the entries that count."""
+
+    values: Array
+    counted: Array
+
+    @cached_property
+    def count(self) -> Array:
+        return np.count_nonzero(self.counted, axis=0)
+
+    def total(self, power: int = 1) -> Array:
+        return (self.values**power).sum(axis=0, where=self.counted, dtype=np.float64)
+
+    def column(self, index: int) -> tuple[Array, Array]:
+        return np.where(self.counted[:, index], self.values[:, index], 0), self.counted[:, index]
+
+    def take(self, rows: Array) -> "TableLosses":
+        return TableLosses(self.values[rows], self.counted[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class GroupLosses(Losses):
+    """The losses of the rows in one group."""
+
+    losses: Losses
+    codes: Array
+    group: int
+
+    @cached_property
+    def _members(self) -> Losses:
+        return self.losses.take(np.flatnonzero(self.codes == self.group))
+
+    @property
+    def count(self) -> Array:
+        return self._members.count
+
+    def total(self, power: int = 1) -> Array:
+        return self._members.total(power)
+
+    def column(self, index: int) -> tuple[Array, Array]:
+        return self._members.column(index)
+
+    def at(self, setting: Setting) -> tuple[Array, Array]:
+        return self._members.at(setting)
+
+    def take(self, rows: Array) -> Losses:
+        return self.losses.take(rows[self.codes[rows] == self.group])
+
+
+class Flips(NamedTuple):
+    """Where rows move on to their next state as one parameter changes.
+
+    ``cuts`` has shape (n_steps, n_rows). A row has taken a step when ``sign * λ <= cut``.
+    """
+
+    parameter: str
+    cuts: Array
+    sign: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class SweptLosses(Losses):
+    """Losses of rows that pass through a few states, summed over the grid in one sweep.
+
+    ``values`` and ``counted`` have shape (n_states, n_rows). A row's state at a λ is the number
+    of steps that it has taken, over all ``flips``; the rule ensures it takes them in order.
+    """
+
+    grid: Grid
+    flips: tuple[Flips, ...]
+    values: Array
+    counted: Array
+
+    @cached_property
+    def count(self) -> Array:
+        return self._sweep(self.counted)
+
+    @cached_property
+    def _total(self) -> Array:
+        return self._sweep(self.values).astype(np.float64)
+
+    def total(self, power: int = 1) -> Array:
+        if power == 1 or self.values.dtype == bool:
+            return self._total
+        return self._sweep(self.values**power)
+
+    def column(self, index: int) -> tuple[Array, Array]:
+        return self.at(self.grid[index])
+
+    def at(self, setting: Setting) -> tuple[Array, Array]:
+        taken = [cuts >= sign * setting[name] for name, cuts, sign in self.flips]
+        if len(self.values) == 2:
+            step = taken[0][0]
+            return _either(step, self.values), _either(step, self.counted)
+        state = sum(steps.sum(axis=0) for steps in taken)
+        rows = np.arange(self.values.shape[1])
+        return self.values[state, rows], self.counted[state, rows]
+
+    def take(self, rows: Array) -> "SweptLosses":
+        flips = tuple(flip._replace(cuts=flip.cuts.take(rows, axis=1)) for flip in self.flips)
+        values, counted = self.values.take(rows, axis=1), self.counted.take(rows, axis=1)
+        return SweptLosses(self.grid, flips, values, counted)
+
+    def _sweep(self, states: Array) -> Array:
+        """Sum over rows at each λ: the first state, plus the change at each step taken."""
+        is_mask = states.dtype == bool
+        start = np.count_nonzero(states[0]) if is_mask else states[0].sum()
+        sums = np.full(len(self.grid), start)
+        magnitude, first = abs(start), 0
+        for name, cuts, sign in self.flips:
+            before = states[first : first + len(cuts)]
+            after = states[first + 1 : first + len(cuts) + 1]
+            first += len(cuts)
+            points = sign * self.grid.values[name].astype(np.float64)
+            if is_mask:
+                sums += _count_at_least(cuts, after > before, points)
+                sums -= _count_at_least(cuts, after < before, points)
+            else:
+                changes = after - before
+                sums += _sum_at_least(cuts, changes, points)
+                magnitude += np.abs(changes).sum()
+        if not is_mask:  # Changes that cancel leave rounding error where the sum is really 0.
+            sums[np.abs(sums) < 16 * np.finfo(float).eps * magnitude] = 0
+        return sums
+
+
+def _either(step: Array, states: Array) -> Array:
+    if states.dtype == bool:  # Several times faster than np.where on an irregular mask.
+        return (step & states[1]) | (~step & states[0])
+    return np.where(step, states[1], states[0])
+
+
+def _count_at_least(cuts: Array, chosen: Array, points: Array) -> Array:
+    """Count the chosen cuts that are at least each point."""
+    ordered = cuts.flatten() if chosen.all() else cuts.ravel().compress(chosen.ravel())
+    ordered.sort()
+    return len(ordered) - np.searchsorted(ordered, points)
+
+
+def _sum_at_least(cuts: Array, weights: Array, points: Array) -> Array:
+    """Sum the weights of the cuts that are at least each point."""
+    edges, position = np.unique(points, return_inverse=True)
+    matters = np.flatnonzero(weights != 0)
+    bins = np.searchsorted(edges, cuts.take(matters), side="right")
+    per_bin = np.bincount(bins, weights.take(matters), minlength=len(edges) + 1)
+    return np.cumsum(per_bin[::-1])[::-1][1:][position]
+
+
+@dataclass(frozen=True, eq=False)
+class ProportionalLosses(Losses):
+    """Losses that are each row's ``unit`` times a factor for each λ, as widths are."""
+
+    unit: Array
+    factors: Array
+
+    @property
+    def count(self) -> Array:
+        return np.full(len(self.factors), len(self.unit))
+
+    def total(self, power: int = 1) -> Array:
+        return self.factors**power * (self.unit**power).sum()
+
+    def column(self, index: int) -> tuple[Array, Array]:
+        return self.unit * self.factors[index], np.ones(len(self.unit), bool)
+
+    def take(self, rows: Array) -> "ProportionalLosses":
+        return ProportionalLosses(self.unit[rows], self.factors)
+
+
+@dataclass(frozen=True, eq=False)
+class CountedLosses(Losses):
+    """Counts and sums with no rows behind them, for asking a p-value "what if"."""
+
+    counts: Array
+    totals: Array
+
+    @property
+    def count(self) -> Array:
+        return self.counts
+
+    def total(self, power: int = 1) -> Array:
+        return self.totals  # Squares add up to the same if the losses are 0 or 1.
+
+    def column(self, index: int) -> tuple[Array, Array]:
+        raise NotImplementedError("Counts hold no rows.")
+
+    def take(self, rows: Array) -> Losses:
+        raise NotImplementedError("Counts hold no rows.")

@@ -1,0 +1,1 @@
+"""Wrapping a model, and reading its outputs and the user's labels."""

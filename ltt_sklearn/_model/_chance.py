@@ -1,0 +1,53 @@
+"""Noticing scores that run backwards, or columns in another order than the labels."""
+
+import numpy as np
+
+from ltt_sklearn._model._task import Task
+from ltt_sklearn._utils._messages import warn_user
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn.exceptions import WorseThanChanceWarning
+
+_SAMPLE, _MOST_CLASSES = 2048, 20
+_CLEARLY, _HIGHEST_AUC = 4.0, 0.47  # In standard errors below chance, and as a value.
+
+
+def warn_if_worse_than_chance(task: Task, outputs: Array, truth: Array) -> str | None:
+    """Warn if the scores rank the rows clearly worse than chance, and return the warning."""
+    rows = slice(None, None, len(truth) // _SAMPLE + 1)
+    if task.kind == "regression":
+        values = truth[rows]
+        pairs = {"high values": (task._own_answer(outputs[rows]), values > np.median(values))}
+    elif task.kind == "multilabel":
+        rows = slice(None, None, truth.size // (4 * _SAMPLE) + 1)
+        pairs = {"true labels": (outputs[rows].ravel(), truth[rows].ravel())}
+    else:
+        if task.kind == "binary" and not 0.02 < truth[rows].mean() < 0.98:
+            rows = slice(None)  # An even sample would miss a rare class.
+        classes = [task.positive or 0] if task.kind == "binary" else range(len(task.classes))
+        pairs = {
+            f"the class {task.classes.tolist()[k]!r}": (
+                task._score(outputs[rows]) if task.kind == "binary" else outputs[rows, k],
+                truth[rows] == k,
+            )
+            for k in classes[:_MOST_CLASSES]
+        }
+    for subject, (scores, is_true) in pairs.items():
+        if (auc := _auc_if_clearly_low(scores[is_true], scores[~is_true])) is not None:
+            message = (
+                f"The scores do worse than chance at finding {subject} (ROC AUC {auc:.2f}). They "
+                "may run backwards, or their columns may be in another order than the labels. "
+                "Check that a higher score means that answer, and check pos_label."
+            )
+            warn_user(message, WorseThanChanceWarning)
+            return message
+    return None
+
+
+def _auc_if_clearly_low(true: Array, false: Array) -> float | None:
+    true, false = (np.sort(each[:: len(each) // _SAMPLE + 1]) for each in (true, false))
+    n_pairs = len(true) * len(false)
+    if not n_pairs:
+        return None
+    auc = (false.searchsorted(true).sum() + false.searchsorted(true, "right").sum()) / n_pairs / 2
+    error = np.sqrt((len(true) + len(false) + 1) / n_pairs / 12)
+    return auc if auc < min(0.5 - _CLEARLY * error, _HIGHEST_AUC) else None

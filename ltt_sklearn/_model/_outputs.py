@@ -1,0 +1,141 @@
+"""Running a user's model: which method to call, and its outputs as one clean array."""
+
+import copy
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, get_tags
+
+from ltt_sklearn._model._labels import encode_labels
+from ltt_sklearn._utils._containers import as_array, check_columns, column_names, count_rows, unmask
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import as_floats, check_option
+
+METHODS = ("predict_proba", "decision_function", "predict")
+
+
+def is_precomputed(model: Any) -> bool:
+    """Tell whether X holds the scores."""
+    return isinstance(model, str) and model == "precomputed"
+
+
+def model_tags(model: Any) -> Tags | None:
+    """Return the model's scikit-learn tags; a mixin with no ``BaseEstimator`` has none."""
+    try:
+        return get_tags(model) if hasattr(model, "__sklearn_tags__") else None
+    except AttributeError:
+        return None
+
+
+def is_regression_model(model: Any) -> bool:
+    """Tell whether the model says that it is a regressor."""
+    tags = model_tags(model)
+    return isinstance(model, RegressorMixin) if tags is None else tags.estimator_type == "regressor"
+
+
+def model_classes(model: Any) -> Array | None:
+    """Return the classes of a single-output classifier, or None for any other model."""
+    classes = getattr(model, "classes_", None)
+    is_listed = classes is not None and len(classes) and not np.ndim(classes[0])
+    return np.asarray(classes) if is_listed else None
+
+
+def last_step(model: Any, X: Any = None) -> tuple[Any, Any]:
+    """Return the model inside Pipelines, searches and frozen wrappers, and X as it sees it."""
+    if type(model) is FrozenEstimator:
+        return last_step(model.estimator, X)
+    if type(model) is Pipeline:
+        return last_step(model[-1], X if X is None or len(model) == 1 else model[:-1].transform(X))
+    return last_step(model.best_estimator_, X) if hasattr(model, "best_estimator_") else (model, X)
+
+
+def resolve_method(model: Any, response_method: str) -> str:
+    """Return the name of the model's method that gives the outputs, or ``"precomputed"``."""
+    check_option(response_method, "response_method", ("auto", *METHODS))
+    if is_precomputed(model):
+        return "precomputed"
+    names = METHODS if response_method == "auto" else (response_method,)
+    for name in names:
+        if hasattr(model, name):
+            if name == "decision_function":
+                _check_not_pairwise(last_step(model)[0])
+            return name
+    raise TypeError(
+        f"estimator must be 'precomputed' or a model with the method {' or '.join(names)}; "
+        f"got {model!r}."
+    )
+
+
+def _check_not_pairwise(model: Any) -> None:
+    is_pairwise = getattr(model, "decision_function_shape", None) == "ovo"
+    if is_pairwise and len(getattr(model, "classes_", ())) > 2:
+        raise ValueError(
+            "With decision_function_shape='ovo', the model scores pairs of classes and not "
+            "classes. Set decision_function_shape='ovr', which needs no new training."
+        )
+
+
+def model_outputs(model: Any, method: str, X: Any) -> Array:
+    """Run the model once, and return finite float64 outputs of one or two dimensions."""
+    X = unmask(X)
+    try:
+        raw = X if method == "precomputed" else getattr(model, method)(X)
+    except NotFittedError as error:
+        raise NotFittedError(
+            f"{type(model).__name__} is not fitted, and cv='prefit' never trains. Fit it on "
+            "other rows first, or pass cv=0.3 to train on 70% of these and calibrate on the rest."
+        ) from error
+    classes = model_classes(model)
+    if method == "predict" and classes is not None and np.shape(raw)[1:] in ((), (1,)):
+        codes = encode_labels(as_array(raw).ravel(), classes, "predict's output")
+        return (codes[:, None] == np.arange(len(classes))).astype(np.float64)
+    outputs = as_floats(_join_labels(raw, getattr(model, "classes_", None)), "The scores")
+    if len(outputs) != count_rows(X):
+        raise ValueError(f"The model gave {len(outputs)} outputs for {count_rows(X)} rows.")
+    return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
+
+
+def outputs_with_std(model: Any, X: Any) -> Array:
+    """Return the columns of ``predict(X, return_std=True)``."""
+    step, X = last_step(model, unmask(X))
+    with warnings.catch_warnings():
+        # scikit-learn's linear models do arithmetic on X as given, which only pandas survives.
+        if column_names(X) and not hasattr(X, "iloc") and hasattr(step, "n_features_in_"):
+            check_columns(list(getattr(step, "feature_names_in_", ())), X)
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            X = as_array(X)
+        return as_floats(np.column_stack(step.predict(X, return_std=True)), "The scores")
+
+
+def join_precomputed(model: Any, X: Any) -> Any:
+    """Return X with one entry a row, if it is a multi-output classifier's list of scores."""
+    return _join_labels(X) if is_precomputed(model) else X
+
+
+def _join_labels(raw: Any, classes: Any = None) -> Any:
+    """Turn a multi-output classifier's list of (n, 2) arrays into one column for each label."""
+    if not (isinstance(raw, list) and raw and np.ndim(raw[0]) == 2):
+        return raw
+    # A label that was constant in training has one column, for whichever value it had.
+    ever_true = [True] * len(raw) if classes is None else [each[-1] == 1 for each in classes]
+    return np.column_stack(
+        [np.asarray(table)[:, -1] * flag for table, flag in zip(raw, ever_true, strict=True)]
+    )
+
+
+def private_copy(model: Any) -> Any:
+    """Return a copy that refitting the original cannot change; a frozen model is shared."""
+    if isinstance(model, FrozenEstimator):
+        return model
+    try:
+        return copy.deepcopy(model)
+    except TypeError as error:
+        raise TypeError(
+            f"{type(model).__name__} cannot be copied. Wrap it in sklearn.frozen.FrozenEstimator "
+            "to use it as it is, and never refit it."
+        ) from error

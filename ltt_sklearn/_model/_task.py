@@ -1,0 +1,174 @@
+"""What a model's outputs mean: the kind of task, the classes and the positive one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ltt_sklearn._model._labels import (
+    as_indicator,
+    code_dtype,
+    encode_labels,
+    resolve_abstain_label,
+)
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import as_floats
+
+_PROBABILITY_SLACK = 1e-3  # Rounded probabilities reach 1.00001.
+
+
+def are_probabilities(scores: Array) -> bool:
+    """Tell whether all the scores lie in [0, 1], but for rounding."""
+    return bool(np.abs(scores - 0.5).max(initial=0) <= 0.5 + _PROBABILITY_SLACK)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """How to read a model's outputs and the labels that go with them.
+
+    Attributes
+    ----------
+    kind : {"binary", "multiclass", "multilabel", "regression"}
+        The kind of target.
+    method : str
+        The model's method that gives the outputs, or ``"precomputed"``.
+    classes : ndarray of shape (n_classes,)
+        The labels, in the order of the output columns; empty for regression.
+    positive : int or None
+        The position of ``pos_label`` in ``classes``, if there is one.
+    abstain_label : object
+        The calibrator's setting of that name.
+    """
+
+    kind: str
+    method: str
+    classes: Array
+    positive: int | None = None
+    abstain_label: Any = "auto"
+
+    def _encode(self, y: Any) -> Array:
+        """Return class indices, a boolean matrix or floats, as the kind of task requires."""
+        if self.kind == "multilabel":
+            if y.shape[1:] != self.classes.shape:
+                raise ValueError(f"y must have {len(self.classes)} columns, got shape {y.shape}.")
+            return as_indicator(y)
+        if y.ndim != 1:
+            raise ValueError(f"y must have one column for a {self.kind} task, got {y.shape}.")
+        return as_floats(y, "y") if self.kind == "regression" else encode_labels(y, self.classes)
+
+    def _check_outputs(self, outputs: Array, extra_columns: bool = False) -> Array:
+        """Return ``outputs``, if they have the columns that this task needs."""
+        width = 1 if outputs.ndim == 1 else outputs.shape[1]
+        allowed = (1, 2) if self.kind in ("binary", "regression") else (len(self.classes),)
+        if outputs.ndim > 2 or not (width in allowed or (extra_columns and width > allowed[0])):
+            raise ValueError(
+                f"The scores have shape {outputs.shape}, but this {self.kind} task needs "
+                f"{' or '.join(map(str, allowed))} columns."
+            )
+        return outputs
+
+    def _check_new_outputs(
+        self, outputs: Array, fitted: tuple[int, ...] | None, extra_columns: bool = False
+    ) -> Array:
+        """Return ``outputs``, if they mean what those of the ``fitted`` shape of a row did."""
+        self._check_outputs(outputs, extra_columns)
+        if fitted in (None, outputs.shape[1:]):
+            return outputs
+        # One column of a binary model stands for two class probabilities, and for nothing else.
+        is_pair = self.kind == "binary" and not extra_columns and self.method == "precomputed"
+        if is_pair and (
+            outputs.ndim == 1
+            or (are_probabilities(outputs) and np.allclose(outputs.sum(axis=1), 1, atol=0.011))
+        ):
+            return outputs
+        raise ValueError(
+            f"The scores have shape {outputs.shape}, but each row had shape {fitted} at fit. "
+            "Pass the same columns as at fit."
+        )
+
+    def _require_positive(self, user: str) -> int:
+        if self.positive is None:
+            raise ValueError(
+                f"{user} is about one class. Name it with pos_label, one of "
+                f"{self.classes.tolist()[:20]}. Only binary classification is supported "
+                "without it."
+            )
+        return self.positive
+
+    def _score(self, outputs: Array) -> Array:
+        """Return one score a row, higher meaning ``pos_label``."""
+        if outputs.ndim == 2:
+            return np.ascontiguousarray(outputs[:, self.positive])
+        # A classifier's single column is about classes_[1]; any other is about pos_label.
+        if self.positive == 0 and self.method == "decision_function":
+            return -outputs
+        if self.positive == 0 and self.method == "predict_proba":
+            return 1 - outputs
+        return outputs
+
+    def _table(self, outputs: Array) -> Array:
+        """Return one score for each row and class."""
+        if outputs.ndim == 2:
+            return outputs[:, : len(self.classes)]
+        score = self._score(outputs)
+        if self.method == "decision_function":
+            other = -score
+        elif are_probabilities(score):
+            other = 1 - score
+        else:
+            raise ValueError(
+                "This rule needs a score for each class, and a single column outside [0, 1] "
+                "does not say where the classes meet. Pass two: np.column_stack([-s, s])."
+            )
+        return np.column_stack([other, score] if self.positive == 1 else [score, other])
+
+    def _own_answer(self, outputs: Array) -> Array:
+        """Return what the model answers with no rule on top, encoded."""
+        if self.kind == "regression":
+            return outputs if outputs.ndim == 1 else outputs[:, 0]
+        if self.kind == "multilabel":
+            return self._table(outputs) > (0 if self.method == "decision_function" else 0.5)
+        return self._table(outputs).argmax(axis=1)
+
+    def _from_selection(self, selected: Array, outputs: Array) -> Array:
+        """Return class indices: ``pos_label`` where selected, else the best other class."""
+        positive = self._require_positive("A rule that selects rows")
+        if self.kind == "binary":
+            return (selected if positive == 1 else ~selected).view(np.int8)
+        others = np.delete(self._table(outputs), positive, axis=1).argmax(axis=1)
+        others += others >= positive
+        return np.where(selected, positive, others).astype(code_dtype(len(self.classes)))
+
+    def _decode(self, encoded: Array) -> Array:
+        """Return encoded targets in the user's own terms."""
+        if self.kind == "multilabel":
+            return encoded.astype(np.int64)
+        return encoded if self.kind == "regression" else self.classes[encoded]
+
+    def _declined_label(self) -> Any:
+        """Return what ``predict`` gives for a declined row; None if the user opted out."""
+        if self.abstain_label is None:
+            return None
+        if self.kind == "regression":
+            return np.nan if str(self.abstain_label) == "auto" else self.abstain_label
+        classes = np.arange(2) if self.kind == "multilabel" else self.classes
+        return resolve_abstain_label(self.abstain_label, classes)
+
+
+def classification_task(
+    classes: Array, method: str, pos_label: Any = None, abstain_label: Any = "auto"
+) -> Task:
+    """Describe a task with one label a row."""
+    known = classes.tolist()
+    if len(known) < 2:
+        raise ValueError(f"The model knows one class, {known}; at least two are needed.")
+    if pos_label is None:
+        # The order of a DataFrame's columns must not decide which class is the positive one.
+        is_reversed = method == "precomputed" and len(known) == 2 and known[0] > known[1]
+        positive = int(not is_reversed) if len(known) == 2 else None
+    elif np.ndim(pos_label) == 0 and pos_label in known:
+        positive = known.index(pos_label)
+    else:
+        raise ValueError(f"pos_label={pos_label!r} is not one of the classes {known[:20]}.")
+    kind = "binary" if len(known) == 2 else "multiclass"
+    return Task(kind, method, classes, positive, abstain_label)

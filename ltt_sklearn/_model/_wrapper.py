@@ -1,0 +1,277 @@
+"""Wrapping a user's model: prefit and split modes, cloning, tags and metadata."""
+
+import copy
+from typing import Any, TypeVar
+
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import ClassifierTags, Tags
+from sklearn.utils.validation import check_is_fitted
+
+from ltt_sklearn._model._labels import as_target, check_label_columns
+from ltt_sklearn._model._outputs import (
+    is_precomputed,
+    join_precomputed,
+    model_classes,
+    model_tags,
+    private_copy,
+)
+from ltt_sklearn._model._training import split_once, train, untrained_copy
+from ltt_sklearn._utils._containers import (
+    as_array,
+    check_rows,
+    column_names,
+    take_column,
+    take_rows,
+    unmask,
+)
+from ltt_sklearn._utils._messages import warn_user
+from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._utils._random import Seed, make_seed
+from ltt_sklearn._utils._typing import Array
+
+_Self = TypeVar("_Self", bound="ModelWrapper")
+
+
+def collect_metadata(X: Any, needs: tuple[str, ...], passed: dict[str, Any]) -> dict[str, Any]:
+    """Return what ``needs`` names: X itself, a keyword argument, or else a column of X."""
+    data = {}
+    for name in needs:
+        if name == "X":
+            data[name] = X
+        elif passed.get(name) is not None:
+            data[name] = as_array(passed[name])
+        elif name in column_names(X):
+            data[name] = take_column(X, name)
+        else:
+            raise ValueError(
+                f"The risk needs {name!r} for each row. Pass it as {name}=... beside X and y, "
+                "or make it a column of X."
+            )
+    return data
+
+
+def read_rows(model: Any, X: Any, y: Any, params: dict[str, Any]) -> tuple[Any, Any]:
+    """Return X and y with one entry a row, if they and the metadata have as many rows."""
+    if is_precomputed(model):
+        check_label_columns(column_names(X), y)
+    X, target = join_precomputed(model, unmask(X)), as_target(y)
+    check_rows(X, y=target, **params)
+    return X, target
+
+
+def forget_fit(estimator: BaseEstimator) -> None:
+    """Drop an earlier fit, so that a failed refit leaves no stale certificate behind."""
+    for name in [name for name in vars(estimator) if name.endswith("_")]:
+        delattr(estimator, name)
+
+
+class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
+    """Base of the estimators that put a guarantee on a model.
+
+    Subclasses store ``estimator``, ``cv`` and ``random_state``. A list among their parameters
+    can be reached by position, as in ``risk__0__alpha``.
+    """
+
+    # Pipeline.score passes it even when it is None.
+    __metadata_request__score = {"sample_weight": None}
+
+    estimator: Any
+    cv: Any
+    random_state: Any
+
+    @property
+    def _is_prefit(self) -> bool:
+        return isinstance(self.cv, str) and self.cv == "prefit"
+
+    @property
+    def _model(self) -> Any:
+        """The fitted model if there is one, else the model as given."""
+        return getattr(self, "estimator_", self.estimator)
+
+    @property
+    def n_features_in_(self) -> int:
+        """Number of features that the model was fitted on."""
+        check_is_fitted(self)
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """Names of the features that the model was fitted on."""
+        check_is_fitted(self)
+        return self.estimator_.feature_names_in_
+
+    def _needs(self) -> tuple[str, ...]:
+        """Return the names of the per-row metadata that ``fit`` reads."""
+        return ()
+
+    def _score_needs(self) -> tuple[str, ...]:
+        """Return the names of the per-row metadata that ``score`` reads."""
+        return ()
+
+    def _fit_model(
+        self, X: Any, y: Any, params: dict[str, Any]
+    ) -> tuple[Any, Any, dict[str, Any], Seed]:
+        """Set ``estimator_``; return the X, y and metadata left to calibrate on, and the seed."""
+        params = {name: value for name, value in params.items() if value is not None}
+        self._check_metadata(params)
+        X, target = read_rows(self.estimator, X, y, params)
+        if target.ndim == 1 and len(getattr(y, "shape", ())) == 2:
+            message = "A column-vector y was passed when a 1d array was expected; it is read as 1d."
+            warn_user(message, DataConversionWarning)
+        seed = make_seed(self.random_state, target)
+        if self._is_prefit:
+            self.estimator_ = private_copy(self.estimator)
+            return X, target, collect_metadata(X, self._needs(), params), seed
+        model = untrained_copy(self.estimator)
+        rows, held_out = split_once(self.cv, X, target, params.get("groups"), seed)
+        self.estimator_ = train(model, X, target, rows)
+        X = take_rows(X, held_out)
+        params = {name: take_rows(value, held_out) for name, value in params.items()}
+        return X, target[held_out], collect_metadata(X, self._needs(), params), seed
+
+    def _check_metadata(self, params: dict[str, Any]) -> None:
+        if "sample_weight" in params:
+            raise ValueError(
+                "sample_weight is not supported: the guarantee needs independent, unweighted "
+                "calibration rows drawn like the future ones. Calibrate on a plain random sample."
+            )
+        unused = sorted(set(params) - set(self._requested_metadata()))
+        if unused:
+            hint = " groups only guides the split made by cv." if "groups" in unused else ""
+            hint += " Calibrate on one random row from each group." if hint else ""
+            raise TypeError(f"fit got {', '.join(unused)}, which no risk names in its needs.{hint}")
+
+    def _requested_metadata(self) -> list[str]:
+        names = [name for name in self._needs() if name != "X"]
+        return names if self._is_prefit else [*names, "groups"]
+
+    def get_metadata_routing(self) -> Any:
+        """Request what the risks read from ``fit``, and ``groups`` when ``cv`` splits the rows.
+
+        Returns
+        -------
+        routing : MetadataRequest
+            The metadata that this estimator consumes.
+        """
+        routing = super().get_metadata_routing()
+        for request, names in [
+            (routing.fit, self._requested_metadata()),
+            (routing.score, self._score_needs()),
+        ]:
+            for name in names:
+                if name != "X" and request.requests.get(name) is None:
+                    request.add_request(param=name, alias=True)
+        return routing
+
+    def set_fit_request(self: _Self, **aliases: bool | str) -> _Self:
+        """Route metadata to ``fit`` under another name; under its own it needs no request.
+
+        Parameters
+        ----------
+        **aliases : bool or str
+            For each piece of metadata, True, False, or the name that the router receives it by.
+
+        Returns
+        -------
+        self : object
+            This estimator.
+        """
+        routing = super().get_metadata_routing()
+        for name, alias in aliases.items():
+            routing.fit.add_request(param=name, alias=alias)
+        self._metadata_request = routing
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters; those of a prefit model are not among them.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include the parameters of the plug-ins.
+
+        Returns
+        -------
+        params : dict
+            Parameter names and their values.
+        """
+        params = super().get_params(deep=False)
+        if not deep:
+            return params
+        for name, value in list(params.items()):
+            members = {name: value}
+            if isinstance(value, (list, tuple)) and value and isinstance(value[0], BaseEstimator):
+                members = {f"{name}__{index}": member for index, member in enumerate(value)}
+                params.update(members)
+            for prefix, member in members.items():
+                is_shared = prefix == "estimator" and self._is_prefit
+                if hasattr(member, "get_params") and not isinstance(member, type) and not is_shared:
+                    params.update({f"{prefix}__{k}": v for k, v in member.get_params().items()})
+        return params
+
+    def set_params(self: _Self, **params: Any) -> _Self:
+        """Set parameters, nested ones included.
+
+        Parameters
+        ----------
+        **params : dict
+            Parameter names and their values. ``estimator__*`` is refused with ``cv="prefit"``.
+
+        Returns
+        -------
+        self : object
+            This estimator.
+        """
+        cv = params.get("cv", self.cv)
+        stays_prefit = isinstance(cv, str) and cv == "prefit"
+        if stays_prefit and any(name.startswith("estimator__") for name in params):
+            raise ValueError(
+                "With cv='prefit' the model is never trained, and setting estimator__* would edit "
+                "your fitted model. To search its parameters, pass cv=0.3."
+            )
+        if self._is_prefit and not stays_prefit and "estimator" not in params:
+            self.estimator = private_copy(self.estimator)  # Clones share a prefit model.
+        listed = {name: params.pop(name) for name in list(params) if _list_position(name)}
+        super().set_params(**params)
+        for name, value in listed.items():
+            self._set_listed(name, value)
+        return self
+
+    def _set_listed(self, name: str, value: Any) -> None:
+        owner, position, *nested = name.split("__", 2)
+        members = getattr(self, owner, None)
+        if not isinstance(members, (list, tuple)) or int(position) >= len(members):
+            raise ValueError(f"Invalid parameter {name!r}: {owner} has no item {position}.")
+        if nested:
+            members[int(position)].set_params(**{nested[0]: value})
+        else:
+            setattr(self, owner, [*members[: int(position)], value, *members[int(position) + 1 :]])
+
+    def __sklearn_clone__(self: _Self) -> _Self:
+        if not self._is_prefit:
+            return super().__sklearn_clone__()
+        shell = copy.copy(self)
+        shell.estimator = None
+        twin = BaseEstimator.__sklearn_clone__(shell)
+        twin.estimator = self.estimator
+        return twin
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if (own := copy.deepcopy(model_tags(self.estimator))) is not None:
+            tags.estimator_type = own.estimator_type
+            tags.classifier_tags = own.classifier_tags
+            tags.regressor_tags = own.regressor_tags
+            tags.input_tags = own.input_tags
+            tags.input_tags.pairwise = False  # Rows are split; a kernel's columns never are.
+        elif model_classes(self.estimator) is not None:
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags()
+        tags.target_tags.required = True
+        return tags
+
+
+def _list_position(name: str) -> bool:
+    parts = name.split("__")
+    return len(parts) > 1 and parts[1].isdigit()

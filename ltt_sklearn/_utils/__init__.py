@@ -1,0 +1,1 @@
+"""Validation, containers, parallel work, saving and random streams."""

@@ -1,0 +1,137 @@
+"""Rows and columns of any container: arrays, frames, Arrow tables, dicts of arrays and lists."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ltt_sklearn._utils._typing import Array
+
+
+def as_array(values: Any) -> Array:
+    """Convert a container to an array, keeping its missing values and its mixed types visible."""
+    if sparse.issparse(values):
+        return values.toarray()
+    if is_dict(values) or _is_arrow(values):
+        columns = [as_array(values[name]) for name in column_names(values)]
+        return np.column_stack([c.astype(object) if c.dtype.kind == "U" else c for c in columns])
+    if not isinstance(values, (list, tuple)):
+        return np.asarray(unmask(values))
+    array = np.asarray(values)
+    if array.dtype.kind == "U":  # NumPy would turn NaN into "nan", and 1 into "1".
+        objects = np.asarray(values, dtype=object)
+        return array if all(isinstance(value, str) for value in objects.flat) else objects
+    return array
+
+
+def unmask(values: Any) -> Any:
+    """Fill a masked array's masked entries with NaN or None; other containers stay as they are."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    filler: Any = np.nan if values.dtype.kind in "biuf" else None
+    return np.where(values.mask, filler, values.data)
+
+
+def missing(values: Array) -> Array:
+    """Mark None, NaN, NaT and pandas' NA."""
+    if values.dtype.kind != "O":
+        return values != values
+    # NA != NA is NA, which has no truth value.
+    flags = [value is None or str(value != value) != "False" for value in values.flat]
+    return np.array(flags, dtype=bool).reshape(values.shape)
+
+
+def count_rows(data: Any, name: str = "X") -> int:
+    """Return the number of rows in any container."""
+    if is_dict(data):
+        lengths = {count_rows(values, f"{name}[{key!r}]") for key, values in data.items()}
+        if len(lengths) > 1:
+            raise ValueError(f"The arrays in {name} have different lengths: {sorted(lengths)}.")
+        return max(lengths, default=0)
+    if hasattr(data, "__array__") and not hasattr(data, "shape"):
+        data = np.asarray(data)
+    try:
+        return data.shape[0] if hasattr(data, "shape") else len(data)
+    except (TypeError, IndexError):
+        raise TypeError(f"{name} must hold one entry for each row, got {data!r}.") from None
+
+
+def check_rows(X: Any, **others: Any) -> int:
+    """Return the number of rows of ``X``, if there are any and all ``others`` have as many."""
+    n_rows = count_rows(X)
+    for name, values in others.items():
+        if count_rows(values, name) != n_rows:
+            raise ValueError(
+                f"Inconsistent numbers of samples: X has {n_rows} rows, and {name} has "
+                f"{count_rows(values)}. Their lengths must match."
+            )
+    if n_rows == 0:
+        raise ValueError("X is empty: it has 0 rows, and at least one sample is needed.")
+    return n_rows
+
+
+def take_rows(data: Any, rows: Array | slice) -> Any:
+    """Select rows by their positions or a slice, keeping the container's type."""
+    if sparse.issparse(data):
+        return data.tocsr()[rows]
+    if is_dict(data):
+        return {key: take_rows(values, rows) for key, values in data.items()}
+    if hasattr(data, "iloc"):
+        return data.iloc[rows]
+    if hasattr(data, "__array__") and not hasattr(data, "shape"):
+        data = np.asarray(data)
+    if isinstance(rows, slice):
+        return data[rows]
+    if _is_arrow(data):
+        return data.take(rows)
+    return data[rows] if hasattr(data, "shape") else [data[row] for row in rows.tolist()]
+
+
+def column_names(X: Any) -> list[Any]:
+    """Return the column names of a frame, a table or a dict; other containers have none."""
+    if is_dict(X):
+        return list(X)
+    return list(X.column_names if _is_arrow(X) else getattr(X, "columns", ()))
+
+
+def is_dict(data: Any) -> bool:
+    """Tell whether the data are a dict of arrays; SciPy's DOK matrices are dicts too."""
+    return isinstance(data, Mapping) and not sparse.issparse(data)
+
+
+def _is_arrow(data: Any) -> bool:
+    return hasattr(type(data), "column_names") and hasattr(type(data), "schema")
+
+
+def take_column(X: Any, key: str | int) -> Array:
+    """Return one column of ``X``, by name or by position."""
+    names = column_names(X)
+    if isinstance(key, str):
+        if key not in names:
+            raise ValueError(f"X has no column {key!r}; its named columns are {names}.")
+        return as_array(X[key])
+    if sparse.issparse(X):
+        return X.tocsc()[:, [key]].toarray().ravel()
+    if hasattr(X, "iloc"):
+        return as_array(X.iloc[:, key])
+    return as_array(X[names[key]]) if names else as_array(X)[:, key]
+
+
+def check_columns(fitted: list[Any], X: Any) -> None:
+    """Refuse columns that were reordered or replaced since ``fit``.
+
+    Some models ignore the names. Dropping or adding columns is left to the model to refuse.
+    """
+    given = column_names(X) if len(fitted) > 1 else []
+    if not given or given == fitted:
+        return
+    shared = set(given) & set(fitted)
+    is_in_order = [name for name in given if name in shared] == [n for n in fitted if n in shared]
+    if len(given) == len(fitted) or not is_in_order:
+        raise ValueError(
+            f"X has the columns {given[:20]}, and must have the columns that it had at fit, in "
+            f"the same order: {fitted[:20]}. The feature names should match."
+        )

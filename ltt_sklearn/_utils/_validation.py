@@ -1,0 +1,87 @@
+"""Checks on settings and data."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from ltt_sklearn._utils._containers import as_array, missing
+from ltt_sklearn._utils._typing import Array
+
+
+def check_number(value: Any, name: str, low: float = -np.inf, high: float = np.inf) -> float:
+    """Return ``value`` as a float, if it lies strictly between ``low`` and ``high``."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}.")
+    # Through its digits, so that float32(0.9) means 0.9 and not 0.89999998.
+    number = float(str(value)) if isinstance(value, np.floating) else float(value)
+    if not low < number < high:
+        is_percent = (low, high) == (0, 1) and 1 < number < 100
+        hint = f" For {number:g}%, write {number / 100:g}." if is_percent else ""
+        raise ValueError(
+            f"{name} must lie strictly between {low:g} and {high:g}, got {number:g}.{hint}"
+        )
+    return number
+
+
+def check_share(value: Any, name: str) -> float:
+    """Return ``value`` as a float strictly between 0 and 1."""
+    return check_number(value, name, 0, 1)
+
+
+def check_count(value: Any, name: str) -> int:
+    """Return ``value`` as a positive int."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a positive integer, got {value!r}.")
+    return int(value)
+
+
+def check_option(value: Any, name: str, options: tuple[str, ...]) -> str:
+    """Return ``value``, if it is one of ``options``."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
+    return value
+
+
+def check_plugin(value: Any, name: str, base: type, hint: str = "") -> Any:
+    """Return ``value``, if it is an instance of the plug-in class ``base``."""
+    if not isinstance(value, base):
+        if isinstance(value, type) and issubclass(value, base):
+            hint = f"Pass an instance: {value.__name__}(...)."
+        raise TypeError(
+            f"{name} must be a {base.__name__} from {base.__module__}, got {value!r}. "
+            f"{hint}".strip()
+        )
+    return value
+
+
+def check_size(size: int, limit: int, what: str, fix: str) -> None:
+    """Refuse work past a stated limit."""
+    if size > limit:
+        raise ValueError(f"Too many {what}: {size:,}, and the limit is {limit:,}. {fix}")
+
+
+def check_finite(values: Array, what: str) -> Array:
+    """Return ``values``, if none is NaN or infinite."""
+    finite = np.isfinite(values)
+    if not finite.all():
+        bad_rows = np.count_nonzero(~finite.reshape(len(values), -1).all(axis=1))
+        raise ValueError(
+            f"{what} are NaN or infinite (inf) in {bad_rows} of {len(values)} rows. "
+            "Fix those rows, or leave such rows out both here and in production."
+        )
+    return values
+
+
+def as_floats(values: Any, what: str) -> Array:
+    """Convert any container of finite numbers to float64."""
+    array = as_array(values)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {what} must be real numbers.")
+    if array.dtype.kind == "O":
+        array = np.where(missing(array), np.nan, array)
+    try:
+        array = array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{what} must be numbers: {error}") from error
+    return check_finite(np.atleast_1d(array), what)

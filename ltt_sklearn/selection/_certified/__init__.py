@@ -1,0 +1,1 @@
+"""The selector with a ``delta``: its own settings, put to Learn then Test."""

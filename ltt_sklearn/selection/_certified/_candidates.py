@@ -1,0 +1,173 @@
+"""The settings to test, their order and their numbers of probes. No tested row enters here."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import rel_entr
+
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._grid import Grid, observed_axis, parse_grid
+from ltt_sklearn._utils._random import Seed
+from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._utils._validation import check_size
+from ltt_sklearn.selection._replay import NOMINAL_QUOTA, replay
+from ltt_sklearn.selection._rule import Arrivals, Rule
+
+MAX_SETTINGS, MAX_PROBED_SETTINGS = 10_000, 500
+_LEVELS = (0.25, 0.5, 0.75, 0.9, 1.0)  # Of the way from the lowest expected cost to α.
+_CAPS = (0.05, 0.2, 0.5, 1.0)
+_N_CAPS = 100
+_PRIOR_ROWS = 50  # Labels correct a forecast by half once this many selections have one.
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What the untested rows say about one setting. Waits are infinite if it would not finish."""
+
+    risk: float  # On the p-values' scale.
+    stopping_time: float
+    wait: float  # Labelled rows that a probe reads.
+    warm_up: float  # Further rows that it reads, which need no label.
+    n_picks: int  # Distinct rows behind this forecast.
+    is_extrapolated: bool = False  # The replays ended before the quota was full.
+
+    def margin(self, n_probes: float) -> float:
+        """Return the rows to allow for that many probes, as a multiple of the forecast."""
+        return 1 + 2 * math.sqrt(2 / max(n_probes, 1) + 1 / max(self.n_picks, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    """Forecasts from the untested rows: the labelled ones first, and then any unlabeled."""
+
+    rule: Rule  # The user's own settings.
+    constraint: Constraint
+    n_select: int | None
+    rows: Arrivals
+    realized_cost: Array
+    n_labelled: int  # Rows kept for the test.
+    n_unlabeled: int
+    seed: Seed
+
+    @property
+    def has_state(self) -> bool:
+        """Whether a decision depends on the earlier ones, so that testing takes probes."""
+        return self.rule["kernel"] is not None
+
+    def rule_at(self, setting: Setting) -> Rule:
+        """Return the rule that a λ stands for; with no similarity, the cap on L alone."""
+        return Rule(
+            level=setting.get("level", self.rule["level"]) if self.has_state else math.inf,
+            max_lfdr=setting.get("max_lfdr", self.rule["max_lfdr"]),
+            max_similarity=setting.get("max_similarity", self.rule["max_similarity"]),
+            kernel=self.rule["kernel"],
+        )
+
+    def plan(self, lambda_grid: Any) -> tuple[Grid, list[Outlook], list[int]]:
+        """Return the grid, its outlooks and the order to test it in."""
+        grid = self._default_grid() if lambda_grid is None else self._user_grid(lambda_grid)
+        outlooks = [self._outlook(self.rule_at(grid[j])) for j in range(len(grid))]
+        # The values break ties, so that the order in which the grid was written plays no part.
+        ranked = sorted(
+            range(len(grid)),
+            key=lambda j: (
+                -self.promise(outlooks[j]),
+                outlooks[j].stopping_time,
+                not outlooks[j].n_picks,
+                sorted(grid[j].items()),
+            ),
+        )
+        chain = ranked[:1]
+        for j in ranked[1:]:
+            if outlooks[j].stopping_time < outlooks[chain[-1]].stopping_time:
+                chain.append(j)
+        if lambda_grid is not None:
+            return grid, outlooks, list(dict.fromkeys(chain + ranked))
+        values = {name: column[chain] for name, column in grid.values.items()}
+        kept = Grid(
+            values, None if self.has_state else (len(chain),), np.arange(len(chain)), "reserved"
+        )
+        return kept, [outlooks[j] for j in chain], list(range(len(chain)))
+
+    def n_probes(self, outlook: Outlook) -> float:
+        """Return how many probes the tested rows will bear, before rounding down."""
+        n_rows = self.n_labelled + self.n_unlabeled
+        n = min(self.n_labelled / outlook.wait, n_rows / (outlook.wait + outlook.warm_up))
+        if not self.has_state:
+            return n
+        # More probes than this would cost time and add little power.
+        return min(n / outlook.margin(n), max(2000, 100 / self.constraint.unit_alpha))
+
+    def promise(self, outlook: Outlook) -> float:
+        """Return about minus the log of the p-value to expect; negative if the risk is too high."""
+        risk, alpha = outlook.risk, self.constraint.unit_alpha
+        if math.isinf(outlook.wait):
+            return -math.inf
+        if risk >= alpha:
+            return alpha - risk
+        if not self.constraint.bounded:
+            return self.n_probes(outlook) * (alpha - risk) ** 2
+        return self.n_probes(outlook) * (rel_entr(risk, alpha) + rel_entr(1 - risk, 1 - alpha))
+
+    def _outlook(self, rule: Rule) -> Outlook:
+        quota = self.n_select or NOMINAL_QUOTA
+        if self.has_state:
+            forecast = replay(rule, self.rows, quota, self.seed)
+            picks, time, warm_up = forecast.picks, forecast.stopping_time, forecast.warm_up
+            is_short = forecast.is_extrapolated
+        else:
+            picks = np.flatnonzero(self.rows.lfdr <= rule["max_lfdr"])
+            warm_up, is_short = 0.0, False
+            time = quota * len(self.rows) / len(picks) if len(picks) else math.inf
+        if not len(picks):
+            return Outlook(math.nan, math.inf, math.inf, math.inf, 0)
+        # The local FDR sees the score alone, and a similarity bound favours unusual rows.
+        known = picks[picks < len(self.realized_cost)]
+        risk = float(self.rows.cost[picks].mean())
+        if len(known):
+            n_known = np.count_nonzero(np.bincount(known))
+            surprise = float(np.mean(self.realized_cost[known] - self.rows.cost[known]))
+            risk += surprise * n_known / (n_known + _PRIOR_ROWS)
+        risk = float(self.constraint._to_unit(np.clip(risk, *self.constraint.bounds)))
+        n_picks = int(np.count_nonzero(np.bincount(picks)))
+        return Outlook(risk, time, time / quota, warm_up, n_picks, is_short)
+
+    def _default_grid(self) -> Grid:
+        top, alpha = self.rule["max_lfdr"], self.rule["level"]
+        if not self.has_state:
+            caps = observed_axis(self.rows.lfdr, _N_CAPS, 1, halfway=True).clip(max=top)
+            return parse_grid(np.union1d(caps, [top]), ["max_lfdr"])
+        floor = min(self.rows.cost.min(), alpha)
+        axes: dict[str, list[Any]] = {
+            "level": [float(f"{floor + share * (alpha - floor):.3g}") for share in _LEVELS[:-1]],
+            "max_lfdr": [min(cap, top) for cap in _CAPS],
+            "max_similarity": [self.rule["max_similarity"]],
+        }
+        return parse_grid(axes | {"level": [*axes["level"], alpha]}, None)
+
+    def _user_grid(self, lambda_grid: Any) -> Grid:
+        allowed = ["level", "max_lfdr", "max_similarity"] if self.has_state else ["max_lfdr"]
+        blocks = [lambda_grid] if isinstance(lambda_grid, Mapping) else lambda_grid
+        is_named = isinstance(blocks, (list, tuple)) and all(isinstance(b, Mapping) for b in blocks)
+        if is_named and (unknown := sorted(set(itertools.chain(*blocks)) - set(allowed))):
+            hint = " With no similarity the certified rule is L <= max_lfdr alone."
+            raise ValueError(
+                f"lambda_grid may set {allowed}, got {unknown}.{hint * (not self.has_state)}"
+            )
+        grid = parse_grid(lambda_grid, None if is_named else allowed)
+        limit = MAX_PROBED_SETTINGS if self.has_state else MAX_SETTINGS
+        check_size(len(grid), limit, "points in a selector's lambda_grid", "Use a coarser grid.")
+        own: dict[str, Any] = {**self.rule, "level": math.inf}
+        for name, values in grid.values.items():
+            if values.dtype.kind not in "iuf":
+                raise ValueError(f"The values of {name!r} in lambda_grid must be numbers.")
+            if values.max() > own[name]:
+                raise ValueError(
+                    f"lambda_grid has {name}={values.max():g}, above the selector's own "
+                    f"{own[name]:g}. The grid may only tighten max_lfdr and max_similarity."
+                )
+        return grid

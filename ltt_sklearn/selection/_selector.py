@@ -1,0 +1,429 @@
+"""The II-COS estimator."""
+
+import copy
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.validation import check_is_fitted
+
+from ltt_sklearn._certification._certify import certified_lambdas
+from ltt_sklearn._model._labels import as_target
+from ltt_sklearn._model._wrapper import forget_fit
+from ltt_sklearn._utils._containers import as_array, check_columns, check_rows, column_names, unmask
+from ltt_sklearn._utils._random import Seed
+from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._utils._validation import check_option, check_plugin, check_share
+from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning, SelectionStallWarning
+from ltt_sklearn.risks import FalseDiscoveryRate, RiskFunction
+from ltt_sklearn.selection import KernelLFDR, LocalFDR, SelectionReport, SelectionStream, Similarity
+from ltt_sklearn.selection._base import BaseSelector
+from ltt_sklearn.selection._certified._trial import choose_tools, run_trial, split_rows
+from ltt_sklearn.selection._checks import check_quota, check_up_to_one
+from ltt_sklearn.selection._costs import as_constraint, check_risk
+from ltt_sklearn.selection._metrics import build_report
+from ltt_sklearn.selection._reader import (
+    fit_reader,
+    local_fdr,
+    read,
+    read_calibration,
+    read_outputs,
+)
+from ltt_sklearn.selection._replay import NOMINAL_QUOTA, replay
+from ltt_sklearn.selection._rule import Arrivals, Rule
+from ltt_sklearn.selection._summary import summarize_plain, summarize_trial
+from ltt_sklearn.selection._target import describe_target, in_target
+from ltt_sklearn.selection._wording import why_no_forecast
+
+
+class IICOSSelector(BaseSelector):
+    """Select rows as they arrive, under bounds on their mean cost and on their similarity.
+
+    This is II-COS (Huo, Lu, Ren and Zou, NeurIPS 2024). Its control is asymptotic, and assumes
+    that the model's score tells all about the label. With ``delta``, Learn then Test certifies
+    the bound on the cost in finite samples, with no assumption on the model.
+
+    Parameters
+    ----------
+    estimator : estimator or "precomputed"
+        A classifier, regressor or Pipeline, or any object with a prediction method. With
+        "precomputed", X holds the scores.
+    risk : RiskFunction, default=None
+        The individual constraint: ``FalseDiscoveryRate(alpha)``, ``Precision(at_least)`` or
+        ``SelectionCost(alpha, ...)``. None is ``FalseDiscoveryRate(0.1)``.
+    target : label, list of labels or Interval, default=None
+        What is wanted. None is ``classes_[1]`` of a binary classifier.
+    similarity : Similarity, default=None
+        The interactive constraint. None leaves the individual constraint alone, which is SAST.
+    n_select : int, default=None
+        Stop after this many selections; None never stops. A certificate under a ``similarity``
+        needs it.
+    lfdr : LocalFDR, default=None
+        The estimate of the local false discovery rate. None is ``KernelLFDR()``.
+    max_lfdr : float, default=1.0
+        Never select a row whose local FDR is above this. The default is the paper's rule, which
+        spends any saved budget on hopeless rows; 0.5 is recommended.
+    delta : float, default=None
+        The most that the chance of a false certificate may be. None certifies nothing, and
+        runs the paper's procedure.
+    lambda_grid : dict of lists or list of dicts, default=None
+        The settings to test: ``"max_lfdr"``, and under a ``similarity`` also ``"level"`` (the
+        working bound on the running mean cost) and ``"max_similarity"``. Those left out keep the
+        selector's own values. None makes a grid from rows that are not tested.
+    p_value : PValue, default=None
+        None is ``Binomial()`` if both costs are numbers, and otherwise ``Betting()``, or
+        ``HoeffdingBentkus()`` past 100,000 rows.
+    procedure : FWERProcedure, default=None
+        None is a fixed sequence, from the setting forecast as likeliest to pass to the quickest.
+    response_method : {"auto", "predict_proba", "decision_function", "predict"}, default="auto"
+        The model's method that gives the scores; "auto" takes the first that it has.
+    cv : "prefit", float or splitter, default="prefit"
+        "prefit" never trains. A share, or a splitter with one split, trains a clone on one part
+        of the rows and calibrates on the other.
+    on_failure : {"warn", "raise"}, default="warn"
+        What ``fit`` does when ``delta`` is set and nothing is certified. After a warning,
+        nothing is selected.
+    random_state : int, RandomState or None, default=0
+        Seeds the splits, the replays and the probes. Selecting is never random.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted model: a copy, unless it is frozen.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, for a classifier.
+    risk_ : RiskFunction
+        The individual constraint.
+    lfdr_ : LocalFDR
+        The estimate of the local FDR that was used.
+    max_similarity_ : float or None
+        The bound K that ``similarity`` asks for.
+    expected_stopping_time_ : float
+        The forecast of the rows needed for ``n_select`` selections, or for 100 if that is None.
+        Infinite if the rule cannot start, stalls in replays, or failed to be certified.
+    certified_ : bool
+        Whether there is a certificate; always False without ``delta``.
+    best_lambda_ : dict or None
+        The certified setting that is forecast to fill the quota soonest.
+    certified_lambdas_ : list of dict
+        All certified settings.
+    results_ : dict of ndarray
+        One entry for each setting tested, as for :class:`LTTCalibrator`; empty without ``delta``.
+        ``objective`` is minus the forecast stopping time, and ``n_unfinished`` counts the probes
+        that ran out of rows.
+    p_value_ : PValue or None
+        The p-value that was used.
+    procedure_ : FWERProcedure or None
+        The procedure that was used.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from ltt_sklearn import IICOSSelector
+    >>> from ltt_sklearn.risks import FalseDiscoveryRate
+    >>> from ltt_sklearn.selection import Similarity
+    >>> X, y = make_classification(6000, n_features=4, class_sep=2, random_state=0)
+    >>> model = LogisticRegression().fit(X[:1000], y[:1000])
+    >>> selector = IICOSSelector(
+    ...     model, FalseDiscoveryRate(0.1), similarity=Similarity(fraction=0.6), n_select=50
+    ... ).fit(X[1000:4000], y[1000:4000])
+    >>> int(selector.select(X[4000:]).sum())
+    50
+    """
+
+    __metadata_request__fit = {"X_unlabeled": UNUSED}
+
+    def __init__(
+        self,
+        estimator: Any,
+        risk: RiskFunction | None = None,
+        *,
+        target: Any = None,
+        similarity: Similarity | None = None,
+        n_select: int | None = None,
+        lfdr: LocalFDR | None = None,
+        max_lfdr: float = 1.0,
+        delta: float | None = None,
+        lambda_grid: Any = None,
+        p_value: Any = None,
+        procedure: Any = None,
+        response_method: str = "auto",
+        cv: Any = "prefit",
+        on_failure: str = "warn",
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.risk = risk
+        self.target = target
+        self.similarity = similarity
+        self.n_select = n_select
+        self.lfdr = lfdr
+        self.max_lfdr = max_lfdr
+        self.delta = delta
+        self.lambda_grid = lambda_grid
+        self.p_value = p_value
+        self.procedure = procedure
+        self.response_method = response_method
+        self.cv = cv
+        self.on_failure = on_failure
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, X_unlabeled: Any = None, **params: Any) -> "IICOSSelector":
+        """Estimate the local FDR on the calibration rows and, with ``delta``, certify the rule.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes; it reaches the model untouched.
+        y : array-like of shape (n_rows,)
+            The labels, matched to X by position.
+        X_unlabeled : array-like of shape (n_unlabeled, ...), default=None
+            Other rows like the stream's, and not the stream itself. A certificate under a
+            ``similarity`` wants about 100 streams' worth; otherwise they only help to forecast.
+        **params : array-like of shape (n_rows,)
+            Costs that the risk names and that are not columns of X, and ``groups`` for ``cv``.
+
+        Returns
+        -------
+        self : IICOSSelector
+            The fitted selector.
+        """
+        forget_fit(self)
+        self._check_settings()
+        risk = copy.deepcopy(self._risk())
+        lfdr = KernelLFDR() if self.lfdr is None else copy.deepcopy(self.lfdr)
+        rule = Rule(
+            level=as_constraint(risk).alpha,
+            max_lfdr=check_up_to_one(self.max_lfdr, "max_lfdr"),
+            max_similarity=None,
+            kernel=None,
+        )
+        X, outputs, is_target, data, seed = self._fit_target(X, y, params)
+        own = None if self.delta is None else split_rows(len(is_target), seed)[0]
+        self._reader = fit_reader(
+            self.estimator_, self._target, risk, lfdr, self.similarity, X, outputs, is_target, own
+        )
+        metadata = {name: values for name, values in data.items() if name != "X"}
+        batch = read_calibration(self._reader, X, metadata, outputs)
+        if self.similarity is not None:
+            features = batch.arrivals.features
+            positives = features[is_target] if own is None else features[own[is_target[own]]]
+            rule["kernel"] = kernel = self.similarity._kernel(features)
+            rule["max_similarity"] = self.similarity._bound(kernel, positives, seed)
+        self.risk_, self.lfdr_, self.max_similarity_ = risk, lfdr, rule["max_similarity"]
+        self._n_select = check_quota(self.n_select)
+        unlabeled = batch.arrivals[:0] if X_unlabeled is None else self._read_unlabeled(X_unlabeled)
+        basis = (
+            f"Target: {describe_target(self._target)}, in {is_target.sum():,} of "
+            f"{len(is_target):,} calibration rows. Local FDR: {lfdr!r}."
+        )
+        if self.delta is None:
+            self._fit_plain(rule, batch.arrivals + unlabeled, seed, basis)
+        else:
+            costs = batch.realized_cost(is_target)
+            self._fit_certified(rule, batch.arrivals, costs, unlabeled, seed, basis)
+        return self
+
+    def _fit_plain(self, rule: Rule, rows: Arrivals, seed: Seed, basis: str) -> None:
+        forecast, problem = replay(rule, rows, self._n_select, seed), None
+        if math.isinf(forecast.stopping_time):
+            problem = why_no_forecast(rule, rows, is_started=bool(len(forecast.picks)))
+        constraint = as_constraint(self.risk_)
+        self._summary = summarize_plain(constraint, rule, self._n_select, forecast, problem, basis)
+        self._rule, self.expected_stopping_time_ = rule, forecast.stopping_time
+        self.best_lambda_: Setting | None = None
+        self.results_: dict[str, Array] = {}
+        self.certified_lambdas_: list[Setting] = []
+        self.p_value_: Any = None
+        self.procedure_: Any = None
+        self.certified_ = False
+        if problem is not None:
+            warnings.warn(problem, SelectionStallWarning, stacklevel=3)
+
+    def _fit_certified(
+        self, rule: Rule, rows: Arrivals, costs: Array, unlabeled: Arrivals, seed: Seed, basis: str
+    ) -> None:
+        constraint = as_constraint(self.risk_)
+        test, procedure = choose_tools(self.p_value, self.procedure, constraint, len(rows))
+        trial = run_trial(
+            rule,
+            constraint,
+            self._n_select,
+            rows,
+            costs,
+            unlabeled,
+            lambda_grid=self.lambda_grid,
+            test=test,
+            procedure=procedure,
+            delta=check_share(self.delta, "delta"),
+            seed=seed,
+        )
+        best, self._summary = trial.certificate.best, summarize_trial(trial, basis)
+        if best is None and self.on_failure == "raise":
+            raise NotCertifiedError(self._summary)
+        self.best_lambda_, self.results_ = trial.certificate.best_lambda, trial.results()
+        self.certified_lambdas_ = certified_lambdas(self.results_)
+        self.p_value_, self.procedure_ = copy.deepcopy((test, procedure))
+        self._rule = trial.planner.rule_at(self.best_lambda_ or {"max_lfdr": -math.inf})
+        self.expected_stopping_time_ = (
+            math.inf if best is None else trial.outlooks[best].stopping_time
+        )
+        self.certified_ = best is not None
+        if best is None:
+            warnings.warn(self._summary, NotCertifiedWarning, stacklevel=3)
+
+    def _check_settings(self) -> None:
+        check_quota(self.n_select)
+        check_option(self.on_failure, "on_failure", ("warn", "raise"))
+        if self.similarity is not None:
+            check_plugin(self.similarity, "similarity", Similarity, "Write Similarity(at_most=K).")
+        if self.lfdr is not None:
+            check_plugin(self.lfdr, "lfdr", LocalFDR, "Use KernelLFDR() or LogisticLFDR().")
+        if self.delta is not None:
+            check_share(self.delta, "delta")
+            return
+        for name in ("lambda_grid", "p_value", "procedure"):
+            if getattr(self, name) is not None:
+                raise ValueError(f"{name} serves certification alone. Set delta too, such as 0.1.")
+
+    def _read_unlabeled(self, X: Any) -> Arrivals:
+        if absent := sorted(set(self.risk_._needs()) - {"X", *column_names(X)}):
+            raise ValueError(f"X_unlabeled needs the costs {absent} too: make them columns.")
+        try:
+            return read(self._reader, X, {}).arrivals
+        except ValueError as error:
+            raise ValueError(f"In X_unlabeled: {error}") from error
+
+    def _risk(self) -> RiskFunction:
+        return FalseDiscoveryRate(0.1) if self.risk is None else check_risk(self.risk)
+
+    def _needs(self) -> tuple[str, ...]:
+        return self._risk()._needs()
+
+    def _requested_metadata(self) -> list[str]:
+        return [*super()._requested_metadata(), "X_unlabeled"]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "certified_")
+
+    def start_stream(self) -> SelectionStream:
+        """Start a stream, to be fed one row or one batch at a time.
+
+        Returns
+        -------
+        stream : SelectionStream
+            A fresh stream with its own state.
+        """
+        check_is_fitted(self)
+        wait = self.expected_stopping_time_ / (self._n_select or NOMINAL_QUOTA)
+        has_failed = bool(self.results_) and not self.certified_
+        refusal = self._summary if has_failed else None
+        return SelectionStream(self._reader, self._rule, self._n_select, wait, refusal)
+
+    def select(self, X: Any, **params: Any) -> Array:
+        """Run one fresh stream over the rows, in order. The selector does not change.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            The stream.
+        **params : array-like of shape (n_rows,)
+            Costs that the risk names and that are not columns of X.
+
+        Returns
+        -------
+        selected : ndarray of bool of shape (n_rows,)
+            The decision on each row. There are fewer than ``n_select`` if the rows run out.
+        """
+        return self.start_stream()._decide(X, params)
+
+    def evaluate(
+        self, X: Any, y: Any, selected: ArrayLike | None = None, **params: Any
+    ) -> SelectionReport:
+        """Measure a labelled stream over time, by this selector's target, costs and similarity.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            The stream.
+        y : array-like of shape (n_rows,)
+            Its labels, which play no part in selecting.
+        selected : array-like of bool of shape (n_rows,), default=None
+            The decisions to measure, such as a baseline's. None is ``select(X)``.
+        **params : array-like of shape (n_rows,)
+            Costs that the risk names and that are not columns of X.
+
+        Returns
+        -------
+        report : SelectionReport
+            The false selection proportion, cost and similarity after each row, and the
+            stopping time.
+        """
+        stream, labels = self.start_stream(), as_target(y)
+        check_rows(X, y=labels)
+        is_target, batch = in_target(self._target, labels), read(self._reader, X, params)
+        return build_report(
+            is_target,
+            stream._advance(batch.arrivals) if selected is None else selected,
+            batch.realized_cost(is_target),
+            self._rule["kernel"],
+            batch.arrivals.features,
+            self._n_select,
+        )
+
+    def score_samples(self, X: Any) -> Array:
+        """Return 1 - local FDR, row by row. It carries no selection guarantee.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        chance : ndarray of shape (n_rows,)
+            The estimated chance that each row is in the target.
+        """
+        check_is_fitted(self)
+        return 1 - local_fdr(self._reader, read_outputs(self._reader, X))
+
+    def predict(self, X: Any) -> Array:
+        """Return the model's own prediction, row by row. It carries no selection guarantee.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        y : ndarray of shape (n_rows,)
+            In your own labels. Where there are only scores, it is the class with the highest,
+            or of two classes the likelier by the local FDR.
+        """
+        check_is_fitted(self)
+        classes = self._target["classes"]
+        if hasattr(self.estimator_, "classes_") and hasattr(self.estimator_, "predict"):
+            check_columns(self._columns, X)
+            return as_array(self.estimator_.predict(unmask(X))).ravel()
+        outputs = read_outputs(self._reader, X)
+        lfdr = local_fdr(self._reader, outputs)
+        if classes is None or len(classes) > 2:
+            return outputs if classes is None else classes[outputs.argmax(axis=1)]
+        (wanted,) = self._target["wanted"]
+        return classes[np.where(lfdr < 0.5, wanted, 1 - wanted)]
+
+    def summary(self) -> str:
+        """Say what is controlled and how surely, and forecast the length of the stream.
+
+        Returns
+        -------
+        summary : str
+            A few lines of plain text. If nothing was certified, they say what fell short.
+        """
+        check_is_fitted(self)
+        return self._summary
