@@ -12,7 +12,7 @@ from scipy.stats import norm
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning, WorseThanChanceWarning
 from ltt_sklearn.p_values import PValue
-from ltt_sklearn.procedures import FWERProcedure, HammingGraph, UniformBand
+from ltt_sklearn.procedures import FWERProcedure, HammingGraph, ProcedureTags, UniformBand
 from ltt_sklearn.risks import (
     AbstentionRate,
     Accuracy,
@@ -41,8 +41,8 @@ class Uncorrected(FWERProcedure):
     def reject(self, p_values, delta):
         return p_values <= delta
 
-    def _allows_observed_grid(self, constraints, tests):
-        return True
+    def __ltt_tags__(self):
+        return ProcedureTags(observed_grid=lambda constraints, tests: True)
 
 
 class NoMargin(PValue):
@@ -74,7 +74,7 @@ class HardProblem:
         # Explaining each refusal would take most of the time, and decides nothing.
         with (
             warnings.catch_warnings(),
-            mock.patch("ltt_sklearn._certification._summary.diagnose", lambda _: []),
+            mock.patch("ltt_sklearn._certification._issuing.diagnose", lambda _: []),
         ):
             warnings.simplefilter("ignore", NotCertifiedWarning)
             warnings.simplefilter("ignore", WorseThanChanceWarning)  # Some problems are, by design.

@@ -2,11 +2,18 @@
 
 from ltt_sklearn._calibration._calibrator import LTTCalibrator
 from ltt_sklearn._calibration._learn_then_test import LTTResult, learn_then_test
-from ltt_sklearn._utils._packaging import publish as _publish
+from ltt_sklearn._certification._certificate._data import Certificate, Claim
+from ltt_sklearn._utils._packaging import VERSION as __version__  # noqa: F401
+from ltt_sklearn._utils._saving import _load_saved  # noqa: F401  Pickles find it here.
 from ltt_sklearn.selection._oracle import iicos_select
 from ltt_sklearn.selection._selector import IICOSSelector
 
-__version__ = "0.1.0"
-
-__all__ = ["IICOSSelector", "LTTCalibrator", "LTTResult", "iicos_select", "learn_then_test"]
-_publish(__name__)
+__all__ = [
+    "Certificate",
+    "Claim",
+    "IICOSSelector",
+    "LTTCalibrator",
+    "LTTResult",
+    "iicos_select",
+    "learn_then_test",
+]

@@ -12,7 +12,7 @@ import warnings
 
 import numpy as np
 
-from ltt_sklearn._utils._packaging import FORMAT_VERSION
+from ltt_sklearn._utils._saving import FORMAT_VERSION
 from tests.helpers import ROOT
 from tests.saved_cases import cases, draw_tables, split
 

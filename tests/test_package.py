@@ -1,11 +1,12 @@
 """The shape of the package: imports, public names and optional extras."""
 
 import ast
-import graphlib
 import importlib
 import inspect
+import re
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 
@@ -13,9 +14,28 @@ from ltt_sklearn._utils._packaging import import_extra
 from tests.helpers import ROOT
 
 PACKAGE = ROOT / "ltt_sklearn"
-PLUGINS = {"risks", "rules", "p_values", "procedures"}
-ON_TOP = {"model_selection", "plotting"}
-PUBLIC = ["ltt_sklearn", *(f"ltt_sklearn.{n}" for n in sorted({*PLUGINS, *ON_TOP, "selection"}))]
+# Each floor imports only from those in earlier groups.
+FLOORS = [
+    ["exceptions"],
+    ["_utils"],
+    ["_model"],
+    ["_core"],
+    ["rules", "risks", "p_values"],
+    ["procedures"],
+    ["_certification"],
+    ["_calibration", "selection"],
+    ["labeling", "model_selection"],
+    ["monitoring"],
+    ["plotting"],
+    ["__init__"],
+]
+HEIGHT = {name: height for height, names in enumerate(FLOORS) for name in names}
+PUBLIC = ["ltt_sklearn"] + [
+    f"ltt_sklearn.{name}" for name in HEIGHT if name[0] != "_" and (PACKAGE / name).is_dir()
+]
+SOURCES = {
+    path: path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")
+}
 
 
 def imports_of(path):
@@ -27,17 +47,27 @@ def imports_of(path):
 
 
 def test_imports_run_one_way():
-    graph = {}
-    for path in PACKAGE.rglob("*.py"):
-        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+    for path, floor in SOURCES.items():
         used = {name.split(".")[1] for name in imports_of(path) if name.startswith("ltt_sklearn.")}
-        graph.setdefault(part, set()).update(used - {part})
-    reach = {}
-    for part in graphlib.TopologicalSorter(graph).static_order():  # Raises on a cycle.
-        reach[part] = set(graph.get(part, ())).union(*(reach[each] for each in graph.get(part, ())))
-    assert {"_calibrator", "_selector", *ON_TOP} <= set(graph)
-    assert not any(reach[part] & {"_calibrator", "_selector"} for part in [*PLUGINS, "selection"])
-    assert not any(reach[part] & ON_TOP for part in set(reach) - ON_TOP)
+        assert all(HEIGHT[each] < HEIGHT[floor] for each in used - {floor}), path
+
+
+def test_no_floor_reads_the_private_attributes_of_another():
+    defined, read = defaultdict(set), []
+    for path, floor in SOURCES.items():
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.FunctionDef):
+                defined[floor].add(node.name)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                defined[floor].add(node.id)
+            elif isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
+                if isinstance(node.ctx, ast.Store):
+                    defined[floor].add(node.attr)
+                elif ast.unparse(node.value) not in ("self", "super()"):
+                    read.append((floor, node.attr, f"{path}:{node.lineno}"))
+    assert len(read) > 10
+    of_named_tuples = {"_replace", "_asdict"}
+    assert not [each for each in read if each[1] not in defined[each[0]] | of_named_tuples]
 
 
 def test_nothing_private_comes_from_scikit_learn():
@@ -47,14 +77,14 @@ def test_nothing_private_comes_from_scikit_learn():
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_public_names_are_deliberate_documented_and_at_home(name):
+def test_public_names_are_deliberate_documented_and_findable(name):
     module = importlib.import_module(name)
     exposed = {k for k, v in vars(module).items() if k[0] != "_" and not inspect.ismodule(v)}
     assert exposed == set(module.__all__)
     for member in map(vars(module).get, module.__all__):
         # A dataclass with no docstring gets its signature as one.
         assert member.__doc__ and not member.__doc__.startswith(f"{member.__name__}(")
-        assert member.__module__ in PUBLIC
+        assert member.__name__ in inspect.getsource(member)
 
 
 def test_importing_needs_no_extra():

@@ -13,7 +13,7 @@ import pytest
 from sklearn.base import clone
 
 import ltt_sklearn
-from ltt_sklearn._utils import _packaging
+from ltt_sklearn._utils import _saving
 from tests.save_fixtures import DECISIONS, SAVED, describe, observe, read_json, use
 from tests.saved_cases import cases, draw_tables, fit
 
@@ -23,9 +23,10 @@ RECORDS = {path: read_json(path.with_suffix(".json")) for path in FULL + BARE}
 TABLES = {folder: read_json(folder / "tables.json") for folder in SAVED.glob("format_*")}
 ESTIMATORS = [path for path in FULL if "params" in RECORDS[path]["observed"]["state"]]
 # Plain data, with no format version of its own.
-UNSTAMPED = {"exceptions", "grid", "ltt_result", "selection_report"}
+UNSTAMPED = {"exceptions"}
 # These pass between plug-ins during one fit, and no fitted object keeps them.
 NEVER_SAVED = {"LossSummary", "Outcome", "Problem", "Verdict"}
+NEVER_SAVED |= {"PValueTags", "ProcedureTags", "RiskStructure", "RiskTags", "RuleTags"}
 
 
 def each_of(paths):
@@ -115,7 +116,7 @@ def test_a_display_draws(path):
 
 @each_of([path for path in RECORDS if path.stem not in UNSTAMPED])
 def test_an_older_release_refuses_it(path, monkeypatch):
-    monkeypatch.setattr(_packaging, "FORMAT_VERSION", 0)
+    monkeypatch.setattr(_saving, "FORMAT_VERSION", 0)
     with pytest.raises(ValueError, match="Upgrade ltt_sklearn"):
         load(path)
 
@@ -127,14 +128,16 @@ def test_every_public_class_has_a_fixture():
     members = [getattr(module, name) for module in modules for name in module.__all__]
     held = set().union(*(names_in(read(path)) for path in RECORDS))
     held = [getattr(importlib.import_module(m), name) for m, name in held if "numpy" not in m]
+    words = {arg for path in RECORDS for _, arg, _ in pickletools.genops(read(path))}
+    held += [cls for name, cls in _saving._CLASSES.items() if name in words]
     covered = {base for each in filter(inspect.isclass, held) for base in each.__mro__}
     missing = {each.__name__ for each in filter(inspect.isclass, members) if each not in covered}
-    assert missing == NEVER_SAVED
+    assert missing - set(ltt_sklearn.exceptions.__all__) == NEVER_SAVED
 
 
 def test_the_state_of_a_new_fit_is_that_of_the_current_format(new_objects):
     """A failure here calls for a new FORMAT_VERSION, with a migration and new fixtures."""
-    folder = SAVED / f"format_{_packaging.FORMAT_VERSION}"
+    folder = SAVED / f"format_{_saving.FORMAT_VERSION}"
     for name, new in new_objects.items():
         saved = load(folder / f"{name}.gz")["saved"]
         if name.startswith("display"):  # It decides nothing, so a default on the class will do.
@@ -145,6 +148,8 @@ def test_the_state_of_a_new_fit_is_that_of_the_current_format(new_objects):
 
 def test_a_new_pickle_holds_only_public_names_and_arrays(new_objects):
     modules = {module for module, _ in names_in(pickle.dumps(new_objects, protocol=3))}
-    ours = {m for m in modules if not m.startswith(("numpy", "builtins", "tests.saved_models"))}
+    ours = {
+        m for m in modules if not m.startswith(("numpy", "builtins", "tests.saved_models", "tblib"))
+    }
     assert "ltt_sklearn" in ours
     assert all(name.startswith("ltt_sklearn") and "._" not in name for name in ours), ours

@@ -12,6 +12,7 @@ from ltt_sklearn._core._grid import product_grid
 from ltt_sklearn._core._losses import TableLosses
 from ltt_sklearn._utils._containers import as_array
 from ltt_sklearn._utils._random import make_seed
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_plugin, check_share
 from ltt_sklearn.p_values import HoeffdingBentkus, PValue
@@ -19,7 +20,7 @@ from ltt_sklearn.procedures import FWERProcedure, Holm, Problem
 
 
 @dataclass(frozen=True, eq=False)
-class LTTResult:
+class LTTResult(Saved):
     """What :func:`learn_then_test` found.
 
     Attributes

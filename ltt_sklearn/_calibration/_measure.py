@@ -7,27 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltt_sklearn._calibration._sample import PendingRows
+from ltt_sklearn._calibration._sweeps import DecisionVariesError, Sweep, sweeps
 from ltt_sklearn._core._grid import Grid
-from ltt_sklearn._core._losses import Flips, Losses, ProportionalLosses, SweptLosses
+from ltt_sklearn._core._losses import Flips, Losses, SweptLosses
 from ltt_sklearn._core._outcome import KINDS, Outcome, Rows
-from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
+from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn._utils._validation import check_size
 from ltt_sklearn.p_values._base import MAX_CELLS
-from ltt_sklearn.risks._base import Measure
-from ltt_sklearn.rules import DecisionRule
+from ltt_sklearn.risks._tags import Measure
+from ltt_sklearn.rules._bound import BoundRule
 
 
 class Quantity(NamedTuple):
-    """A per-row value to average at each λ, and the ``part`` of the outcome that it reads.
-
-    The part is as in a risk's profile, or "size"; None marks a user's code, which may read any.
-    """
+    """A per-row value to average at each λ: a risk's loss, an objective or a note."""
 
     measure: Measure
-    part: str | None
-    reads_X: bool = False  # Through a user's function, which may look across rows.
+    is_size: bool = False  # The size of each set or interval, which has a quicker way.
 
     def evaluate(self, outcome: Outcome) -> tuple[Array, Array]:
         """Return each row's value, 0 where the row does not count, and the rows that count."""
@@ -39,100 +35,40 @@ class Quantity(NamedTuple):
 
 
 def measure(
-    rule: DecisionRule,
-    kind: str,
-    rows: Rows | PendingRows,
-    grid: Grid,
-    quantities: Sequence[Quantity],
-    workers: Workers,
+    rule: BoundRule, kind: str, rows: Rows, grid: Grid, quantities: list[Quantity], workers: Workers
 ) -> list[Losses]:
     """Return the values of each quantity over the grid."""
-    found: list[Losses | None] = [None] * len(quantities)
-    if rule._design is not None:
-        found = _sweep_in_batches(rule, rows, grid, quantities, workers)
-    left = [each for each, losses in zip(quantities, found, strict=True) if losses is None]
-    if not left:
-        return [losses for losses in found if losses is not None]
-    fix = "This rule or loss is evaluated λ by λ: use a coarser grid, or fewer rows."
-    check_size(len(rows) * len(grid), MAX_CELLS, "rows times grid points", fix)
-    sheet = _Sheet(rule, kind, rows.load(), grid, left, workers)
-    opaque = [OpaqueLosses(sheet, k) for k in range(len(left))]
-    for quantity, each in zip(left, opaque, strict=True):
-        _check_row_by_row(rule, sheet.rows, grid, quantity, each)
-    return [opaque.pop(0) if losses is None else losses for losses in found]
+    found: dict[int, Losses] = {}
+    for sweep in sweeps(rule, rows, grid) if rule.tags.cuts else ():
+        found |= _swept(sweep, grid, {k: q for k, q in enumerate(quantities) if k not in found})
+        if len(found) == len(quantities):
+            break
+    if left := [k for k in range(len(quantities)) if k not in found]:
+        fix = "This rule or loss is evaluated λ by λ: use a coarser grid, or fewer rows."
+        check_size(len(rows) * len(grid), MAX_CELLS, "rows times grid points", fix)
+        sheet = _Sheet(rule, kind, rows, grid, [quantities[k] for k in left], workers)
+        found |= {k: OpaqueLosses(sheet, place) for place, k in enumerate(left)}
+    return [found[k] for k in range(len(quantities))]
 
 
-def _sweep_in_batches(
-    rule: DecisionRule,
-    rows: Rows | PendingRows,
-    grid: Grid,
-    quantities: Sequence[Quantity],
-    workers: Workers,
-) -> list[Losses | None]:
-    """Sweep the rows, reducing multilabel outputs batch by batch to each row's few states."""
-    batches = [slice(None)]
-    if rows.task.kind == "multilabel":
-        batches = workers.batches(len(rows), max(BATCH_CELLS // len(rows.task.classes), 1))
-    parts = [rows] if len(batches) == 1 else (rows.take(batch) for batch in batches)
-    arguments = ((rule, part, grid, quantities) for part in parts)
-    swept = workers.map(_sweep, arguments, len(batches), "sweeping rows")
-    return swept[0] if len(swept) == 1 else [_join(each) for each in zip(*swept, strict=True)]
-
-
-def _sweep(
-    rule: DecisionRule, part: Rows | PendingRows, grid: Grid, quantities: Sequence[Quantity]
-) -> list[Losses | None]:
-    rows = part.load()
-    sweep = rule._sweep(rows, grid)
-    states: dict[int, list[tuple[Array, Array]]] = {
-        k: []
-        for k, each in enumerate(quantities)
-        if sweep.unit_size is None or each.part == "included"
-    }
+def _swept(sweep: Sweep, grid: Grid, quantities: dict[int, Quantity]) -> dict[int, Losses]:
+    """Return the losses of those quantities that the sweep's states settle."""
+    found = {k: sweep.sizes for k, each in quantities.items() if each.is_size and sweep.sizes}
+    states: dict[int, list[tuple[Array, Array]]] = {k: [] for k in quantities if k not in found}
     for outcome in sweep.states:
-        for k, evaluated in states.items():
-            evaluated.append(quantities[k].evaluate(outcome))
-    found: list[Losses | None] = []
-    for k, quantity in enumerate(quantities):
-        if k in states:
-            values, counted = (np.array(each) for each in zip(*states.pop(k), strict=True))
-            found.append(losses := SweptLosses(grid, sweep.flips, values, counted))
-            if quantity.part is None or quantity.reads_X:
-                _check_row_by_row(rule, rows, grid, quantity, losses)
-        elif quantity.part == "size" and sweep.unit_size is not None:
-            found.append(ProportionalLosses(sweep.unit_size, grid.values[sweep.flips[0].parameter]))
-        else:
-            found.append(None)
+        for k in list(states):
+            try:
+                states[k].append(quantities[k].evaluate(outcome))
+            except DecisionVariesError:
+                del states[k]
+    for k in list(states):
+        values, counted = (np.array(each) for each in zip(*states.pop(k), strict=True))
+        found[k] = SweptLosses(grid, sweep.flips, values, counted)
     return found
 
 
-def _check_row_by_row(
-    rule: DecisionRule, rows: Rows, grid: Grid, quantity: Quantity, losses: Losses
-) -> None:
-    """Refuse a rule or loss that looks across rows, for which no test is right.
-
-    The rows with the lowest outputs, and the others, are each unlike the whole, so they show it.
-    """
-    order, index = np.argsort(rows.outputs.reshape(len(rows), -1)[:, 0]), len(grid) // 2
-    among_all = losses.column(index)
-    for some in np.array_split(order, min(len(order), 2)):
-        part = rows.take(some)
-        alone = quantity.evaluate(
-            part.outcome(rule._decision(part.task, part.outputs, grid[index]))
-        )
-        if not all(
-            np.allclose(expected, found[some], rtol=1e-6, atol=1e-9, equal_nan=True)
-            for expected, found in zip(alone, among_all, strict=True)
-        ):
-            raise ValueError(
-                "A row's decision or loss changed with the other rows, or is random. It must "
-                "depend on that row alone. Fix any quantile, rank or scale in advance, and pass "
-                "any noise as a column; for a ratio such as precision, mark the rows that count "
-                "with `where`."
-            )
-
-
-def _join(parts: Sequence[SweptLosses]) -> SweptLosses:
+def join_batches(parts: Sequence[SweptLosses]) -> SweptLosses:
+    """Return the losses of the rows of several batches."""
     flips = tuple(
         Flips(name, np.hstack([part.flips[k].cuts for part in parts]), sign)
         for k, (name, _, sign) in enumerate(parts[0].flips)
@@ -141,9 +77,9 @@ def _join(parts: Sequence[SweptLosses]) -> SweptLosses:
     return SweptLosses(parts[0].grid, flips, values, counted)
 
 
-def outcome_at(rule: DecisionRule, kind: str, rows: Rows, setting: Setting) -> Outcome:
+def outcome_at(rule: BoundRule, kind: str, rows: Rows, setting: Setting) -> Outcome:
     """Apply the rule at one λ."""
-    decision = rule._decision(rows.task, rows.outputs, setting)
+    decision = rule.decide(rows.outputs, setting)
     if decision.kind != kind:
         raise ValueError(
             f"The rule returned {KINDS[decision.kind]} at {setting}, but {KINDS[kind]} before."
@@ -152,7 +88,7 @@ def outcome_at(rule: DecisionRule, kind: str, rows: Rows, setting: Setting) -> O
 
 
 def _sums(
-    rule: DecisionRule, kind: str, rows: Rows, grid: Grid, quantities: Sequence[Quantity]
+    rule: BoundRule, kind: str, rows: Rows, grid: Grid, quantities: Sequence[Quantity]
 ) -> Array:
     """Return the count, sum and sum of squares, in shape (n_settings, n_quantities, 3)."""
     sums = np.zeros((len(grid), len(quantities), 3))
@@ -168,7 +104,7 @@ def _sums(
 class _Sheet:
     """The quantities that are evaluated λ by λ, sharing each call of the rule."""
 
-    rule: DecisionRule
+    rule: BoundRule
     kind: str
     rows: Rows
     grid: Grid
@@ -179,7 +115,7 @@ class _Sheet:
     @cached_property
     def sums(self) -> Array:
         chunks = self.workers.chunks(len(self.grid))
-        grids = (self.grid._keep(np.arange(chunk.start, chunk.stop)) for chunk in chunks)
+        grids = (self.grid.take(np.arange(chunk.start, chunk.stop)) for chunk in chunks)
         arguments = ((self.rule, self.kind, self.rows, grid, self.quantities) for grid in grids)
         title = f"evaluating {len(self.grid):,} settings"
         return np.concatenate(self.workers.map(_sums, arguments, len(chunks), title))

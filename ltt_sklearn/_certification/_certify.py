@@ -1,19 +1,24 @@
 """The certification core: from a problem to the certified set, the choice and the results."""
 
+import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ltt_sklearn._core._grid import setting_at
 from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn._utils._validation import check_size
+from ltt_sklearn.p_values._base import check_p_value
 from ltt_sklearn.procedures import FWERProcedure, Problem, Verdict
+from ltt_sklearn.procedures._base import run_procedure
 
 MAX_RESULT_CELLS = 10**8
 
 
 @dataclass(frozen=True, eq=False)
-class Certificate:
+class Tested:
     """The outcome of testing a problem. It lives during ``fit``; estimators keep plain data."""
 
     problem: Problem
@@ -23,15 +28,10 @@ class Certificate:
     objective: Array
     best: int | None
 
-    @property
-    def best_lambda(self) -> Setting | None:
-        """The chosen λ, if any is certified."""
-        return None if self.best is None else self.problem.grid[self.best]
-
     def estimates(self, k: int) -> Array:
         """Return constraint k's metric on the tested rows, at each λ; NaN where none counts."""
         summary = self.verdict.summaries[k]
-        metric = self.problem.constraints[k]._to_metric(summary.mean)
+        metric = self.problem.constraints[k].to_metric(summary.mean)
         return np.where(summary.count > 0, metric, np.nan)
 
     def results(self) -> dict[str, Array]:
@@ -47,7 +47,7 @@ class Certificate:
         return table
 
 
-def certify(problem: Problem, procedure: FWERProcedure, delta: float) -> Certificate:
+def certify(problem: Problem, procedure: FWERProcedure, delta: float) -> Tested:
     """Test every λ, and choose the most useful of those certified.
 
     Ties go to the smaller p-value and then to the safer λ, whatever the order of the grid. The
@@ -56,9 +56,9 @@ def certify(problem: Problem, procedure: FWERProcedure, delta: float) -> Certifi
     size = len(problem.constraints) * len(problem.grid)
     check_size(size, MAX_RESULT_CELLS, "risks and groups times grid points", "Use fewer.")
     for constraint, test in zip(problem.constraints, problem.tests, strict=True):
-        test._check_serves(constraint)
-    verdict = procedure._verdict(problem, delta)
-    objective = problem._objective(None)
+        check_p_value(test, constraint)
+    verdict = run_procedure(procedure, problem, delta)
+    objective = problem.whole.objective
     best = None
     if verdict.certified.any():
         tied = verdict.certified
@@ -66,9 +66,9 @@ def certify(problem: Problem, procedure: FWERProcedure, delta: float) -> Certifi
             top = key[tied].max()
             # Sums over the same rows can differ in their last digits.
             tied = tied & (key >= top - (1e-12 * abs(top) if np.isfinite(top) else 0))
-        order = problem._safest_first() if tied.sum() > 1 else np.flatnonzero(tied)
+        order = problem.safest_first() if tied.sum() > 1 else np.flatnonzero(tied)
         best = int(order[tied[order].argmax()])
-    return Certificate(problem, procedure, delta, verdict, objective, best)
+    return Tested(problem, procedure, delta, verdict, objective, best)
 
 
 def parameter_columns(results: dict[str, Array]) -> dict[str, Array]:
@@ -80,3 +80,17 @@ def certified_lambdas(results: dict[str, Array]) -> list[Setting]:
     """Return the certified λ of a ``results_`` table."""
     columns = parameter_columns(results)
     return [setting_at(columns, index) for index in np.flatnonzero(results["certified"]).tolist()]
+
+
+def find_certified(results: dict[str, Array], setting: Any) -> int | None:
+    """Return the last row of a ``results_`` table that certifies this λ, if there is one."""
+    columns = parameter_columns(results)
+    if not columns or not isinstance(setting, Mapping) or set(setting) != set(columns):
+        return None
+    rows = np.flatnonzero(results["certified"])
+    for name, column in columns.items():
+        if column.dtype.kind == "O" or not isinstance(setting[name], (numbers.Real, str)):
+            rows = rows[[repr(value) == repr(setting[name]) for value in column[rows]]]
+        else:
+            rows = rows[[value == setting[name] for value in column[rows].tolist()]]
+    return int(rows[-1]) if len(rows) else None

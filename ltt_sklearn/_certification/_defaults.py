@@ -1,15 +1,18 @@
-"""What None means, for every setting of the calibrator.
+"""What None means for the p-value and the procedure.
 
 Nothing here sees a label or a score. The p-value and the procedure depend on the rule, the risks
 and the sizes alone, which is what keeps the choice from spending any of δ.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from sklearn.base import clone
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._model._task import Task
+from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn.p_values import Betting, Binomial, HoeffdingBentkus, PValue
+from ltt_sklearn.p_values._base import check_p_value
 from ltt_sklearn.procedures import (
     FixedSequence,
     FWERProcedure,
@@ -18,72 +21,32 @@ from ltt_sklearn.procedures import (
     PerRisk,
     UniformBand,
 )
-from ltt_sklearn.risks import Accuracy, Coverage, FalseDiscoveryRate, Precision, RiskFunction
-from ltt_sklearn.rules import (
-    AbstentionBand,
-    ConfidenceAbstention,
-    DecisionRule,
-    LabelSet,
-    PredictionInterval,
-    PredictionSet,
-    Threshold,
-    UncertaintyAbstention,
-)
+from ltt_sklearn.procedures._base import check_procedure
 
 _BETTING_GRID_SIZE = 200  # The most points in a default grid, if each is read row by row.
 _BETTING_CELLS = 2 * 10**7  # Rows times grid points; betting takes about a second for that many.
 
 
-def default_risk(task: Task) -> RiskFunction:
-    """Return the usual guarantee for the task."""
-    if task.kind == "regression":
-        return Coverage(0.9)
-    if task.kind == "multilabel":
-        return FalseDiscoveryRate(0.1)
-    return Accuracy(0.9) if task.positive is None else Precision(0.9)
+def choose_p_values(
+    given: Any, risks: list[Constraint], n_rows: int, n_settings: int | None
+) -> list[PValue]:
+    """Return a copy of the user's p-value for each risk, or the default."""
+    given = given if isinstance(given, (list, tuple)) else [given] * len(risks)
+    if len(given) != len(risks):
+        raise ValueError(f"p_value must be one PValue, or a list of {len(risks)}.")
+    return [
+        check_p_value(default_p_value(risk, n_rows, n_settings), risk)
+        if test is None
+        else clone(check_p_value(test, risk))
+        for test, risk in zip(given, risks, strict=True)
+    ]
 
 
-def default_rule(task: Task, risks: list[RiskFunction]) -> DecisionRule:
-    """Return the one rule that the task and the risks call for."""
-    if task.kind == "multilabel":
-        return LabelSet()
-    point, wide = ("value", "interval") if task.kind == "regression" else ("label", "set")
-    if any(point not in risk._profiles and wide in risk._profiles for risk in risks):
-        return PredictionInterval() if task.kind == "regression" else PredictionSet()
-    profiles = [risk._profiles[point] for risk in risks if point in risk._profiles]
-    parts = {profile.part for profile in profiles}
-    if task.kind == "regression":
-        if "answered" in parts:
-            return UncertaintyAbstention()
-    elif task.kind == "binary" and any(p.part == "answered" and p.safer > 0 for p in profiles):
-        return AbstentionBand() if parts & {"selected", "rejected"} else ConfidenceAbstention()
-    elif task.kind == "multiclass" and "answered" in parts:
-        return ConfidenceAbstention()
-    elif task.positive is not None or parts != {None}:
-        return Threshold()
-    raise ValueError(
-        f"No rule follows from {risks} on a {task.kind} task. Pass one from ltt_sklearn.rules"
-        f"{', or pos_label for one class against the rest' * (task.kind == 'multiclass')}."
-    )
-
-
-def default_objectives(
-    task: Task, risks: list[RiskFunction], rule: DecisionRule, kind: str
-) -> tuple[str, ...]:
-    """Return the objective's name, or several if the one that opposes the risk is to be found."""
-    profiles = [risk._profiles[kind] for risk in risks]
-    about_answers = [profile for profile in profiles if profile.part == "answered"]
-    declines = bool(about_answers) if rule._design is None else rule._design.declines
-    if kind in ("label", "value") and declines:
-        if all(profile.part == "answered" and profile.safer > 0 for profile in profiles):
-            return ("accuracy" if kind == "label" else "error",)  # Only abstention is limited.
-        return ("answered",)
-    for profile in profiles:
-        if profile.objective is not None:
-            return (profile.objective,)
-    if kind == "label" and task.positive is not None:
-        return ("recall", "specificity", "answered")
-    return {"set": ("set_size", "recall"), "interval": ("width",)}.get(kind, ("answered",))
+def choose_procedure(given: Any, case: "Case") -> FWERProcedure:
+    """Return a copy of the user's procedure, or the default."""
+    if given is None:
+        return default_procedure(case)
+    return clone(check_procedure(given, case.constraints, case.tests))
 
 
 def default_p_value(constraint: Constraint, n_rows: int, n_settings: int | None) -> PValue:
@@ -96,8 +59,9 @@ def default_p_value(constraint: Constraint, n_rows: int, n_settings: int | None)
 
 def default_grid_size(procedure: FWERProcedure, tests: list[PValue]) -> int:
     """Return the points in a default grid: fewer if a p-value may read each row by row."""
-    on_counts = all(test._dominates_binomial for test in tests)
-    return procedure._grid_size if on_counts else min(procedure._grid_size, _BETTING_GRID_SIZE)
+    on_counts = all(declared(test).on_counts for test in tests)
+    size = declared(procedure).grid_size
+    return size if on_counts else min(size, _BETTING_GRID_SIZE)
 
 
 class Case(NamedTuple):
@@ -124,7 +88,7 @@ class Case(NamedTuple):
         return (
             len(self.constraints) <= 2
             and all(each.binary and each.structure == "nested" for each in self.constraints)
-            and all(test._dominates_binomial for test in self.tests)
+            and all(declared(test).on_counts for test in self.tests)
         )
 
     def by_risk(self) -> list["Case"]:

@@ -4,34 +4,26 @@ import math
 
 import numpy as np
 
-from ltt_sklearn._certification._certify import Certificate
+from ltt_sklearn._certification._certify import Tested
 from ltt_sklearn._certification._rows_needed import fewest_rows, rows_needed
-from ltt_sklearn._utils._typing import Array, Setting
-from ltt_sklearn.procedures import FixedSequence
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._grid import format_setting
+from ltt_sklearn._utils._messages import counted, listed, round_up
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn.procedures._sequence import sequence_starts
 
 _POWER = 0.8
 _MOST_LISTED = 10
 FRESH_ROWS = (
-    "Any retry, with more rows, another target or other settings, needs fresh rows: trying until "
-    "one passes on the same rows voids the guarantee."
+    "Any retry needs fresh rows. Using these rows again voids the guarantee, whether with another "
+    "model, target, setting or seed, or with more rows added to them."
 )
 
 
-def format_setting(setting: Setting, exact: bool = False) -> str:
-    """Write a λ for people to read; ``exact`` if they may copy it, since rounding can void it."""
-    return ", ".join(
-        f"{name}={value:.6g}" if isinstance(value, float) and not exact else f"{name}={value!r}"
-        for name, value in setting.items()
-    )
-
-
-def describe_evidence(certificate: Certificate, k: int, index: int) -> str:
+def describe_evidence(constraint: Constraint, estimate: float, count: int) -> str:
     """Give the estimate and the counts behind one constraint at one λ."""
-    constraint, summary = certificate.problem.constraints[k], certificate.verdict.summaries[k]
-    count = int(summary.count[index])
     if not count:
         return f"no {constraint.noun}"
-    estimate = constraint._to_metric(summary.total[index] / count)
     if constraint.binary and constraint.bounds == (0, 1):
         return (
             f"{round(estimate * count):,} of {count:,} {constraint.noun}, or {100 * estimate:.4g}%"
@@ -39,15 +31,21 @@ def describe_evidence(certificate: Certificate, k: int, index: int) -> str:
     return f"{estimate:.4g} on {count:,} {constraint.noun}"
 
 
-def diagnose(certificate: Certificate) -> list[str]:
+def evidence_at(tested: Tested, k: int, index: int) -> str:
+    """Describe constraint k at one λ of a test."""
+    count = int(tested.verdict.summaries[k].count[index])
+    return describe_evidence(tested.problem.constraints[k], tested.estimates(k)[index], count)
+
+
+def diagnose(tested: Tested) -> list[str]:
     """Return sentences on the closest λ, the constraint that binds there, and the remedy."""
-    evidence = _Evidence(certificate)
-    index = evidence.closest(np.arange(len(certificate.problem.grid)))
+    evidence = _Evidence(tested)
+    index = evidence.closest(np.arange(len(tested.problem.grid)))
     lines = [f"The closest setting was {evidence.describe(index)}"]
     if small := evidence.small_groups():
-        return small + lines
-    name = type(certificate.procedure).__name__
-    starts = _starts(certificate)
+        return small + lines + ([evidence.remedy(index)] if evidence.is_promising(index) else [])
+    name = type(tested.procedure).__name__
+    starts = sequence_starts(tested.procedure, tested.problem)
     if starts is not None and index not in starts and evidence.is_promising(index):
         start = evidence.closest(starts)
         lines.append(f"{name} never reached it, having stopped at {evidence.describe(start)}")
@@ -57,7 +55,7 @@ def diagnose(certificate: Certificate) -> list[str]:
         )
         if evidence.is_promising(start):
             lines.append(f"For that start: {evidence.remedy(start)}")
-    elif (certificate.verdict.p_values[:, index] <= evidence.bonferroni).all():
+    elif (tested.verdict.p_values[:, index] <= evidence.bonferroni).all():
         lines.append(
             f"That would have passed under Bonferroni, but {name} never reached it, or gave it "
             "too little of delta. Use another procedure, such as Holm(), or more rows."
@@ -67,24 +65,16 @@ def diagnose(certificate: Certificate) -> list[str]:
     return lines
 
 
-def _starts(certificate: Certificate) -> Array | None:
-    """Return where a fixed sequence begins: it certifies nothing unless one of those passes."""
-    procedure, problem = certificate.procedure, certificate.problem
-    if type(procedure) is not FixedSequence:
-        return None
-    return procedure._order(problem)[procedure._starts(len(problem.grid))]
-
-
 class _Evidence:
     """The counts, mean losses and levels of a failed test, by constraint and λ."""
 
-    def __init__(self, certificate: Certificate) -> None:
-        self.certificate, self.problem = certificate, certificate.problem
-        self.verdict, self.constraints = certificate.verdict, certificate.problem.constraints
+    def __init__(self, tested: Tested) -> None:
+        self.tested, self.problem = tested, tested.problem
+        self.verdict, self.constraints = tested.verdict, tested.problem.constraints
         self.counts = np.array([summary.count for summary in self.verdict.summaries])
         self.means = np.array([summary.mean for summary in self.verdict.summaries])
         self.alphas = np.array([constraint.unit_alpha for constraint in self.constraints])
-        self.delta, self.bonferroni = certificate.delta, certificate.delta / len(self.problem.grid)
+        self.delta, self.bonferroni = tested.delta, tested.delta / len(self.problem.grid)
         # Where the procedure names no level, Bonferroni's stands in.
         self.levels = np.where(self.verdict.levels > 0, self.verdict.levels, self.bonferroni)
         self.shortfall = self.verdict.p_values / self.levels
@@ -107,7 +97,7 @@ class _Evidence:
             worst = key[present][:, among].max(axis=0)
             among = among[worst == worst.min()]
         if len(among) > 1:
-            order = self.problem._safest_first()
+            order = self.problem.safest_first()
             among = order[np.isin(order, among)]
         return int(among[0])
 
@@ -127,9 +117,9 @@ class _Evidence:
         if not level > 0:  # The procedure names no level, or starts this λ with none of δ.
             needed = f"would have needed {self.bonferroni:.2g} or less under Bonferroni"
         return (
-            f"{format_setting(self.problem.grid[index])}. What binds there is "
-            f"'{self.constraints[k]._statement()}': it had "
-            f"{describe_evidence(self.certificate, k, index)}, so "
+            f"{format_setting(self.problem.grid[index])}. The hardest target there is "
+            f"'{self.constraints[k].statement()}': it had "
+            f"{evidence_at(self.tested, k, index)}, so "
             f"p = {self.verdict.p_values[k, index]:.2g}, and it {needed}."
         )
 
@@ -170,15 +160,22 @@ class _Evidence:
                 "Improve the model, or choose a looser target."
             )
         mean, is_shown = self._planned_mean(k, index), self.verdict.p_values[k, index] <= self.delta
-        caveat = " (the best of many estimates flatters)" * bool(mean > self.means[k, index])
-        text = (
-            f"More rows {'may' if caveat and not is_shown else 'would'} help: if the true value is "
-            f"{constraint._to_metric(mean):.4g}{caveat}, then {round(factor * count):,} "
-            f"{constraint.noun} (about {math.ceil(factor * self.problem._n_rows - 1e-6):,} "
-            f"calibration rows) would pass at least {_POWER:.0%} of the time. Nearer the target "
-            "it takes more."
-        )
-        return text + " These rows do not yet show that the target can be met." * (not is_shown)
+        is_lucky = mean > self.means[k, index]
+        sentences = [
+            f"More rows {'may' if is_lucky and not is_shown else 'would'} help: if the true value "
+            f"is {constraint.to_metric(mean):.4g}, then about {round_up(factor * count):,} "
+            f"{constraint.noun} (about {round_up(factor * self.problem.whole.n_rows):,} "
+            f"calibration rows) would pass at least {_POWER:.0%} of the time. Nearer the target it "
+            "takes more."
+        ]
+        if is_lucky:
+            sentences.append(
+                f"The estimate is the best of {len(self.problem.grid):,} settings on these rows, "
+                "so it is probably too good, and the forecast allows for that."
+            )
+        if not is_shown:
+            sentences.append("These rows do not yet show that the target can be met.")
+        return " ".join(sentences)
 
     def _planned_mean(self, k: int, index: int) -> float:
         """Return the mean loss to plan for.
@@ -200,7 +197,7 @@ class _Evidence:
         level = float(self.levels[k, index])
         if (self.shortfall[:, index] <= 1).all():  # It would have passed, but was not reached.
             level = min(level, self.bonferroni)
-        is_band = self.verdict._has_band and constraint.structure == "nested"
+        is_band = self.verdict.is_band and constraint.structure == "nested"
 
         def level_at(n_counted: int) -> float:
             # A band's level sinks about like this. Working it out can take longer than a fit.
@@ -224,16 +221,13 @@ class _Evidence:
             usable = round((self.counts[k] * (1 - self.means[k])).max())
             fewest = self.fewest(k, self.levels[k].max())
             if constraint.group is not None and constraint.bounded and usable < fewest:
-                size = len(self.problem._losses[k].column(0)[0])
                 small.append(
-                    f"{constraint.group} has {size:,} rows, and needs {fewest:,} "
-                    f"{constraint.noun} with no error where it has at most {usable:,}"
+                    f"{constraint.group} has {counted(constraint.n_rows or 0, 'row')}, and needs "
+                    f"{fewest:,} {constraint.noun} with no error where it has at most {usable:,}"
                 )
         if not small:
             return []
-        listed = "; ".join(small[:_MOST_LISTED])
-        more = f"; and {len(small) - _MOST_LISTED} more" * (len(small) > _MOST_LISTED)
         return [
-            f"Too small to certify: {listed}{more}.",
-            "Collect more rows of these groups, and check their spelling.",
+            f"Too small to certify: {listed(small, _MOST_LISTED)}.",
+            "Check their spelling, or draw a larger sample.",
         ]

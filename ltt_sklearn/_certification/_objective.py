@@ -8,6 +8,7 @@ import numpy as np
 
 from ltt_sklearn._core._outcome import KINDS, Outcome
 from ltt_sklearn._model._task import Task
+from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_option
 from ltt_sklearn.risks import (
@@ -19,16 +20,18 @@ from ltt_sklearn.risks import (
     RiskFunction,
     Specificity,
 )
-from ltt_sklearn.risks._base import Measure
+from ltt_sklearn.risks._stating import checked_losses, column_prefixes, state_risk
+from ltt_sklearn.risks._tags import Measure
 
 
 class Objective(NamedTuple):
     """``offset + slope`` times the mean of a per-row measure, or else a ``metric`` of all rows."""
 
+    setting: Any  # As a user would pass it.
     name: str
     worst: float
     measure: Measure | None = None
-    part: str | None = None
+    is_size: bool = False
     slope: float = 1.0
     offset: float = 0.0
     metric: Callable[[Array, Array], float] | None = None
@@ -80,29 +83,31 @@ def make_objective(setting: Any, kind: str, task: Task) -> Objective:
     if isinstance(setting, str):
         check_option(setting, "objective", (*_RISKS, *_SHARES, *_COSTS))
         if setting in _RISKS:
-            return make_objective(_RISKS[setting](), kind, task)
+            return make_objective(_RISKS[setting](), kind, task)._replace(setting=setting)
         attribute, kinds, name = {**_SHARES, **_COSTS}[setting]
         _check_kind(setting, kind, kinds)
         measure = partial(_read, attribute, setting in _COSTS)
         if setting in _SHARES:
-            return Objective(name, 0.0, measure, attribute)
+            return Objective(setting, name, 0.0, measure)
         worst = -len(task.classes) if setting == "set_size" else -np.inf
-        return Objective(name, float(worst), measure, attribute, slope=-1.0)
+        return Objective(setting, name, float(worst), measure, attribute == "size", slope=-1.0)
     if isinstance(setting, RiskFunction) and not isinstance(setting, PerGroup):
-        _check_kind(setting._name, kind, tuple(setting._profiles))
-        constraint = setting._constraint(kind, {})
+        _check_kind(column_prefixes([setting])[0], kind, tuple(declared(setting).kinds))
+        constraint = state_risk(setting, kind, {})
         sign = 1.0 if constraint.higher_is_better else -1.0
-        at_zero, at_one = (sign * constraint._to_metric(loss) for loss in (0.0, 1.0))
+        at_zero, at_one = (sign * constraint.to_metric(loss) for loss in (0.0, 1.0))
         return Objective(
+            setting,
             constraint.metric,
             at_one if constraint.bounded else -np.inf,
-            partial(setting._unit_losses, constraint),
-            setting._profiles[kind].part,
+            partial(checked_losses, setting, constraint),
             slope=at_one - at_zero,
             offset=at_zero,
         )
     if callable(setting) and not hasattr(setting, "get_metadata_routing"):  # As scorers have.
-        return Objective(getattr(setting, "__name__", "objective"), -np.inf, metric=setting)
+        return Objective(
+            setting, getattr(setting, "__name__", "objective"), -np.inf, metric=setting
+        )
     raise TypeError(
         "objective must be a name such as 'recall', a risk without groups, or a function of "
         f"(y, decision) that is higher when better, such as f1_score itself and not a scorer made "

@@ -8,8 +8,10 @@ import numpy as np
 from scipy.special import bdtr, ndtri
 
 from ltt_sklearn._core._losses import CountedLosses
+from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.p_values import Betting, HoeffdingBentkus, LossSummary, PValue
+from ltt_sklearn.p_values._base import checked_p_values
 
 MAX_ROWS = 10**9
 _STEPS = 128  # Counts tried at once in a search.
@@ -42,7 +44,7 @@ def rows_needed(
     elif isinstance(test, Betting):
         passes = partial(_betting_passes, alpha, mean, spread, power, delta)
     else:
-        known = test if test._dominates_binomial else HoeffdingBentkus()
+        known = test if declared(test).on_counts else HoeffdingBentkus()
         passes = partial(_total_passes, known, alpha, mean, variance, power)
     # The level may depend on the rows, though only slowly. No test passes on fewer than these.
     n_rows = fewest_rows(min(alpha, 0.999), delta) if alpha > 0 else 2
@@ -98,7 +100,7 @@ def _total_passes(
         totals = _binomial_quantile(power, counts, mean)
     else:
         totals = np.clip(counts * mean + ndtri(power) * np.sqrt(counts * variance), 0, counts)
-    return test._checked(LossSummary(CountedLosses(counts, totals)), alpha, level) <= level
+    return checked_p_values(test, LossSummary(CountedLosses(counts, totals)), alpha, level) <= level
 
 
 def _binomial_quantile(power: float, counts: Array, rate: float) -> Array:

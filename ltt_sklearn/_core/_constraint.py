@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._utils._saving import Saved
+
 
 @dataclass(frozen=True)
-class Constraint:
+class Constraint(Saved):
     """One statement to certify: the mean of a loss, over the rows that count, is at most α.
 
     Attributes
@@ -38,6 +40,8 @@ class Constraint:
         The group that it is about, in words.
     source : str
         The risk and the rule that it comes from, for error messages.
+    n_rows : int or None
+        The size of its group.
     grouping : int or None
         Numbers the ways in which rows are put in groups that were found in the sample; None for
         all rows, or for the model's classes.
@@ -55,6 +59,7 @@ class Constraint:
     higher_is_better: bool = False
     group: str | None = None
     source: str = "a table of losses"
+    n_rows: int | None = None
     grouping: int | None = None
 
     @property
@@ -70,25 +75,27 @@ class Constraint:
     @property
     def unit_alpha(self) -> float:
         """The target on the scale that p-values see."""
-        return self._to_unit(self.alpha)
+        return self.to_unit(self.alpha)
 
-    def _to_unit(self, loss: Any) -> Any:
+    def to_unit(self, loss: Any) -> Any:
         """Map a bounded loss onto [0, 1]; an unbounded one stays as it is."""
         low, high = self.bounds
         return (loss - low) / (high - low) if self.bounded else loss
 
-    def _to_metric(self, unit_loss: Any) -> Any:
+    def to_metric(self, unit_loss: Any) -> Any:
         """Map a loss on the p-values' scale to the metric that the user named."""
         low, high = self.bounds
         loss = low + unit_loss * (high - low) if self.bounded else unit_loss
         return 1 - loss if self.higher_is_better else loss
 
-    def _subject(self) -> str:
+    def subject(self) -> str:
+        """Name the metric, and any group."""
         return self.metric if self.group is None else f"{self.metric} in {self.group}"
 
-    def _statement(self) -> str:
+    def statement(self) -> str:
+        """Say what is claimed."""
         relation = "at least" if self.higher_is_better else "at most"
-        return f"{self._subject()} is {relation} {self.target:.6g}"
+        return f"{self.subject()} is {relation} {self.target:.6g}"
 
 
 def common_direction(constraints: list[Constraint]) -> dict[str, int]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn._utils._validation import check_size
 
@@ -16,7 +17,7 @@ _HAIR, _ROUNDING = 1e-5, 1e-14  # Well above the relative noise of float32, and 
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class Grid(Saved):
     """The settings λ to test, in order.
 
     Attributes
@@ -46,7 +47,8 @@ class Grid:
     def __iter__(self) -> Iterator[Setting]:
         return (self[index] for index in range(len(self)))
 
-    def _keep(self, index: Array) -> "Grid":
+    def take(self, index: Array) -> "Grid":
+        """Return some of the settings, by their positions or a mask."""
         values = {name: column[index] for name, column in self.values.items()}
         return replace(self, values=values, cells=self.cells[index])
 
@@ -174,3 +176,11 @@ def reserved_axis(scores: Array, size: int, lean: int) -> Array:
     by_rank = np.quantile(seen, np.linspace(0, 1, n_by_rank))
     even = np.linspace(low, high, n_by_rank // 2)
     return np.unique(np.concatenate([low - margin, by_rank, even, high + margin]))
+
+
+def format_setting(setting: Mapping[str, Any], exact: bool = False) -> str:
+    """Write a λ for people to read; ``exact`` if they may copy it, since rounding can void it."""
+    return ", ".join(
+        f"{name}={value:.6g}" if isinstance(value, float) and not exact else f"{name}={value!r}"
+        for name, value in setting.items()
+    )

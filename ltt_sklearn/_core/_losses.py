@@ -156,8 +156,8 @@ class SweptLosses(Losses):
             first += len(cuts)
             points = sign * self.grid.values[name].astype(np.float64)
             if is_mask:
-                sums += _count_at_least(cuts, after > before, points)
-                sums -= _count_at_least(cuts, after < before, points)
+                sums += _count_chosen(cuts, after > before, points)
+                sums -= _count_chosen(cuts, after < before, points)
             else:
                 changes = after - before
                 sums += _sum_at_least(cuts, changes, points)
@@ -173,7 +173,7 @@ def _either(step: Array, states: Array) -> Array:
     return np.where(step, states[1], states[0])
 
 
-def _count_at_least(cuts: Array, chosen: Array, points: Array) -> Array:
+def _count_chosen(cuts: Array, chosen: Array, points: Array) -> Array:
     """Count the chosen cuts that are at least each point."""
     ordered = cuts.flatten() if chosen.all() else cuts.ravel().compress(chosen.ravel())
     ordered.sort()
@@ -190,24 +190,55 @@ def _sum_at_least(cuts: Array, weights: Array, points: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class ProportionalLosses(Losses):
-    """Losses that are each row's ``unit`` times a factor for each λ, as widths are."""
+class Widths(Losses):
+    """The widths of intervals, ``base + slope * point`` and at least 0, for an objective."""
 
-    unit: Array
-    factors: Array
+    base: Array
+    slope: Array
+    points: Array
 
     @property
     def count(self) -> Array:
-        return np.full(len(self.factors), len(self.unit))
+        return np.full(len(self.points), len(self.base))
 
     def total(self, power: int = 1) -> Array:
-        return self.factors**power * (self.unit**power).sum()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            opens = np.nan_to_num(self.base / self.slope, nan=-np.inf)  # Negated, for the sums.
+            base, slope = (_sum_at_least(opens, w, -self.points) for w in (self.base, self.slope))
+            return base + np.where(slope > 0, slope * self.points, 0)
 
     def column(self, index: int) -> tuple[Array, Array]:
-        return self.unit * self.factors[index], np.ones(len(self.unit), bool)
+        return (self.base + self.slope * self.points[index]).clip(0), np.ones(len(self.base), bool)
 
-    def take(self, rows: Array) -> "ProportionalLosses":
-        return ProportionalLosses(self.unit[rows], self.factors)
+    def take(self, rows: Array) -> "Widths":
+        return Widths(self.base[rows], self.slope[rows], self.points)
+
+
+@dataclass(frozen=True, eq=False)
+class SetSizes(Losses):
+    """The number of each row's scores that are at least each point, for an objective."""
+
+    scores: Array
+    points: Array
+
+    @property
+    def count(self) -> Array:
+        return np.full(len(self.points), len(self.scores))
+
+    def total(self, power: int = 1) -> Array:
+        blocks = np.array_split(self.scores, self.scores.size // 2**18 + 1)
+        return np.sum([count_at_least(block, self.points) for block in blocks], axis=0)
+
+    def column(self, index: int) -> tuple[Array, Array]:
+        return (self.scores >= self.points[index]).sum(axis=1), np.ones(len(self.scores), bool)
+
+    def take(self, rows: Array) -> "SetSizes":
+        return SetSizes(self.scores[rows], self.points)
+
+
+def count_at_least(scores: Array, points: Array) -> Array:
+    """Count the scores that are at least each point."""
+    return scores.size - np.searchsorted(np.sort(scores, axis=None), points)
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,15 +43,15 @@ class Decision:
     def prediction(self, task: Task, outputs: Array) -> Array:
         """Return one answer a row, in the user's labels."""
         is_answer = self.kind in ("label", "value") or task.kind == "multilabel"
-        encoded = self.values if is_answer else task._own_answer(outputs)
+        encoded = self.values if is_answer else task.own_answer(outputs)
         if self.answered is None:
-            return task._decode(encoded)
-        label = task._declined_label()
+            return task.decode(encoded)
+        label = task.declined_label()
         if label is not None:
-            return fill_declined(task._decode(encoded), self.answered, label)
+            return fill_declined(task.decode(encoded), self.answered, label)
         encoded = encoded.copy()
-        encoded[~self.answered] = task._own_answer(outputs)[~self.answered]
-        return task._decode(encoded)
+        encoded[~self.answered] = task.own_answer(outputs)[~self.answered]
+        return task.decode(encoded)
 
 
 def read_decision(result: Any, task: Task, outputs: Array) -> Decision:
@@ -79,7 +79,7 @@ def read_decision(result: Any, task: Task, outputs: Array) -> Decision:
             )
         return Decision("set", as_indicator(values, "decision"), answered)
     if values.dtype == bool:
-        return Decision("label", task._from_selection(values, outputs), answered)
+        return Decision("label", task.from_selection(values, outputs), answered)
     return _read_labels(values, answered, task)
 
 
@@ -170,6 +170,9 @@ class Outcome:
         # A sweep knows these for less than it costs to work them out from the decision.
         self.__dict__.update(known)
 
+    def __len__(self) -> int:
+        return len(self._rows)
+
     @cached_property
     def _decision(self) -> Decision:
         return self._decide()
@@ -183,7 +186,7 @@ class Outcome:
     @cached_property
     def y(self) -> Array:
         """The truth, in the user's labels."""
-        return self._rows.task._decode(self._rows.truth).copy()
+        return self._rows.task.decode(self._rows.truth).copy()
 
     @cached_property
     def decision(self) -> Array:
@@ -199,13 +202,13 @@ class Outcome:
     def positive(self) -> Array:
         """Whether the true label is ``pos_label``."""
         self._require("positive", "label")
-        return self._rows.truth == self._rows.task._require_positive("The risk or objective")
+        return self._rows.truth == self._rows.task.require_positive("The risk or objective")
 
     @cached_property
     def selected(self) -> Array:
         """Whether the rule answered ``pos_label``."""
         self._require("selected", "label")
-        positive = self._rows.task._require_positive("The risk or objective")
+        positive = self._rows.task.require_positive("The risk or objective")
         return (self._decision.values == positive) & self.answered
 
     @cached_property

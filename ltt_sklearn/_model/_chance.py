@@ -11,12 +11,12 @@ _SAMPLE, _MOST_CLASSES = 2048, 20
 _CLEARLY, _HIGHEST_AUC = 4.0, 0.47  # In standard errors below chance, and as a value.
 
 
-def warn_if_worse_than_chance(task: Task, outputs: Array, truth: Array) -> str | None:
-    """Warn if the scores rank the rows clearly worse than chance, and return the warning."""
+def warn_if_worse_than_chance(task: Task, outputs: Array, truth: Array) -> list[str]:
+    """Warn if the scores rank the rows clearly worse than chance, and return any warning."""
     rows = slice(None, None, len(truth) // _SAMPLE + 1)
     if task.kind == "regression":
         values = truth[rows]
-        pairs = {"high values": (task._own_answer(outputs[rows]), values > np.median(values))}
+        pairs = {"high values": (task.own_answer(outputs[rows]), values > np.median(values))}
     elif task.kind == "multilabel":
         rows = slice(None, None, truth.size // (4 * _SAMPLE) + 1)
         pairs = {"true labels": (outputs[rows].ravel(), truth[rows].ravel())}
@@ -26,7 +26,7 @@ def warn_if_worse_than_chance(task: Task, outputs: Array, truth: Array) -> str |
         classes = [task.positive or 0] if task.kind == "binary" else range(len(task.classes))
         pairs = {
             f"the class {task.classes.tolist()[k]!r}": (
-                task._score(outputs[rows]) if task.kind == "binary" else outputs[rows, k],
+                task.score(outputs[rows]) if task.kind == "binary" else outputs[rows, k],
                 truth[rows] == k,
             )
             for k in classes[:_MOST_CLASSES]
@@ -39,8 +39,8 @@ def warn_if_worse_than_chance(task: Task, outputs: Array, truth: Array) -> str |
                 "Check that a higher score means that answer, and check pos_label."
             )
             warn_user(message, WorseThanChanceWarning)
-            return message
-    return None
+            return [message]
+    return []
 
 
 def _auc_if_clearly_low(true: Array, false: Array) -> float | None:

@@ -34,7 +34,8 @@ def infer_classes(
     raise ValueError(
         f"The scores are for {width} classes, but y has {len(seen)} distinct labels "
         f"({labels[:10]}), so columns cannot be matched to labels. Name all the classes: pass a "
-        "DataFrame whose column names are the labels or, with one column, pass pos_label."
+        "DataFrame whose column names are the labels or, with one column, name the class that it "
+        "scores (pos_label, or a selector's target)."
     )
 
 

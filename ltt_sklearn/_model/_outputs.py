@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -90,14 +91,28 @@ def model_outputs(model: Any, method: str, X: Any) -> Array:
             f"{type(model).__name__} is not fitted, and cv='prefit' never trains. Fit it on "
             "other rows first, or pass cv=0.3 to train on 70% of these and calibrate on the rest."
         ) from error
-    classes = model_classes(model)
-    if method == "predict" and classes is not None and np.shape(raw)[1:] in ((), (1,)):
-        codes = encode_labels(as_array(raw).ravel(), classes, "predict's output")
-        return (codes[:, None] == np.arange(len(classes))).astype(np.float64)
-    outputs = as_floats(_join_labels(raw, getattr(model, "classes_", None)), "The scores")
+    outputs = clean_outputs(
+        raw, model_classes(model) if method == "predict" else None, constant_columns(model)
+    )
     if len(outputs) != count_rows(X):
         raise ValueError(f"The model gave {len(outputs)} outputs for {count_rows(X)} rows.")
+    return outputs
+
+
+def clean_outputs(raw: Any, classes: Array | None = None, constant: Sequence[int] = ()) -> Array:
+    """Return a model's outputs as float64. Given ``classes``, labels become scores of 0 and 1."""
+    if classes is not None and np.shape(raw)[1:] in ((), (1,)):
+        codes = encode_labels(as_array(raw).ravel(), classes, "predict's output")
+        return (codes[:, None] == np.arange(len(classes))).astype(np.float64)
+    outputs = as_floats(_join_labels(raw, constant), "The scores")
     return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
+
+
+def constant_columns(model: Any) -> list[int]:
+    """Return the labels of a multi-output classifier that were never true in training."""
+    classes = getattr(model, "classes_", None)
+    is_listed = isinstance(classes, list) and classes and np.ndim(classes[0])
+    return [k for k, each in enumerate(classes or ()) if each[-1] != 1] if is_listed else []
 
 
 def outputs_with_std(model: Any, X: Any) -> Array:
@@ -117,15 +132,13 @@ def join_precomputed(model: Any, X: Any) -> Any:
     return _join_labels(X) if is_precomputed(model) else X
 
 
-def _join_labels(raw: Any, classes: Any = None) -> Any:
+def _join_labels(raw: Any, constant: Sequence[int] = ()) -> Any:
     """Turn a multi-output classifier's list of (n, 2) arrays into one column for each label."""
     if not (isinstance(raw, list) and raw and np.ndim(raw[0]) == 2):
         return raw
-    # A label that was constant in training has one column, for whichever value it had.
-    ever_true = [True] * len(raw) if classes is None else [each[-1] == 1 for each in classes]
-    return np.column_stack(
-        [np.asarray(table)[:, -1] * flag for table, flag in zip(raw, ever_true, strict=True)]
-    )
+    scores = np.column_stack([np.asarray(table)[:, -1] for table in raw])
+    scores[:, list(constant)] = 0  # Such a label has one column, which is about "false".
+    return scores
 
 
 def private_copy(model: Any) -> Any:

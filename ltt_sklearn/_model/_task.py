@@ -11,6 +11,7 @@ from ltt_sklearn._model._labels import (
     encode_labels,
     resolve_abstain_label,
 )
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import as_floats
 
@@ -22,8 +23,12 @@ def are_probabilities(scores: Array) -> bool:
     return bool(np.abs(scores - 0.5).max(initial=0) <= 0.5 + _PROBABILITY_SLACK)
 
 
+def _sum_to_one(scores: Array) -> bool:
+    return are_probabilities(scores) and np.allclose(scores.sum(axis=1), 1, atol=0.011)
+
+
 @dataclass(frozen=True, eq=False)
-class Task:
+class Task(Saved):
     """How to read a model's outputs and the labels that go with them.
 
     Attributes
@@ -46,7 +51,12 @@ class Task:
     positive: int | None = None
     abstain_label: Any = "auto"
 
-    def _encode(self, y: Any) -> Array:
+    @property
+    def pos_label(self) -> Any:
+        """The positive class in the user's labels, or None."""
+        return None if self.positive is None else self.classes.tolist()[self.positive]
+
+    def encode(self, y: Any) -> Array:
         """Return class indices, a boolean matrix or floats, as the kind of task requires."""
         if self.kind == "multilabel":
             if y.shape[1:] != self.classes.shape:
@@ -56,8 +66,10 @@ class Task:
             raise ValueError(f"y must have one column for a {self.kind} task, got {y.shape}.")
         return as_floats(y, "y") if self.kind == "regression" else encode_labels(y, self.classes)
 
-    def _check_outputs(self, outputs: Array, extra_columns: bool = False) -> Array:
-        """Return ``outputs``, if they have the columns that this task needs."""
+    def check_outputs(
+        self, outputs: Array, extra_columns: bool = False, fitted: tuple[int, ...] | None = None
+    ) -> Array:
+        """Return ``outputs``, if they have this task's columns and a row's ``fitted`` shape."""
         width = 1 if outputs.ndim == 1 else outputs.shape[1]
         allowed = (1, 2) if self.kind in ("binary", "regression") else (len(self.classes),)
         if outputs.ndim > 2 or not (width in allowed or (extra_columns and width > allowed[0])):
@@ -65,20 +77,10 @@ class Task:
                 f"The scores have shape {outputs.shape}, but this {self.kind} task needs "
                 f"{' or '.join(map(str, allowed))} columns."
             )
-        return outputs
-
-    def _check_new_outputs(
-        self, outputs: Array, fitted: tuple[int, ...] | None, extra_columns: bool = False
-    ) -> Array:
-        """Return ``outputs``, if they mean what those of the ``fitted`` shape of a row did."""
-        self._check_outputs(outputs, extra_columns)
-        if fitted in (None, outputs.shape[1:]):
-            return outputs
         # One column of a binary model stands for two class probabilities, and for nothing else.
         is_pair = self.kind == "binary" and not extra_columns and self.method == "precomputed"
-        if is_pair and (
-            outputs.ndim == 1
-            or (are_probabilities(outputs) and np.allclose(outputs.sum(axis=1), 1, atol=0.011))
+        if fitted in (None, outputs.shape[1:]) or (
+            is_pair and (width == 1 or _sum_to_one(outputs))
         ):
             return outputs
         raise ValueError(
@@ -86,7 +88,8 @@ class Task:
             "Pass the same columns as at fit."
         )
 
-    def _require_positive(self, user: str) -> int:
+    def require_positive(self, user: str) -> int:
+        """Return the position of ``pos_label``, or say that ``user`` needs one."""
         if self.positive is None:
             raise ValueError(
                 f"{user} is about one class. Name it with pos_label, one of "
@@ -95,7 +98,7 @@ class Task:
             )
         return self.positive
 
-    def _score(self, outputs: Array) -> Array:
+    def score(self, outputs: Array) -> Array:
         """Return one score a row, higher meaning ``pos_label``."""
         if outputs.ndim == 2:
             return np.ascontiguousarray(outputs[:, self.positive])
@@ -106,11 +109,11 @@ class Task:
             return 1 - outputs
         return outputs
 
-    def _table(self, outputs: Array) -> Array:
+    def table(self, outputs: Array) -> Array:
         """Return one score for each row and class."""
         if outputs.ndim == 2:
             return outputs[:, : len(self.classes)]
-        score = self._score(outputs)
+        score = self.score(outputs)
         if self.method == "decision_function":
             other = -score
         elif are_probabilities(score):
@@ -122,30 +125,30 @@ class Task:
             )
         return np.column_stack([other, score] if self.positive == 1 else [score, other])
 
-    def _own_answer(self, outputs: Array) -> Array:
+    def own_answer(self, outputs: Array) -> Array:
         """Return what the model answers with no rule on top, encoded."""
         if self.kind == "regression":
             return outputs if outputs.ndim == 1 else outputs[:, 0]
         if self.kind == "multilabel":
-            return self._table(outputs) > (0 if self.method == "decision_function" else 0.5)
-        return self._table(outputs).argmax(axis=1)
+            return self.table(outputs) > (0 if self.method == "decision_function" else 0.5)
+        return self.table(outputs).argmax(axis=1)
 
-    def _from_selection(self, selected: Array, outputs: Array) -> Array:
+    def from_selection(self, selected: Array, outputs: Array) -> Array:
         """Return class indices: ``pos_label`` where selected, else the best other class."""
-        positive = self._require_positive("A rule that selects rows")
+        positive = self.require_positive("A rule that selects rows")
         if self.kind == "binary":
             return (selected if positive == 1 else ~selected).view(np.int8)
-        others = np.delete(self._table(outputs), positive, axis=1).argmax(axis=1)
+        others = np.delete(self.table(outputs), positive, axis=1).argmax(axis=1)
         others += others >= positive
         return np.where(selected, positive, others).astype(code_dtype(len(self.classes)))
 
-    def _decode(self, encoded: Array) -> Array:
+    def decode(self, encoded: Array) -> Array:
         """Return encoded targets in the user's own terms."""
         if self.kind == "multilabel":
             return encoded.astype(np.int64)
         return encoded if self.kind == "regression" else self.classes[encoded]
 
-    def _declined_label(self) -> Any:
+    def declined_label(self) -> Any:
         """Return what ``predict`` gives for a declined row; None if the user opted out."""
         if self.abstain_label is None:
             return None

@@ -26,8 +26,8 @@ from ltt_sklearn._utils._containers import (
     unmask,
 )
 from ltt_sklearn._utils._messages import warn_user
-from ltt_sklearn._utils._packaging import Versioned
 from ltt_sklearn._utils._random import Seed, make_seed
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 
 _Self = TypeVar("_Self", bound="ModelWrapper")
@@ -60,13 +60,38 @@ def read_rows(model: Any, X: Any, y: Any, params: dict[str, Any]) -> tuple[Any, 
     return X, target
 
 
+def is_prefit(cv: Any) -> bool:
+    """Tell whether the ``cv`` setting leaves the model as it is."""
+    return isinstance(cv, str) and cv == "prefit"
+
+
+def requested(estimator: Any, method: str) -> dict[str, str]:
+    """Return the metadata that a method reads, each with the name that a router knows it by."""
+    requests = getattr(estimator.get_metadata_routing(), method).requests
+    return {
+        name: alias if isinstance(alias, str) else name for name, alias in requests.items() if alias
+    }
+
+
+def check_metadata(estimator: "ModelWrapper", params: dict[str, Any]) -> None:
+    """Refuse metadata that ``fit`` would not read."""
+    if "sample_weight" in params:
+        raise ValueError(
+            "sample_weight is not supported: the guarantee needs independent, unweighted "
+            "calibration rows drawn like the future ones. Calibrate on a plain random sample."
+        )
+    if unused := sorted(set(params) - set(estimator._requested_metadata())):
+        hint = " groups only guides the split made by cv." if "groups" in unused else ""
+        raise TypeError(f"fit got {', '.join(unused)}, which no risk names in its needs.{hint}")
+
+
 def forget_fit(estimator: BaseEstimator) -> None:
     """Drop an earlier fit, so that a failed refit leaves no stale certificate behind."""
     for name in [name for name in vars(estimator) if name.endswith("_")]:
         delattr(estimator, name)
 
 
-class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
+class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
     """Base of the estimators that put a guarantee on a model.
 
     Subclasses store ``estimator``, ``cv`` and ``random_state``. A list among their parameters
@@ -82,7 +107,7 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
 
     @property
     def _is_prefit(self) -> bool:
-        return isinstance(self.cv, str) and self.cv == "prefit"
+        return is_prefit(self.cv)
 
     @property
     def _model(self) -> Any:
@@ -114,7 +139,7 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
     ) -> tuple[Any, Any, dict[str, Any], Seed]:
         """Set ``estimator_``; return the X, y and metadata left to calibrate on, and the seed."""
         params = {name: value for name, value in params.items() if value is not None}
-        self._check_metadata(params)
+        check_metadata(self, params)
         X, target = read_rows(self.estimator, X, y, params)
         if target.ndim == 1 and len(getattr(y, "shape", ())) == 2:
             message = "A column-vector y was passed when a 1d array was expected; it is read as 1d."
@@ -129,18 +154,6 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
         X = take_rows(X, held_out)
         params = {name: take_rows(value, held_out) for name, value in params.items()}
         return X, target[held_out], collect_metadata(X, self._needs(), params), seed
-
-    def _check_metadata(self, params: dict[str, Any]) -> None:
-        if "sample_weight" in params:
-            raise ValueError(
-                "sample_weight is not supported: the guarantee needs independent, unweighted "
-                "calibration rows drawn like the future ones. Calibrate on a plain random sample."
-            )
-        unused = sorted(set(params) - set(self._requested_metadata()))
-        if unused:
-            hint = " groups only guides the split made by cv." if "groups" in unused else ""
-            hint += " Calibrate on one random row from each group." if hint else ""
-            raise TypeError(f"fit got {', '.join(unused)}, which no risk names in its needs.{hint}")
 
     def _requested_metadata(self) -> list[str]:
         names = [name for name in self._needs() if name != "X"]
@@ -223,8 +236,7 @@ class ModelWrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
         self : object
             This estimator.
         """
-        cv = params.get("cv", self.cv)
-        stays_prefit = isinstance(cv, str) and cv == "prefit"
+        stays_prefit = is_prefit(params.get("cv", self.cv))
         if stays_prefit and any(name.startswith("estimator__") for name in params):
             raise ValueError(
                 "With cv='prefit' the model is never trained, and setting estimator__* would edit "

@@ -1,13 +1,15 @@
 """Running work in batches through joblib."""
 
+import itertools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from joblib import effective_n_jobs
 from sklearn.utils import gen_batches
 from sklearn.utils.parallel import Parallel, delayed
 
+from ltt_sklearn._utils._messages import counted
 from ltt_sklearn._utils._validation import check_count
 
 BATCH_CELLS = 2**22  # Scores in one batch of a sweep over many labels.
@@ -38,8 +40,17 @@ class Workers(NamedTuple):
     ) -> list[Any]:
         """Call ``func`` on each of ``count`` tuples of arguments; results keep their order."""
         if self.verbose:
-            print(f"[ltt_sklearn] {title}: {count} task{'s' * (count != 1)}", file=sys.stderr)
+            print(f"[ltt_sklearn] {title}: {counted(count, 'task')}", file=sys.stderr)
         if count == 1:
             return [func(*each) for each in arguments]
         parallel = Parallel(n_jobs=self.n_jobs, verbose=10 if self.verbose else 0)
         return parallel(delayed(func)(*each) for each in arguments)
+
+    def each(
+        self, func: Callable[..., Any], arguments: Iterable[tuple[Any, ...]], count: int, title: str
+    ) -> Iterator[Any]:
+        """Do as ``map`` does, but hold only one result for each job at a time."""
+        remaining, n_jobs = iter(arguments), effective_n_jobs(self.n_jobs)
+        for start in range(0, count, n_jobs):
+            wave = list(itertools.islice(remaining, n_jobs))
+            yield from self.map(func, wave, len(wave), f"{title}, {start:,} of {count:,} done")

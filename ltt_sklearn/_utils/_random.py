@@ -40,7 +40,7 @@ class Seed:
             warn_user(
                 "The rows are sorted by class and random_state is fixed, so the shuffle is much "
                 "the same for every sample, and a false certificate can be likelier than delta. "
-                "Shuffle the rows before fit, or pass random_state=None.",
+                "Shuffle the rows before fit, with no fixed seed, or pass random_state=None.",
                 SortedRowsWarning,
             )
         return np.random.default_rng([self.value, list(_STREAMS).index(name)])

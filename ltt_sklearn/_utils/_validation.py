@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._utils._containers import as_array, missing
+from ltt_sklearn._utils._saving import public_module
 from ltt_sklearn._utils._typing import Array
 
 
@@ -49,7 +50,7 @@ def check_plugin(value: Any, name: str, base: type, hint: str = "") -> Any:
         if isinstance(value, type) and issubclass(value, base):
             hint = f"Pass an instance: {value.__name__}(...)."
         raise TypeError(
-            f"{name} must be a {base.__name__} from {base.__module__}, got {value!r}. "
+            f"{name} must be a {base.__name__} from {public_module(base)}, got {value!r}. "
             f"{hint}".strip()
         )
     return value

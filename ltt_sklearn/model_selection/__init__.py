@@ -1,6 +1,5 @@
 """Tuning, scoring and planning that keep the guarantee."""
 
-from ltt_sklearn._utils._packaging import publish as _publish
 from ltt_sklearn.model_selection._cross_validate import cross_validate_risk
 from ltt_sklearn.model_selection._report import RiskReport
 from ltt_sklearn.model_selection._sample_size import required_sample_size
@@ -15,4 +14,3 @@ __all__ = [
     "make_scorers",
     "required_sample_size",
 ]
-_publish(__name__)

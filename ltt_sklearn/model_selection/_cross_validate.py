@@ -8,24 +8,19 @@ from scipy.stats import binom
 from sklearn.base import clone
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, check_cv
 
-from ltt_sklearn._calibration._calibrator import LTTCalibrator
+from ltt_sklearn._certification._estimator import Observed, held_out, one_column
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._core._losses import TableLosses
+from ltt_sklearn._model._labels import as_target
+from ltt_sklearn._model._wrapper import requested
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._random import make_seed
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_count, check_share
 from ltt_sklearn.model_selection._folds import Table, quiet, read_table
-from ltt_sklearn.model_selection._held_out import (
-    Losses,
-    calibrator_losses,
-    constraints_of,
-    selector_losses,
-    stream_metrics,
-    unwrap,
-)
 from ltt_sklearn.model_selection._report import RiskReport
+from ltt_sklearn.model_selection._unwrap import unwrap
 from ltt_sklearn.p_values import Betting, Binomial, CentralLimit, LossSummary, PValue
+from ltt_sklearn.p_values._base import checked_p_values
 
 _DOUBT = 0.05  # The level of the verdict, and of each split's test where there is no δ.
 
@@ -109,7 +104,7 @@ def cross_validate_risk(
     if isinstance(cv, numbers.Real):
         splitter = ShuffleSplit if table.groups is None else GroupShuffleSplit
         size = check_share(test_size, "test_size")
-        seed = make_seed(random_state, table.y)
+        seed = make_seed(random_state, as_target(table.y))
         cv = splitter(check_count(cv, "cv"), test_size=size, random_state=seed.integer("folds"))
         # Grouped splits keep the rows' order, and a stream must not arrive sorted.
         rng = np.random.default_rng(cv.random_state)
@@ -141,45 +136,37 @@ def _run_split(
 ) -> _Split:
     model, seen, unseen = clone(estimator), table.take(train), table.take(test)
     unwrap(model)[0].set_params(on_failure="warn")
-    is_covered = True
     with quiet():
         model.fit(seen.X, seen.y, **seen.fit_params(model), **whole)
         fitted, X = unwrap(model, unseen.X)
-        params = unseen.score_params(fitted._needs())
-        if isinstance(fitted, LTTCalibrator):
-            figures = {"objective": fitted.score(X, unseen.y, **params)}
-            found = calibrator_losses(fitted, fitted.risks_, X, unseen.y, params)
-        else:
-            report = fitted.evaluate(X, unseen.y, **params)
-            figures, found = stream_metrics(report), [selector_losses(fitted, report)]
-            # A certificate under a similarity is about the last selection of a full quota.
-            if fitted.certified_ and fitted.similarity is not None:
-                is_covered = report.stopping_time is not None
+        observed, figures, is_covered = held_out(
+            fitted, X, unseen.y, unseen.score_params(requested(fitted, "fit"))
+        )
 
-    constraints = constraints_of(fitted)
-    promises = fitted.certified_ or fitted.delta is None
-    measured = {each.constraint.name: each for each in found if promises}
-    covered = [measured.get(c.name, Losses(c, np.empty(0))) for c in constraints]
+    constraints = fitted.constraints_
+    promises = fitted.certified_ or fitted.certificate_.delta is None
+    measured = {each.constraint.name: each.losses for each in observed if promises}
+    covered = [Observed(c, measured.get(c.name, one_column(np.empty(0)))) for c in constraints]
     row: dict[str, Any] = {"certified": fitted.certified_}
     row["missed"] = is_covered and any(
         _p_of_a_miss(each) <= level / len(covered) for each in covered
     )
     for each in covered:
         row[f"{each.constraint.name}_estimate"] = each.estimate
-        row[f"{each.constraint.name}_count"] = len(each.values)
+        row[f"{each.constraint.name}_count"] = int(each.losses.count[0])
     setting = fitted.best_lambda_ or {}
     return _Split({**row, **figures, **{f"param_{k}": v for k, v in setting.items()}}, constraints)
 
 
-def _p_of_a_miss(losses: Losses) -> float:
+def _p_of_a_miss(observed: Observed) -> float:
     """Test the null hypothesis that the target is met, by turning the loss upside down."""
-    constraint, values = losses
+    constraint, values = observed.constraint, LossSummary(observed.losses).losses(0)
     if not len(values):
         return 1.0
     test: PValue = Betting() if constraint.bounded else CentralLimit()
     test = Binomial() if constraint.binary else test
-    flipped = TableLosses(1 - values[:, None], np.ones((len(values), 1), bool))
-    return float(test._checked(LossSummary(flipped), 1 - constraint.unit_alpha, _DOUBT)[0])
+    flipped = LossSummary(one_column(1 - values))
+    return float(checked_p_values(test, flipped, 1 - constraint.unit_alpha, _DOUBT)[0])
 
 
 def _column(values: list[Any], name: str) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 
 _MOST_LISTED = 20
@@ -18,7 +18,7 @@ _FIGURES = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RiskReport(Versioned):
+class RiskReport(Saved):
     """What :func:`cross_validate_risk` found. Print it for a summary.
 
     Attributes
@@ -67,7 +67,7 @@ class RiskReport(Versioned):
             lines = [f"{n_splits:,} splits, with no certification (delta=None)."]
         for constraint in self.constraints[:_MOST_LISTED]:
             values = self.results[f"{constraint.name}_estimate"]
-            lines.append(f"Target: {constraint._statement()}. Held out: {_spread(values)}.")
+            lines.append(f"Target: {constraint.statement()}. Held out: {_spread(values)}.")
         if len(self.constraints) > _MOST_LISTED:
             lines.append(f"And {len(self.constraints) - _MOST_LISTED} more, listed in results.")
         for name, title in _FIGURES.items():
@@ -90,5 +90,7 @@ def _spread(values: Array) -> str:
     if not len(finite):
         return "undefined in every split"
     low, high = np.quantile(finite, [0.05, 0.95])
-    where = f", over the {len(finite):,} splits where it is finite" * (len(finite) < len(values))
+    where = (
+        f", over the {len(finite):,} splits where it is finite" if len(finite) < len(values) else ""
+    )
     return f"mean {finite.mean():.4g}, 5% to 95% range {low:.4g} to {high:.4g}{where}"

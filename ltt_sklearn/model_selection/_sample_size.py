@@ -7,19 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._calibration._plan import RESERVED_SHARE, state_constraints
-from ltt_sklearn._certification import _defaults
+from ltt_sklearn._calibration._grids import RESERVED_SHARE
+from ltt_sklearn._calibration._job import default_rule
+from ltt_sklearn._certification._defaults import (
+    Case,
+    choose_p_values,
+    choose_procedure,
+    default_grid_size,
+)
 from ltt_sklearn._certification._rows_needed import MAX_ROWS, rows_needed
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import probability_axis
 from ltt_sklearn._core._outcome import KINDS
 from ltt_sklearn._model._task import Task, classification_task
+from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._validation import check_count, check_number, check_plugin, check_share
 from ltt_sklearn.p_values import Betting, PValue
 from ltt_sklearn.procedures import FixedSequence, FWERProcedure, PerRisk, UniformBand
 from ltt_sklearn.procedures._boundary import band_levels
 from ltt_sklearn.risks import PerGroup, RiskFunction
-from ltt_sklearn.risks._base import as_risks
+from ltt_sklearn.risks._stating import as_risks, state_risks
 from ltt_sklearn.rules import DecisionRule
 
 _ROWS_PER_CORRECT_ROW = 100  # A rare class is the band's harder case, though only slightly.
@@ -102,23 +109,21 @@ def required_sample_size(
     share = 1.0 if share == 1 else check_share(share, "share")
     n_settings = None if n_settings is None else check_count(n_settings, "n_settings")
     rule, kind = _rule_and_kind(risks, rule)
-    overall = state_constraints(risks, rule, kind)
+    overall = state_risks(risks, kind, declared(rule).growth, type(rule).__name__)
     constraints = [
         constraint
         for constraint, each in zip(overall, risks, strict=True)
         for _ in range(_count_groups(each, n_groups))
     ]
     tests = [_test(p_value, constraint, n_settings) for constraint in constraints]
-    case = _defaults.Case(constraints, tests, n_settings)
-    if procedure is None:
-        procedure = _defaults.default_procedure(case)
-    check_plugin(procedure, "procedure", FWERProcedure)._check_serves(constraints, tests)
+    case = Case(constraints, tests, n_settings)
+    procedure = choose_procedure(procedure, case)
     is_one_test = isinstance(procedure, FixedSequence)
     reserves = not (
-        n_settings or is_one_test or procedure._allows_observed_grid(constraints, tests)
+        n_settings or is_one_test or declared(procedure).observed_grid(constraints, tests)
     )
     if n_settings is None:
-        n_settings = len(probability_axis(_defaults.default_grid_size(procedure, tests)))
+        n_settings = len(probability_axis(default_grid_size(procedure, tests)))
 
     parts = [(procedure, case)] * len(risks)
     if isinstance(procedure, PerRisk):
@@ -143,27 +148,26 @@ def required_sample_size(
         if needed is None:
             raise ValueError(
                 f"No sample of up to {MAX_ROWS:,} rows would certify that "
-                f"{constraint._statement()}: expected is too near the target, or the p-value is "
+                f"{constraint.statement()}: expected is too near the target, or the p-value is "
                 "asymptotic and the losses do not vary."
             )
         sizes.append(
-            math.ceil(needed / (1 - (part._learning_share() or RESERVED_SHARE * reserves)))
+            math.ceil(needed / (1 - (declared(part).learning_share or RESERVED_SHARE * reserves)))
         )
     return sizes if isinstance(risk, (list, tuple)) else sizes[0]
 
 
 def _rule_and_kind(risks: list[RiskFunction], rule: Any) -> tuple[DecisionRule, str]:
     """Return the rule, and the kind of decision that it gives."""
-    served = [kind for kind in KINDS if all(kind in risk._profiles for risk in risks)]
+    served = [kind for kind in KINDS if all(kind in declared(risk).kinds for risk in risks)]
     if not served:
         raise ValueError(f"No one rule gives the decisions that all of {risks} are about.")
     if rule is None:
         task = classification_task(np.arange(2), "predict_proba")
         if not {"label", "set"} & set(served):
             task = Task("regression", "predict", np.empty(0))
-        rule = _defaults.default_rule(task, risks)
-    design = check_plugin(rule, "rule", DecisionRule)._design
-    return rule, served[0] if design is None else design.kind
+        rule = default_rule(task, risks)
+    return rule, declared(check_plugin(rule, "rule", DecisionRule)).kind or served[0]
 
 
 def _count_groups(risk: RiskFunction, n_groups: int | None) -> int:
@@ -175,9 +179,8 @@ def _count_groups(risk: RiskFunction, n_groups: int | None) -> int:
 
 
 def _test(given: Any, constraint: Constraint, n_settings: int | None) -> PValue:
-    test = _defaults.default_p_value(constraint, 1, n_settings) if given is None else given
-    check_plugin(test, "p_value", PValue)._check_serves(constraint)
-    if not (test._dominates_binomial or test.asymptotic or type(test) is Betting):
+    (test,) = choose_p_values(given, [constraint], 1, n_settings)
+    if not (declared(test).on_counts or test.asymptotic or type(test) is Betting):
         raise ValueError(
             f"The power of {test!r} is not known. Plan with a built-in p-value, or simulate it "
             "with cross_validate_risk."
@@ -208,10 +211,10 @@ def _unit_mean(constraint: Constraint, expected: Any) -> float:
         )
     if loss >= constraint.alpha:
         raise ValueError(
-            f"No number of rows can certify that {constraint._statement()} if it is really "
+            f"No number of rows can certify that {constraint.statement()} if it is really "
             f"{value:g}. expected must be strictly better than the target."
         )
-    return float(constraint._to_unit(loss))
+    return float(constraint.to_unit(loss))
 
 
 def _unit_variance(constraint: Constraint, mean: float, std: Any) -> float | None:
@@ -245,7 +248,8 @@ def _level(
 
     if isinstance(procedure, UniformBand):
         return in_band
-    levels = np.atleast_1d(procedure._levels(n_settings, delta))
+    tags = declared(procedure)
+    levels = np.atleast_1d(tags.levels(n_settings, delta) if tags.levels else np.nan)
     level = levels[levels > 0].min() if (levels > 0).any() else delta / n_settings
-    level = _LEARNED_ORDER * delta if procedure._learning_share() else level
+    level = _LEARNED_ORDER * delta if tags.learning_share else level
     return lambda n_counted: float(level)

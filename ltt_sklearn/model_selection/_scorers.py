@@ -3,23 +3,17 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._calibration._calibrator import LTTCalibrator
-from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._certification._estimator import figures, held_out
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn.model_selection._folds import quiet
-from ltt_sklearn.model_selection._held_out import (
-    calibrator_losses,
-    stream_metrics,
-    unwrap,
-)
-from ltt_sklearn.risks import RiskFunction, SelectionCost
-from ltt_sklearn.risks._base import AtLeast, as_risks
+from ltt_sklearn.model_selection._unwrap import unwrap
+from ltt_sklearn.risks import RiskFunction
 
 
-class Scorer(Versioned):
+class Scorer(Saved):
     """One held-out figure, higher being better. :func:`make_scorers` builds these.
 
     Call it as ``scorer(estimator, X, y, **metadata)``. It requests its metadata by itself.
@@ -57,23 +51,20 @@ class Scorer(Versioned):
         check_is_fitted(estimator)
         if self._figure == "certified":
             return float(estimator.certified_)
-        if not isinstance(estimator, LTTCalibrator):
-            with quiet():
-                value = stream_metrics(estimator.evaluate(X, y, **params))[self._figure]
-            return value if self._figure == "n_selected" else -value
         if self._figure == "objective":
             return estimator.score(X, y, **params)
-        risk = estimator.risks_[0] if self._risk is None else self._risk
-        found = [
-            each for each in calibrator_losses(estimator, [risk], X, y, params) if len(each[1])
-        ]
-        if not found:
-            return np.nan
-        constraint, values = max(found, key=lambda each: each.values.mean())
-        value = float(constraint._to_metric(values.mean()))
-        if not constraint.higher_is_better:
-            return -value
-        return value - 1 if self._risk is None else value
+        risk = (self._risk or estimator.risks_[0]) if self._figure == "risk" else None
+        with quiet():
+            found = held_out(estimator, X, y, params, risk)
+        if risk is None:
+            value = found.figures[self._figure]
+            return value if self._figure == "n_selected" else -value
+        worst = max(
+            found.observed, key=lambda each: np.nan_to_num(each.losses.mean()[0], nan=-np.inf)
+        )
+        if not worst.constraint.higher_is_better:
+            return -worst.estimate
+        return worst.estimate - 1 if self._risk is None else worst.estimate
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Request what the figure reads.
@@ -137,28 +128,4 @@ def make_scorers(estimator: Any) -> dict[str, Scorer]:
     >>> cross_validate(calibrator, scores, y, cv=3, scoring=scorers)["test_certified"]
     array([1., 1., 1.])
     """
-    estimator, _ = unwrap(estimator)
-    if not isinstance(estimator, LTTCalibrator):
-        applies = {
-            "false_selection_proportion": True,
-            "cost": isinstance(estimator.risk, SelectionCost),
-            "similarity": estimator.similarity is not None,
-            "stopping_time": estimator.n_select is not None,
-        }
-        needs = estimator._needs()
-        scorers = {f"neg_{name}": Scorer(name, needs=needs) for name in applies if applies[name]}
-        scorers["n_selected"] = Scorer("n_selected", needs=needs)
-        return scorers if estimator.delta is None else {**scorers, "certified": Scorer("certified")}
-    scorers = {"neg_risk": Scorer("risk")} if estimator.risk is None else {}
-    names: list[str] = []
-    for risk in [] if estimator.risk is None else as_risks(estimator.risk):
-        names.append(risk._name)
-        prefix = "" if isinstance(getattr(risk, "risk", risk), AtLeast) else "neg_"
-        suffix = f"_{names.count(risk._name)}" * (names.count(risk._name) > 1)
-        scorers[prefix + risk._name + suffix] = Scorer("risk", clone(risk), risk._needs())
-    needs = estimator._score_needs()
-    return {
-        **scorers,
-        "objective": Scorer("objective", needs=needs),
-        "certified": Scorer("certified"),
-    }
+    return {name: Scorer(*figure) for name, figure in figures(unwrap(estimator)[0]).items()}

@@ -16,16 +16,17 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._calibration._calibrator import LTTCalibrator
+from ltt_sklearn._model._labels import as_target
 from ltt_sklearn._model._training import split_once, untrained_copy
-from ltt_sklearn._model._wrapper import forget_fit
-from ltt_sklearn._utils._containers import column_names
-from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._model._wrapper import check_metadata, forget_fit, is_prefit, requested
+from ltt_sklearn._utils._messages import counted, warn_user
 from ltt_sklearn._utils._random import Seed, make_seed
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn._utils._validation import check_option, check_plugin, check_share
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.model_selection._folds import Table, read_table
-from ltt_sklearn.model_selection._scorers import Scorer
+from ltt_sklearn.model_selection._scorers import make_scorers
 from ltt_sklearn.model_selection._trials import Trial, configured, run_trials
 
 _PROMISE = (
@@ -43,7 +44,7 @@ def _calibrator_has(method: str) -> Callable[["LTTCalibratorCV"], bool]:
     return lambda self: bool(getattr(getattr(self, "best_estimator_", self.calibrator), method))
 
 
-class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
+class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
     """Search a calibrator's settings on some rows, and certify the winner once on the others.
 
     ``GridSearchCV`` refits its winner on the rows that chose it, which voids the guarantee. Here
@@ -102,7 +103,8 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
     multimetric_ : bool
         Always False.
     certified_ : bool
-        Whether the winner was certified. This, ``best_lambda_``, ``certified_lambdas_``,
+        Whether the winner was certified. This, ``certificate_``, ``best_lambda_``,
+        ``certified_lambdas_``,
         ``results_``, ``classes_`` and the calibrator's other fitted attributes are the winner's.
 
     Examples
@@ -165,14 +167,14 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
         calibrator = check_plugin(self.calibrator, "calibrator", LTTCalibrator)
         grid, scorer = self._checked_grid(), self._checked_scorer()
         table = read_table(calibrator.estimator, X, y, self._unaliased(params))
-        calibrator._check_metadata(table.params)
-        seed = make_seed(self.random_state, table.y)
+        check_metadata(calibrator, table.params)
+        seed = make_seed(self.random_state, as_target(table.y))
         search, held_out = self._split(table, seed)
         searched = table.take(search)
-        folds = self._folds(searched, search, table.y.shape[0], seed)
+        folds = self._folds(searched, search, len(table), seed)
 
         tried = configured(calibrator, {"verbose": 0})
-        if not tried._is_prefit:  # Each fold imitates the final split.
+        if not is_prefit(tried.cv):  # Each fold imitates the final split.
             untrained_copy(configured(calibrator, grid[0]).estimator)  # Refuse before searching.
             tried.cv = len(held_out) / (len(search) + len(held_out))
         yardstick = None if scorer else self._yardstick(tried, grid, searched)
@@ -188,17 +190,15 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
 
         started = time.perf_counter()
         best = self._certify(results["params"][index], table, search, held_out)
-        if table.y.ndim == 2 and column_names(y):
-            best._label_columns = column_names(y)
         self.refit_time_ = time.perf_counter() - started
         self.cv_results_, self.best_index_, self.n_splits_ = results, index, len(folds)
         self.best_params_ = results["params"][index]
         self.best_score_ = float(results["mean_test_score"][index])
         self.search_indices_, self.calibration_indices_ = search, held_out
-        self.scorer_ = scorer or Scorer("objective", needs=best._score_needs())
+        self.scorer_ = scorer or make_scorers(best)["objective"]
         self.multimetric_, self.best_estimator_ = False, best
         if not best.certified_:
-            warnings.warn(self.summary(), NotCertifiedWarning, stacklevel=2)
+            warn_user(self.summary(), NotCertifiedWarning)
         return self
 
     def _checked_grid(self) -> ParameterGrid:
@@ -218,19 +218,14 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
             raise TypeError(f"scoring must be None, a name or one scorer; got {self.scoring!r}.")
         return get_scorer(self.scoring)
 
-    def _requests(self) -> dict[str, str]:
-        """Return the name that each piece of the calibrator's metadata arrives under."""
-        requests = self.calibrator.get_metadata_routing().fit.requests
-        return {name: a if isinstance(a, str) else name for name, a in requests.items() if a}
-
     def _unaliased(self, params: dict[str, Any]) -> dict[str, Any]:
-        names = {alias: name for name, alias in self._requests().items()}
+        names = {alias: name for name, alias in requested(self.calibrator, "fit").items()}
         return {names.get(name, name): values for name, values in params.items()}
 
     def _split(self, table: Table, seed: Seed) -> tuple[Array, Array]:
         size = self.calibration_size
         if size is None:
-            size = 0.5 if self.calibrator._is_prefit else self.calibrator.cv
+            size = 0.5 if is_prefit(self.calibrator.cv) else self.calibrator.cv
         elif isinstance(size, (numbers.Real, str)):
             size = check_share(size, "calibration_size")
         search, held_out = split_once(size, table.X, table.y, table.groups, seed)
@@ -265,14 +260,14 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
         if calibrator.objective is not None or not varied & {"rule", "objective"}:
             return calibrator.objective
         first = Trial(calibrator, searched, None, None).set_params(**{**grid[0], "objective": None})
-        return first.fit(np.arange(searched.y.shape[0])).calibrator.objective_
+        return first.fit(np.arange(len(searched))).calibrator.objective_
 
     def _certify(
         self, settings: dict[str, Any], table: Table, search: Array, held_out: Array
     ) -> LTTCalibrator:
         best = configured(self.calibrator, settings)
         cv = best.cv
-        if best._is_prefit:
+        if is_prefit(best.cv):
             table = table.take(held_out)
         else:
             best.cv = [(search, held_out)]
@@ -337,8 +332,8 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
         chosen = ", ".join(f"{name}={_brief(value)}" for name, value in self.best_params_.items())
         n_candidates = len(self.cv_results_["params"])
         return (
-            f"{winner}\nSearch: chose {chosen or 'the settings as given'} among {n_candidates:,} "
-            f"candidate{'s' * (n_candidates != 1)}, on {self.n_splits_} folds of "
+            f"{winner}\nSearch: chose {chosen or 'the settings as given'} among "
+            f"{counted(n_candidates, 'candidate')}, on {self.n_splits_} folds of "
             f"{len(self.search_indices_):,} other rows. It never saw the calibration rows."
         )
 
@@ -351,6 +346,15 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
     def best_lambda_(self) -> Setting | None:
         """The winner's chosen λ."""
         return self._best.best_lambda_
+
+    @best_lambda_.setter
+    def best_lambda_(self, setting: Setting) -> None:
+        self.choose(setting)
+
+    def choose(self, setting: Setting) -> "LTTCalibratorCV":
+        """Deploy another certified λ; see :meth:`ltt_sklearn.LTTCalibrator.choose`."""
+        self._best.choose(setting)
+        return self
 
     def __getattr__(self, name: str) -> Any:
         is_fitted_attribute = name.endswith("_") and not name.startswith("_")
@@ -367,14 +371,11 @@ class LTTCalibratorCV(Versioned, MetaEstimatorMixin, BaseEstimator):
             The metadata that this estimator consumes.
         """
         routing = super().get_metadata_routing()
-        for name in {"groups", *self._requests().values()}:
+        for name in {"groups", *requested(self.calibrator, "fit").values()}:
             routing.fit.add_request(param=name, alias=True)
-        for name in set(self.calibrator._score_needs()) - {"X"}:
+        for name in requested(self.calibrator, "score"):
             routing.score.add_request(param=name, alias=True)
         return routing
-
-    def _requested_metadata(self) -> list[str]:
-        return ["groups"]
 
     def __sklearn_clone__(self) -> "LTTCalibratorCV":
         shell = copy.copy(self)

@@ -11,13 +11,20 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, ParameterGrid
 
 from ltt_sklearn._calibration._calibrator import LTTCalibrator
+from ltt_sklearn._model._wrapper import is_prefit, requested
+from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.model_selection._folds import Table, quiet
+from ltt_sklearn.model_selection._scorers import Scorer
+from ltt_sklearn.rules import DecisionRule
 
 
 def _fitted_models(calibrator: LTTCalibrator) -> set[str]:
     """Return the settings whose values are models that are already fitted."""
-    return {"rule__spread", "rule__uncertainty", *["estimator"] * calibrator._is_prefit}
+    models = {"rule__spread", "rule__uncertainty"}
+    if isinstance(calibrator.rule, DecisionRule):
+        models |= {f"rule__{name}" for name in declared(calibrator.rule).models}
+    return models | {"estimator"} if is_prefit(calibrator.cv) else models
 
 
 def configured(calibrator: LTTCalibrator, settings: dict[str, Any]) -> LTTCalibrator:
@@ -57,11 +64,11 @@ def _score(trial: Trial, rows: Array) -> float:
     if trial.scorer is None:
         if trial.yardstick is not None:
             fitted.objective_ = trial.yardstick
-        return fitted.score(part.X, part.y, **part.score_params(fitted._needs()))
+        return fitted.score(part.X, part.y, **part.score_params(requested(fitted, "score")))
     if not fitted.certified_:
         return -np.inf  # The fallback may score well, and must never beat a certificate.
     with quiet():
-        needs = getattr(trial.scorer, "_needs", ())
+        needs = trial.scorer._needs if isinstance(trial.scorer, Scorer) else ()
         return trial.scorer(fitted, part.X, part.y, **part.score_params(needs))
 
 
@@ -89,7 +96,7 @@ def run_trials(
     with quiet(), np.errstate(invalid="ignore"):
         # Here -inf is a result, "nothing certified", and _rank knows what to do with it.
         warnings.filterwarnings("ignore", "One or more of the test scores are non-finite")
-        results = search.fit(np.arange(trial.table.y.shape[0])).cv_results_
+        results = search.fit(np.arange(len(trial.table))).cv_results_
     if np.isnan(results["mean_test_score"]).all():
         raise ValueError(
             "No candidate has a score on every fold, so there is no winner. Pass "

@@ -1,10 +1,16 @@
 """P-values for the null hypothesis that a risk exceeds its target."""
 
-from ltt_sklearn._utils._packaging import publish as _publish
-from ltt_sklearn.p_values._base import LossSummary, PValue
+from ltt_sklearn.p_values._base import LossSummary, PValue, PValueTags
 from ltt_sklearn.p_values._betting import Betting
 from ltt_sklearn.p_values._binomial import Binomial, HoeffdingBentkus
 from ltt_sklearn.p_values._central_limit import CentralLimit
 
-__all__ = ["Betting", "Binomial", "CentralLimit", "HoeffdingBentkus", "LossSummary", "PValue"]
-_publish(__name__)
+__all__ = [
+    "Betting",
+    "Binomial",
+    "CentralLimit",
+    "HoeffdingBentkus",
+    "LossSummary",
+    "PValue",
+    "PValueTags",
+]

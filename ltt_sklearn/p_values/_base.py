@@ -1,18 +1,22 @@
 """The base of all p-values, and what they are computed from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.stats import binom
 from sklearn.base import BaseEstimator
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._losses import Losses
-from ltt_sklearn._utils._declarations import drop_stale_declarations
+from ltt_sklearn._utils._declarations import PluginTags, declared, is_built_in
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_size
+from ltt_sklearn._utils._saving import Saved
+from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._utils._validation import check_plugin, check_size
 
 MAX_CELLS = 10**11  # Rows times settings, for work done λ by λ.
 
@@ -57,6 +61,21 @@ class LossSummary:
         check_size(n_rows * len(self.count), MAX_CELLS, "rows times grid points", fix)
         return self._seed.stream("row order").permutation(n_rows)
 
+    def per_row(self, at: int | Setting) -> tuple[Array, Array]:
+        """Return every row's loss at one λ, in the order given, and whether the row counts.
+
+        Parameters
+        ----------
+        at : int or dict
+            The position of λ in the grid or, under a rule that declares its cuts, any λ.
+
+        Returns
+        -------
+        losses, counted : ndarray of shape (n_rows,)
+            The loss is 0 where the row does not count.
+        """
+        return self._losses.at(at) if isinstance(at, dict) else self._losses.column(at)
+
     def losses(self, index: int) -> Array:
         """Return the losses of the rows that count at one λ, in a seeded random order.
 
@@ -75,7 +94,45 @@ class LossSummary:
         return values.take(order).astype(np.float64, copy=False)
 
 
-class PValue(BaseEstimator, ABC):
+@dataclass(frozen=True)
+class PValueTags(PluginTags):
+    """What a p-value declares, from its ``__ltt_tags__`` method.
+
+    A subclass that overrides ``compute`` loses these, and ``fit`` spot-checks yours.
+
+    Parameters
+    ----------
+    on_counts : bool, default=False
+        Whether it reads the count and the total alone, grows with the total, and is never below
+        the binomial tail on 0/1 losses. ``UniformBand`` and grids of observed scores need that.
+    log_compute : callable, default=None
+        Gives the logarithm of ``compute``, so that p-values that underflow can still be ordered.
+
+    See Also
+    --------
+    PValue : The base class that returns these.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn.p_values import PValue, PValueTags
+    >>> class Hoeffding(PValue):
+    ...     def compute(self, summary, alpha, delta):
+    ...         return np.exp(-2 * summary.count * np.maximum(alpha - summary.mean, 0) ** 2)
+    ...     def __ltt_tags__(self):
+    ...         return PValueTags(on_counts=True)
+    """
+
+    on_counts: bool = False
+    log_compute: Callable[[LossSummary, float, float], Array] | None = None
+
+    _claims_are_about = ("compute",)
+
+    def _without_claims(self) -> "PValueTags":
+        return PValueTags()
+
+
+class PValue(Saved, BaseEstimator, ABC):
     """Base class of p-values for the null hypothesis "the mean loss exceeds α".
 
     A subclass writes ``compute``. Where no row counts, its result is replaced by 1.
@@ -102,13 +159,6 @@ class PValue(BaseEstimator, ABC):
     requires_binary = False
     requires_bounds = True
     asymptotic = False
-    # Depends on the count and total alone, grows with the total, and is never below the binomial
-    # tail on 0/1 losses. The proofs for grids of observed scores need all three.
-    _dominates_binomial = False
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        drop_stale_declarations(cls, PValue, ("compute",), ("_dominates_binomial", "_log"))
 
     @abstractmethod
     def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
@@ -129,30 +179,50 @@ class PValue(BaseEstimator, ABC):
             Values above 1 are read as 1.
         """
 
-    def _checked(self, summary: LossSummary, alpha: float, delta: float) -> Array:
-        with np.errstate(divide="ignore", invalid="ignore"):  # Where no row counts.
-            p_values = np.asarray(self.compute(summary, alpha, delta), dtype=np.float64)
-        if p_values.shape != summary.count.shape or not (p_values >= 0)[summary.count > 0].all():
-            raise ValueError(
-                f"{self!r} must return {len(summary.count)} p-values, none negative or NaN."
-            )
-        return np.where(summary.count > 0, np.minimum(p_values, 1), 1.0)
+    def __ltt_tags__(self) -> PValueTags:
+        """Declare the p-value's properties; by default, nothing."""
+        return PValueTags()
 
-    def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
-        """Return log p-values, for ordering; subclasses keep them apart past underflow."""
-        with np.errstate(divide="ignore"):
-            return np.log(self._checked(summary, alpha, delta))
 
-    def _check_serves(self, constraint: Constraint) -> None:
-        risk = constraint.source
-        if self.requires_binary and not constraint.binary:
+def checked_p_values(test: PValue, summary: LossSummary, alpha: float, delta: float) -> Array:
+    """Return the test's p-values, at most 1, and 1 where no row counts."""
+    with np.errstate(divide="ignore", invalid="ignore"):  # Where no row counts.
+        p_values = np.asarray(test.compute(summary, alpha, delta), dtype=np.float64)
+    if p_values.shape != summary.count.shape or not (p_values >= 0)[summary.count > 0].all():
+        raise ValueError(
+            f"{test!r} must return {len(summary.count)} p-values, none negative or NaN."
+        )
+    p_values = np.where(summary.count > 0, np.minimum(p_values, 1), 1.0)
+    if not is_built_in(test) and declared(test).on_counts:
+        exact = binom.cdf(np.floor(summary.total), summary.count, alpha)
+        if (p_values < exact * (1 - 1e-9)).any():
             raise ValueError(
-                f"{self!r} needs a loss that is 0 or 1 by definition, and that of {risk} is not. "
-                "Use Betting() or HoeffdingBentkus(), or declare binary=True if it is."
+                f"{test!r} declares on_counts=True, but falls below the binomial tail. Correct or "
+                "remove the declaration in __ltt_tags__: a wrong one would void the guarantee."
             )
-        if self.requires_bounds and not constraint.bounded:
-            raise ValueError(
-                f"A finite-sample guarantee with {self!r} needs a bounded loss, and that of "
-                f"{risk} has no bound. Give it max_loss or finite bounds, chosen without "
-                "looking at these rows, or pass p_value=CentralLimit() for an asymptotic guarantee."
-            )
+    return p_values
+
+
+def log_p_values(test: PValue, summary: LossSummary, alpha: float, delta: float) -> Array:
+    """Return log p-values, for ordering."""
+    if (log_compute := declared(test).log_compute) is not None:
+        return log_compute(summary, alpha, delta)
+    with np.errstate(divide="ignore"):
+        return np.log(checked_p_values(test, summary, alpha, delta))
+
+
+def check_p_value(test: Any, constraint: Constraint) -> PValue:
+    """Return the ``p_value`` setting, if it is a p-value that serves the constraint's loss."""
+    check_plugin(test, "p_value", PValue)
+    if test.requires_binary and not constraint.binary:
+        raise ValueError(
+            f"{test!r} needs a loss that is 0 or 1 by definition, and that of {constraint.source} "
+            "is not. Leave p_value=None, or declare binary=True if it is."
+        )
+    if test.requires_bounds and not constraint.bounded:
+        raise ValueError(
+            f"A finite-sample guarantee with {test!r} needs a bounded loss, and that of "
+            f"{constraint.source} has no bound. Give it max_loss or finite bounds, chosen without "
+            "looking at these rows, or pass p_value=CentralLimit() for an asymptotic guarantee."
+        )
+    return test

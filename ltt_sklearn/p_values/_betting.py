@@ -3,7 +3,7 @@
 import numpy as np
 
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.p_values._base import LossSummary, PValue
+from ltt_sklearn.p_values._base import LossSummary, PValue, PValueTags
 
 
 class Betting(PValue):
@@ -17,6 +17,9 @@ class Betting(PValue):
     def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         """Return a p-value for each λ; see :meth:`PValue.compute`."""
         return np.exp(self._log(summary, alpha, delta))
+
+    def __ltt_tags__(self) -> PValueTags:
+        return PValueTags(log_compute=self._log)
 
     def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         settings = range(len(summary.count))

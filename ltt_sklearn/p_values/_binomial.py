@@ -5,7 +5,7 @@ from scipy.special import rel_entr
 from scipy.stats import binom
 
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.p_values._base import LossSummary, PValue
+from ltt_sklearn.p_values._base import LossSummary, PValue, PValueTags
 
 
 def binomial_tail(errors: Array, count: Array, alpha: float) -> Array:
@@ -43,11 +43,13 @@ class Binomial(PValue):
     """
 
     requires_binary = True
-    _dominates_binomial = True
 
     def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         """Return a p-value for each λ; see :meth:`PValue.compute`."""
         return binomial_tail(_ceil(summary), summary.count, alpha)
+
+    def __ltt_tags__(self) -> PValueTags:
+        return PValueTags(on_counts=True, log_compute=self._log)
 
     def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         return log_binomial_tail(_ceil(summary), summary.count, alpha)
@@ -60,12 +62,13 @@ class HoeffdingBentkus(PValue):
     Learn then Test. It reads sums alone, so it is fast, but gains nothing from a small variance.
     """
 
-    _dominates_binomial = True
-
     def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         """Return a p-value for each λ; see :meth:`PValue.compute`."""
         bentkus = np.e * binomial_tail(_ceil(summary), summary.count, alpha)
         return np.minimum(np.exp(self._log_hoeffding(summary, alpha)), bentkus)
+
+    def __ltt_tags__(self) -> PValueTags:
+        return PValueTags(on_counts=True, log_compute=self._log)
 
     def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         bentkus = 1 + log_binomial_tail(_ceil(summary), summary.count, alpha)

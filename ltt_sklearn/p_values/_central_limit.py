@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.p_values._base import LossSummary, PValue
+from ltt_sklearn.p_values._base import LossSummary, PValue, PValueTags
 
 
 class CentralLimit(PValue):
@@ -20,6 +20,9 @@ class CentralLimit(PValue):
     def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         """Return a p-value for each λ; see :meth:`PValue.compute`."""
         return np.exp(self._log(summary, alpha, delta))
+
+    def __ltt_tags__(self) -> PValueTags:
+        return PValueTags(log_compute=self._log)
 
     def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         varies = summary.variance > 0

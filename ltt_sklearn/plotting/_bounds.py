@@ -8,19 +8,20 @@ from scipy.special import betaincinv, ndtri
 from ltt_sklearn._core._losses import CountedLosses
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.p_values import HoeffdingBentkus, LossSummary
+from ltt_sklearn.p_values._base import checked_p_values
 from ltt_sklearn.plotting._source import Evidence
 
 
 def confidence_bound(evidence: Evidence, level: float) -> tuple[Array, str]:
     """Return the bound on the unsafe side of the metric at each λ, and the name of its method."""
     constraint, estimate, count = evidence.constraint, evidence.estimate, evidence.count
-    mean = constraint._to_unit(1 - estimate if constraint.higher_is_better else estimate)
+    mean = constraint.to_unit(1 - estimate if constraint.higher_is_better else estimate)
     if not constraint.bounded:
         # The results hold no variance, but the normal test's p-value gives the standard error.
         z = ndtri(evidence.p_value)
         is_known = np.isfinite(z) & (np.abs(z) > 1e-6)
         error = np.abs(mean - constraint.alpha) / np.where(is_known, np.abs(z), np.nan)
-        return constraint._to_metric(mean - ndtri(level) * error), "asymptotic"
+        return constraint.to_metric(mean - ndtri(level) * error), "asymptotic"
     total = np.nan_to_num(mean) * count
     if constraint.binary:
         errors = np.rint(total)
@@ -28,7 +29,7 @@ def confidence_bound(evidence: Evidence, level: float) -> tuple[Array, str]:
         upper, method = np.where(errors < count, upper, 1.0), "Clopper-Pearson"
     else:
         upper, method = _invert(CountedLosses(count, total), level), "Hoeffding-Bentkus"
-    return np.where(count > 0, constraint._to_metric(upper), np.nan), method
+    return np.where(count > 0, constraint.to_metric(upper), np.nan), method
 
 
 def _invert(losses: CountedLosses, level: float) -> Array:
@@ -38,6 +39,6 @@ def _invert(losses: CountedLosses, level: float) -> Array:
     middle: Any  # One target for each λ, which this test broadcasts.
     for _ in range(30):
         middle = (low + high) / 2
-        passes = test._checked(summary, middle, level) <= level
+        passes = checked_p_values(test, summary, middle, level) <= level
         low, high = np.where(passes, low, middle), np.where(passes, middle, high)
     return high

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_option
 from ltt_sklearn.plotting import _canvas
@@ -13,12 +13,12 @@ from ltt_sklearn.plotting._axis import ParameterAxis
 from ltt_sklearn.plotting._bounds import confidence_bound
 from ltt_sklearn.plotting._curve_panel import CurvePanel
 from ltt_sklearn.plotting._risks import by_risk, groups_to_name
-from ltt_sklearn.plotting._source import Evidence, Tested, read_tested
+from ltt_sklearn.plotting._source import Evidence, TestedGrid, read_tested
 
 _MOST_CURVES_ABOVE_LEGEND = 4
 
 
-class RiskCurveDisplay(Versioned):
+class RiskCurveDisplay(Saved):
     """Each risk against λ, with its confidence bound and target, what is certified and the choice.
 
     Build it with :meth:`from_estimator`. The certified range comes from the procedure, which pays
@@ -243,7 +243,7 @@ class RiskCurveDisplay(Versioned):
 
 
 def _bounds(
-    tested: Tested, evidence: list[Evidence], named: list[int], kind: str
+    tested: TestedGrid, evidence: list[Evidence], named: list[int], kind: str
 ) -> tuple[Array, str]:
     """Return the bounds of the named constraints, NaN for the others, and the legend's label."""
     bounds, level = np.full((len(evidence), len(tested.certified)), np.nan), tested.delta

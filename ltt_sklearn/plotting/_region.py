@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._certification._diagnosis import format_setting
-from ltt_sklearn._core._grid import setting_at
-from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._core._grid import format_setting, setting_at
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_size
 from ltt_sklearn.plotting import _canvas
@@ -17,7 +16,7 @@ _MOST_CELLS = 10**7
 _NOT_CERTIFIED = "#DDDDDD"
 
 
-class CertifiedRegionDisplay(Versioned):
+class CertifiedRegionDisplay(Saved):
     """The certified λ of a grid of two parameters, coloured by the objective, and the choice.
 
     Build it with :meth:`from_estimator`. Grey cells were not certified, and blank ones are not on

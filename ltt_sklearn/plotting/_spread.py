@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.model_selection import RiskReport, cross_validate_risk
 from ltt_sklearn.plotting import _canvas
 from ltt_sklearn.plotting._risks import by_risk
 
 
-class RiskSpreadDisplay(Versioned):
+class RiskSpreadDisplay(Saved):
     """A histogram of each held-out risk over repeated splits, with its target.
 
     Splits that miss a target by more than their test rows' noise have their own colour: it is
@@ -135,9 +135,7 @@ class RiskSpreadDisplay(Versioned):
             (bars[1], f"{miss}: {report.share_missed:.1%} of splits{allowed}"),
             _canvas.draw_target(ax, first, vertical=True),
         ]
-        subject = (
-            first._subject() if len(constraints) == 1 else f"{first.metric} in the worst group"
-        )
+        subject = first.subject() if len(constraints) == 1 else f"{first.metric} in the worst group"
         ax.set(xlabel=_canvas.literal(f"Held-out {subject}"), ylabel="Splits")
         ax.yaxis.get_major_locator().set_params(integer=True)
         ax.set_ylim(0, max(ax.get_ylim()[1], 1))

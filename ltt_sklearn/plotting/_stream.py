@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
+from ltt_sklearn.model_selection._unwrap import unwrap
 from ltt_sklearn.plotting import _canvas
-from ltt_sklearn.plotting._source import run_stream
 from ltt_sklearn.selection import SelectionReport
+from ltt_sklearn.selection._trace import trace_stream
 
 
-class StreamDisplay(Versioned):
+class StreamDisplay(Saved):
     """The running risk, similarity and number of selections as a stream's rows arrive.
 
     Build it with :meth:`from_estimator`. The rule holds its own estimates under the bounds. The
@@ -101,7 +102,7 @@ class StreamDisplay(Versioned):
         display : StreamDisplay
             The drawn display.
         """
-        return cls(**run_stream(estimator, X, y, params)).plot(ax)
+        return cls(**trace_stream(*unwrap(estimator, X), y, params)).plot(ax)
 
     def plot(self, ax: Any = None) -> "StreamDisplay":
         """Draw the display.

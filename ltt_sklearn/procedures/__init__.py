@@ -2,9 +2,8 @@
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
-from ltt_sklearn._utils._packaging import publish as _publish
 from ltt_sklearn.procedures._band import UniformBand
-from ltt_sklearn.procedures._base import FWERProcedure, Verdict
+from ltt_sklearn.procedures._base import FWERProcedure, ProcedureTags, Verdict
 from ltt_sklearn.procedures._bonferroni import Bonferroni, Holm
 from ltt_sklearn.procedures._graphs import HammingGraph, SequentialGraphical
 from ltt_sklearn.procedures._per_risk import PerRisk
@@ -24,9 +23,9 @@ __all__ = [
     "ParetoTesting",
     "PerRisk",
     "Problem",
+    "ProcedureTags",
     "SequentialGraphical",
     "SplitFixedSequence",
     "UniformBand",
     "Verdict",
 ]
-_publish(__name__)

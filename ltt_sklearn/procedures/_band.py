@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.p_values import LossSummary, PValue
-from ltt_sklearn.procedures._base import FWERProcedure, Verdict, verdict_on
+from ltt_sklearn.procedures._base import FWERProcedure, ProcedureTags, Verdict, verdict_on
 from ltt_sklearn.procedures._boundary import band_levels
 from ltt_sklearn.procedures._problem import Problem
 
@@ -22,8 +23,10 @@ class UniformBand(FWERProcedure):
     p-value that its proof, in the manual's page on guarantees, does not cover.
     """
 
-    _grid_size = 2000
-    _shares_delta = True
+    def __ltt_tags__(self) -> ProcedureTags:
+        return ProcedureTags(
+            2000, observed_grid=lambda *case: True, shares_delta=True, check=self._check_serves
+        )
 
     def certify(self, problem: Problem, delta: float) -> Verdict:
         """Return the λ to certify; see :meth:`FWERProcedure.certify`."""
@@ -37,21 +40,18 @@ class UniformBand(FWERProcedure):
         )
         table = problem.p_value_table(share)
         verdict = verdict_on(problem, table, ((table <= levels) & (levels > 0)).all(axis=0), levels)
-        return replace(verdict, _has_band=True)
+        return replace(verdict, is_band=True)
 
     def _check_serves(self, constraints: list[Constraint], tests: list[PValue]) -> None:
         for constraint, test in zip(constraints, tests, strict=True):
             if not (constraint.binary and constraint.structure == "nested"):
                 raise ValueError(
-                    "UniformBand covers only a 0/1 risk among nested selections, such as "
+                    "UniformBand covers only precision-like risks under one threshold, such as "
                     f"Precision under Threshold, and not {constraint.source}. Leave "
                     "procedure=None, or use Holm()."
                 )
-            if not test._dominates_binomial:
+            if not declared(test).on_counts:
                 raise ValueError(f"UniformBand's proof needs Binomial() p-values, not {test!r}.")
-
-    def _allows_observed_grid(self, constraints: list[Constraint], tests: list[PValue]) -> bool:
-        return True
 
 
 def _count_correct(
@@ -61,7 +61,7 @@ def _count_correct(
     correct = summary.count - np.rint(summary.total).astype(np.int64)
     if problem.grid.origin == "observed":  # Any threshold could have been on the grid.
         (safer,) = constraint.safer.values()
-        errors, counted = summary._losses.at(dict.fromkeys(problem.grid.values, -safer * np.inf))
+        errors, counted = summary.per_row(dict.fromkeys(problem.grid.values, -safer * np.inf))
     else:
-        errors, counted = summary._losses.column(int(summary.count.argmax()))
+        errors, counted = summary.per_row(int(summary.count.argmax()))
     return correct, int(np.count_nonzero(counted) - np.count_nonzero(errors)), len(counted)

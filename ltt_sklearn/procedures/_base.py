@@ -1,6 +1,7 @@
 """The base of all procedures, and what they return."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._declarations import drop_stale_declarations
+from ltt_sklearn._utils._declarations import PluginTags, declared
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_share
+from ltt_sklearn._utils._validation import check_plugin, check_share
 from ltt_sklearn.p_values import LossSummary, PValue
 from ltt_sklearn.procedures._problem import Problem
 
@@ -32,6 +34,8 @@ class Verdict:
         For each constraint, the losses that were tested.
     n_rows : int
         The number of rows that were tested.
+    is_band : bool
+        Whether the levels of nested constraints fall as rows are added, as in ``UniformBand``.
     """
 
     certified: Array
@@ -39,7 +43,7 @@ class Verdict:
     levels: Array
     summaries: list[LossSummary]
     n_rows: int
-    _has_band: bool = False  # Then the levels of nested constraints sink as rows are added.
+    is_band: bool = False
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.array(self.certified, dtype=dtype)
@@ -57,7 +61,7 @@ def verdict_on(problem: Problem, table: Array, certified: Any, levels: ArrayLike
     return Verdict(mask, table, levels, problem.summaries, problem.n_rows)
 
 
-def check_p_values(p_values: ArrayLike, delta: float) -> Array:
+def as_p_values(p_values: ArrayLike, delta: float) -> Array:
     """Return the p-values as an array, if they and ``delta`` are in range."""
     check_share(delta, "delta")
     array = np.asarray(p_values, dtype=np.float64)
@@ -66,7 +70,66 @@ def check_p_values(p_values: ArrayLike, delta: float) -> Array:
     return array
 
 
-class FWERProcedure(BaseEstimator):
+def _never(constraints: list[Constraint], tests: list[PValue]) -> bool:
+    return False
+
+
+@dataclass(frozen=True)
+class ProcedureTags(PluginTags):
+    """What a procedure declares, from its ``__ltt_tags__`` method.
+
+    A subclass that overrides ``reject`` or ``certify`` loses ``observed_grid``, ``shares_delta``
+    and ``levels``. The first two are yours to prove: no check can confirm them.
+
+    Parameters
+    ----------
+    grid_size : int, default=100
+        The number of points that it can afford in a default grid.
+    learning_share : float, default=0
+        The share of rows in the first part of its ``problem.split``, which may shape the grid.
+    observed_grid : callable, default=never
+        ``observed_grid(constraints, tests)`` tells whether its proof covers a grid made from the
+        tested rows' own scores.
+    shares_delta : bool, default=False
+        Whether it gives each risk its own share of δ.
+    check : callable, default=None
+        ``check(constraints, tests)`` raises an error on what its proof does not cover.
+    order : callable, default=None
+        ``order(problem)`` gives the order in which ``reject`` sees the grid.
+    levels : callable, default=None
+        ``levels(n_settings, delta)`` gives the level of each λ before any budget is passed on, for
+        forecasts of the rows needed.
+
+    See Also
+    --------
+    FWERProcedure : The base class that returns these.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn.procedures import FWERProcedure, Problem, ProcedureTags
+    >>> class SafestFirst(FWERProcedure):
+    ...     def reject(self, p_values, delta):
+    ...         return np.logical_and.accumulate(p_values <= delta)
+    ...     def __ltt_tags__(self):
+    ...         return ProcedureTags(grid_size=200, order=Problem.safest_first)
+    """
+
+    grid_size: int = 100
+    learning_share: float = 0.0
+    observed_grid: Callable[[list[Constraint], list[PValue]], bool] = _never
+    shares_delta: bool = False
+    check: Callable[[list[Constraint], list[PValue]], None] | None = None
+    order: Callable[[Problem], Array] | None = None
+    levels: Callable[[int, float], ArrayLike] | None = None
+
+    _claims_are_about = ("reject", "certify")
+
+    def _without_claims(self) -> "ProcedureTags":
+        return replace(self, observed_grid=_never, shares_delta=False, levels=None)
+
+
+class FWERProcedure(Saved, BaseEstimator):
     """Base class of procedures that control the family-wise error rate.
 
     With probability at least 1 - δ, no λ that misses a target may be certified. A procedure that
@@ -80,18 +143,6 @@ class FWERProcedure(BaseEstimator):
     ...     def reject(self, p_values, delta):
     ...         return p_values <= delta / 2.0 ** np.arange(1, len(p_values) + 1)
     """
-
-    _grid_size = 100  # Points in a default grid, since each costs some of δ.
-    _shares_delta = False  # Whether it gives each risk its own share of δ.
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        drop_stale_declarations(
-            cls,
-            FWERProcedure,
-            ("reject", "certify"),
-            ("_allows_observed_grid", "_levels", "_shares_delta"),
-        )
 
     def reject(self, p_values: ArrayLike, delta: float) -> Array:
         """Return the λ to certify, from their p-values alone.
@@ -128,44 +179,38 @@ class FWERProcedure(BaseEstimator):
         certified : Verdict or ndarray of bool of shape (n_settings,)
             A plain mask is enough.
         """
-        table = problem.p_value_table(delta)
-        order = self._order(problem)
+        tags, table = declared(self), problem.p_value_table(delta)
+        order = tags.order(problem) if tags.order else np.arange(len(problem.grid))
         certified, levels = np.empty(len(order), bool), np.empty(len(order))
         mask = self.reject(table.max(axis=0)[order], delta)
         certified[order] = verdict_on(problem, table, mask, np.nan).certified
-        levels[order] = self._levels(len(order), delta)
+        levels[order] = tags.levels(len(order), delta) if tags.levels else np.nan
         return verdict_on(problem, table, certified, levels)
 
-    def _verdict(self, problem: Problem, delta: float) -> Verdict:
-        """Call ``certify``, on a grid that it may test, and complete a plain mask."""
-        self._check_serves(problem.constraints, problem.tests)
-        if problem.grid.origin == "observed" and not self._allows_observed_grid(
-            problem.constraints, problem.tests
-        ):
-            raise ValueError(f"{self!r} has no proof for a grid made from the tested scores.")
-        if not self._shares_delta:
-            # The proof conditions on the groups found, and can do so for one grouping at a time.
-            delta /= len({constraint.grouping for constraint in problem.constraints})
-        result = self.certify(problem, delta)
-        if isinstance(result, Verdict):
-            return result
-        return verdict_on(problem, problem.p_value_table(delta), result, np.nan)
+    def __ltt_tags__(self) -> ProcedureTags:
+        """Declare the procedure's properties; by default, nothing."""
+        return ProcedureTags()
 
-    def _order(self, problem: Problem) -> Array:
-        """Return the order in which ``reject`` sees the grid."""
-        return np.arange(len(problem.grid))
 
-    def _levels(self, n_settings: int, delta: float) -> ArrayLike:
-        """Return the level of each λ before any budget is passed on."""
-        return np.nan
+def check_procedure(
+    procedure: Any, constraints: list[Constraint], tests: list[PValue]
+) -> FWERProcedure:
+    """Return the ``procedure`` setting, if it is a procedure whose proof covers these."""
+    if (check := declared(check_plugin(procedure, "procedure", FWERProcedure)).check) is not None:
+        check(constraints, tests)
+    return procedure
 
-    def _check_serves(self, constraints: list[Constraint], tests: list[PValue]) -> None:
-        """Refuse risks and p-values that this procedure's proof does not cover."""
 
-    def _allows_observed_grid(self, constraints: list[Constraint], tests: list[PValue]) -> bool:
-        """Tell whether a proof covers a grid made from the tested rows' own scores."""
-        return False
-
-    def _learning_share(self) -> float:
-        """Return the share of rows that it sets aside anyway, and which may shape the grid."""
-        return 0.0
+def run_procedure(procedure: FWERProcedure, problem: Problem, delta: float) -> Verdict:
+    """Call ``certify``, on a grid that it may test, and complete a plain mask."""
+    tags = declared(check_procedure(procedure, problem.constraints, problem.tests))
+    is_observed = problem.grid.origin == "observed"
+    if is_observed and not tags.observed_grid(problem.constraints, problem.tests):
+        raise ValueError(f"{procedure!r} has no proof for a grid made from the tested scores.")
+    if not tags.shares_delta:
+        # The proof conditions on the groups found, and can do so for one grouping at a time.
+        delta /= len({constraint.grouping for constraint in problem.constraints})
+    result = procedure.certify(problem, delta)
+    if isinstance(result, Verdict):
+        return result
+    return verdict_on(problem, problem.p_value_table(delta), result, np.nan)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.procedures._base import FWERProcedure, check_p_values
+from ltt_sklearn.procedures._base import FWERProcedure, ProcedureTags, as_p_values
 
 
 class Bonferroni(FWERProcedure):
@@ -19,11 +19,11 @@ class Bonferroni(FWERProcedure):
 
     def reject(self, p_values: ArrayLike, delta: float) -> Array:
         """Return the λ to certify; see :meth:`FWERProcedure.reject`."""
-        p = check_p_values(p_values, delta)
+        p = as_p_values(p_values, delta)
         return p <= delta / p.size
 
-    def _levels(self, n_settings: int, delta: float) -> float:
-        return delta / n_settings
+    def __ltt_tags__(self) -> ProcedureTags:
+        return ProcedureTags(levels=lambda n_settings, delta: delta / n_settings)
 
 
 class Holm(FWERProcedure):
@@ -38,10 +38,10 @@ class Holm(FWERProcedure):
 
     def reject(self, p_values: ArrayLike, delta: float) -> Array:
         """Return the λ to certify; see :meth:`FWERProcedure.reject`."""
-        p = check_p_values(p_values, delta)
+        p = as_p_values(p_values, delta)
         ordered = np.sort(p, axis=None)
         failed = ordered > delta / np.arange(p.size, 0, -1)
         return p < (ordered[failed.argmax()] if failed.any() else np.inf)
 
-    def _levels(self, n_settings: int, delta: float) -> float:
-        return delta / n_settings
+    def __ltt_tags__(self) -> ProcedureTags:
+        return ProcedureTags(levels=lambda n_settings, delta: delta / n_settings)

@@ -8,7 +8,13 @@ from ltt_sklearn._core._constraint import common_direction
 from ltt_sklearn._core._grid import ranks
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_size
-from ltt_sklearn.procedures._base import FWERProcedure, Verdict, check_p_values, verdict_on
+from ltt_sklearn.procedures._base import (
+    FWERProcedure,
+    ProcedureTags,
+    Verdict,
+    as_p_values,
+    verdict_on,
+)
 from ltt_sklearn.procedures._problem import Problem
 
 MAX_GRAPH_NODES = 5_000
@@ -59,7 +65,7 @@ class SequentialGraphical(FWERProcedure):
 
     def reject(self, p_values: ArrayLike, delta: float) -> Array:
         """Return the λ to certify; see :meth:`FWERProcedure.reject`."""
-        p = check_p_values(p_values, delta)
+        p = as_p_values(p_values, delta)
         check_size(len(p), MAX_GRAPH_NODES, "nodes", "Use Fallback or HammingGraph on large grids.")
         weights, graph = check_weights(self.weights, len(p)), self._graph(len(p))
         certified = np.zeros(len(p), bool)
@@ -92,8 +98,8 @@ class SequentialGraphical(FWERProcedure):
             )
         return graph
 
-    def _levels(self, n_settings: int, delta: float) -> Array:
-        return delta * check_weights(self.weights, n_settings)
+    def __ltt_tags__(self) -> ProcedureTags:
+        return ProcedureTags(levels=lambda size, delta: delta * check_weights(self.weights, size))
 
 
 class HammingGraph(FWERProcedure):
@@ -112,11 +118,12 @@ class HammingGraph(FWERProcedure):
            [False,  True]])
     """
 
-    _grid_size = 400
+    def __ltt_tags__(self) -> ProcedureTags:
+        return ProcedureTags(grid_size=400)
 
     def reject(self, p_values: ArrayLike, delta: float) -> Array:
         """Return the λ to certify, given p-values in the grid's shape with the safest first."""
-        p = check_p_values(p_values, delta)
+        p = as_p_values(p_values, delta)
         flat = p.ravel()
         certified = np.zeros(p.size, bool)
         cells, budgets = np.array([0]), np.array([float(delta)])

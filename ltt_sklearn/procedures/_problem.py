@@ -13,6 +13,7 @@ from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_share
 from ltt_sklearn.p_values import LossSummary, PValue
+from ltt_sklearn.p_values._base import checked_p_values, log_p_values
 
 
 def shuffled_rows(n_rows: int, seed: Seed) -> Array:
@@ -57,6 +58,11 @@ class Problem:
         """The number of rows."""
         return self._n_rows if self._rows is None else len(self._rows)
 
+    @property
+    def whole(self) -> "Problem":
+        """The problem on all the rows, those that shaped the grid too. Never test on it."""
+        return replace(self, _n_reserved=0, _part=None)
+
     @cached_property
     def summaries(self) -> list[LossSummary]:
         """For each constraint, the counts and losses at each λ."""
@@ -99,7 +105,11 @@ class Problem:
         p_values : ndarray of shape (n_constraints, n_settings)
             1 where no row counts.
         """
-        return np.array([t._checked(s, alpha, delta) for t, s, alpha in self._evidence()])
+        return np.array([checked_p_values(*each, delta) for each in self._evidence()])
+
+    def log_p_value_table(self, delta: float) -> Array:
+        """Return the logarithm of :meth:`p_value_table`, which keeps tiny p-values apart."""
+        return np.array([log_p_values(*each, delta) for each in self._evidence()])
 
     def split(self, train_size: float) -> tuple["Problem", "Problem"]:
         """Split the rows at random, with the estimator's seed.
@@ -128,7 +138,7 @@ class Problem:
         alphas = [constraint.unit_alpha for constraint in self.constraints]
         return list(zip(self.tests, self.summaries, alphas, strict=True))
 
-    def _only(self, keep: list[int]) -> "Problem":
+    def only(self, keep: list[int]) -> "Problem":
         """Return the problem with only some of its constraints."""
         return replace(
             self,
@@ -137,7 +147,7 @@ class Problem:
             _losses=[self._losses[k] for k in keep],
         )
 
-    def _safest_first(self) -> Array:
+    def safest_first(self) -> Array:
         """Order the grid from the safe end, by the declared structure and no data.
 
         Where the constraints disagree the first one leads. Other parameters go in rising order.

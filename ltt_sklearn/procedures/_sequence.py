@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_count, check_option
 from ltt_sklearn.p_values import PValue
-from ltt_sklearn.procedures._base import FWERProcedure, check_p_values
+from ltt_sklearn.procedures._base import FWERProcedure, ProcedureTags, as_p_values
 from ltt_sklearn.procedures._graphs import check_weights
 from ltt_sklearn.procedures._problem import Problem
 
@@ -37,8 +38,6 @@ class FixedSequence(FWERProcedure):
     array([ True,  True, False, False])
     """
 
-    _grid_size = 200
-
     def __init__(
         self, n_starts: int = 1, starts: Sequence[int] | None = None, *, order: str = "grid"
     ) -> None:
@@ -48,13 +47,18 @@ class FixedSequence(FWERProcedure):
 
     def reject(self, p_values: ArrayLike, delta: float) -> Array:
         """Return the λ to certify; see :meth:`FWERProcedure.reject`."""
-        p = check_p_values(p_values, delta)
+        p = as_p_values(p_values, delta)
         starts = self._starts(len(p))
         positions = np.arange(len(p))
         last_start = np.full(len(p), -1)
         last_start[starts] = starts
         last_failure = np.where(p > delta / len(starts), positions, -1)
         return np.maximum.accumulate(last_start) > np.maximum.accumulate(last_failure)
+
+    def __ltt_tags__(self) -> ProcedureTags:
+        return ProcedureTags(
+            200, observed_grid=self._allows_observed_grid, order=self._order, levels=self._levels
+        )
 
     def _starts(self, n_settings: int) -> Array:
         if self.starts is None:
@@ -73,8 +77,8 @@ class FixedSequence(FWERProcedure):
     def _order(self, problem: Problem) -> Array:
         check_option(self.order, "order", ("grid", "safest"))
         if self.order == "grid" and problem.grid.origin == "user":
-            return super()._order(problem)
-        return problem._safest_first()
+            return np.arange(len(problem.grid))
+        return problem.safest_first()
 
     def _levels(self, n_settings: int, delta: float) -> Array:
         starts = self._starts(n_settings)
@@ -89,8 +93,15 @@ class FixedSequence(FWERProcedure):
             and all(
                 c.binary and c.structure == "monotone" and c.safer == safer for c in constraints
             )
-            and all(test._dominates_binomial for test in tests)
+            and all(declared(test).on_counts for test in tests)
         )
+
+
+def sequence_starts(procedure: FWERProcedure, problem: Problem) -> Array | None:
+    """Return where a fixed sequence begins: it certifies nothing unless one of those passes."""
+    if type(procedure) is not FixedSequence:
+        return None
+    return procedure._order(problem)[procedure._starts(len(problem.grid))]
 
 
 class Fallback(FWERProcedure):
@@ -116,7 +127,7 @@ class Fallback(FWERProcedure):
 
     def reject(self, p_values: ArrayLike, delta: float) -> Array:
         """Return the λ to certify; see :meth:`FWERProcedure.reject`."""
-        p = check_p_values(p_values, delta)
+        p = as_p_values(p_values, delta)
         certified, budget = [], 0.0
         for p_value, own in zip(p.tolist(), self._levels(len(p), delta).tolist(), strict=True):
             budget += own
@@ -128,3 +139,6 @@ class Fallback(FWERProcedure):
         if self.weights is None:
             return np.full(n_settings, delta / n_settings)
         return delta * check_weights(self.weights, n_settings)
+
+    def __ltt_tags__(self) -> ProcedureTags:
+        return ProcedureTags(levels=self._levels)

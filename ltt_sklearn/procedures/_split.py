@@ -6,13 +6,12 @@ import numpy as np
 
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_count, check_share
-from ltt_sklearn.procedures._base import FWERProcedure, Verdict, verdict_on
+from ltt_sklearn.procedures._base import FWERProcedure, ProcedureTags, Verdict, verdict_on
 from ltt_sklearn.procedures._problem import Problem
 
 
 class _LearnedSequence(FWERProcedure, ABC):
     train_size: float
-    _grid_size = 2000
 
     @abstractmethod
     def _sequence(self, problem: Problem, delta: float) -> Array:
@@ -20,7 +19,7 @@ class _LearnedSequence(FWERProcedure, ABC):
 
     def certify(self, problem: Problem, delta: float) -> Verdict:
         """Return the λ to certify; see :meth:`FWERProcedure.certify`."""
-        first, second = problem.split(self._learning_share())
+        first, second = problem.split(self.train_size)
         sequence = self._sequence(first, delta)
         table = second.p_value_table(delta)
         certified, levels = np.zeros(table.shape[1], bool), np.zeros(table.shape[1])
@@ -28,12 +27,8 @@ class _LearnedSequence(FWERProcedure, ABC):
         levels[sequence] = delta
         return verdict_on(second, table, certified, levels)
 
-    def _learning_share(self) -> float:
-        return check_share(self.train_size, "train_size")
-
-
-def _log_p_values(problem: Problem, delta: float) -> Array:
-    return np.array([test._log(summary, a, delta) for test, summary, a in problem._evidence()])
+    def __ltt_tags__(self) -> ProcedureTags:
+        return ProcedureTags(2000, learning_share=check_share(self.train_size, "train_size"))
 
 
 class SplitFixedSequence(_LearnedSequence):
@@ -56,8 +51,8 @@ class SplitFixedSequence(_LearnedSequence):
         self.n_steps = n_steps
 
     def _sequence(self, problem: Problem, delta: float) -> Array:
-        order = problem._safest_first()  # Ties must not depend on how the grid was written.
-        logs = _log_p_values(problem, delta)[:, order]
+        order = problem.safest_first()  # Ties must not depend on how the grid was written.
+        logs = problem.log_p_value_table(delta)[:, order]
         lowest, highest = np.exp(logs.min(axis=0)), np.exp(logs.max(axis=0))
         picks = [logs.max(axis=0).argmin()]  # β = 0, told apart past underflow.
         for beta in np.linspace(0, 1, check_count(self.n_steps, "n_steps"))[1:]:
@@ -82,10 +77,11 @@ class ParetoTesting(_LearnedSequence):
         self.train_size = train_size
 
     def _sequence(self, problem: Problem, delta: float) -> Array:
-        order = problem._safest_first()  # Ties must not depend on how the grid was written.
-        danger = _log_p_values(problem, delta).max(axis=0)[order]
+        order = problem.safest_first()  # Ties must not depend on how the grid was written.
+        danger = problem.log_p_value_table(delta).max(axis=0)[order]
         # Many p-values are 1 once the estimate misses the target; how far it misses orders those.
-        excess = [np.where(s.count > 0, s.mean - a, np.inf) for _, s, a in problem._evidence()]
+        pairs = zip(problem.summaries, problem.constraints, strict=True)
+        excess = [np.where(s.count > 0, s.mean - c.unit_alpha, np.inf) for s, c in pairs]
         useful = np.nan_to_num(problem.objective[order], nan=-np.inf, neginf=-np.inf)
         ranking = np.lexsort((-useful, np.max(excess, axis=0)[order], danger))
         best_so_far = np.maximum.accumulate(useful[ranking])

@@ -1,7 +1,6 @@
 """Risks: what to guarantee, each with its own target."""
 
 from ltt_sklearn._core._outcome import Outcome
-from ltt_sklearn._utils._packaging import publish as _publish
 from ltt_sklearn.risks._base import RiskFunction
 from ltt_sklearn.risks._classification import (
     Accuracy,
@@ -19,6 +18,7 @@ from ltt_sklearn.risks._coverage import AbstentionRate, Coverage
 from ltt_sklearn.risks._custom import FunctionRisk, make_risk
 from ltt_sklearn.risks._groups import PerGroup
 from ltt_sklearn.risks._regression import ErrorAbove, MeanAbsoluteError, MeanSquaredError
+from ltt_sklearn.risks._tags import RiskStructure, RiskTags
 
 __all__ = [
     "AbstentionRate",
@@ -37,9 +37,10 @@ __all__ = [
     "Precision",
     "Recall",
     "RiskFunction",
+    "RiskStructure",
+    "RiskTags",
     "SelectionCost",
     "SelectionRate",
     "Specificity",
     "make_risk",
 ]
-_publish(__name__)

@@ -4,9 +4,24 @@ import numpy as np
 
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.risks._base import AtLeast, AtMost, Measure, Profile, RiskFunction
+from ltt_sklearn.risks._base import AtLeast, AtMost, RiskFunction
+from ltt_sklearn.risks._tags import RiskStructure, RiskTags
 
-_MISSED_LABELS = Profile("included", 1, "monotone", "rows with a true label", "set_size", True)
+_MISSED_LABELS = RiskStructure(
+    "included", 1, "monotone", "rows with a true label", "set_size", True
+)
+_EMPTY_SETS = "An empty set has no false label; {:.1%} of the sets are not empty."
+
+
+def _in_class(side: str, part: str, safer: int) -> RiskStructure:
+    """Describe a rate among the rows of one true class."""
+    objective = "precision" if side == "positive" else "recall"
+    return RiskStructure(part, safer, "monotone", f"{side} rows", objective, False, side, side)
+
+
+def _among(part: str, noun: str, objective: str, errors_in: str, correct_in: str) -> RiskStructure:
+    """Describe a rate among the rows given one answer."""
+    return RiskStructure(part, -1, "nested", noun, objective, False, errors_in, correct_in)
 
 
 def _missed_share(outcome: Outcome) -> Array:
@@ -18,10 +33,13 @@ def _non_empty(outcome: Outcome) -> tuple[Array, None]:
 
 
 class _FalseDiscoveries(RiskFunction):
-    _profiles = {
-        "label": Profile("selected", -1, "nested", "flagged rows", "recall", follows_label=True),
-        "set": Profile("included", -1, "trend", "rows", "recall", fractional=True),
-    }
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(
+            label=_among("selected", "flagged rows", "recall", "negative", "positive"),
+            set=RiskStructure("included", -1, "trend", "rows", "recall", fractional=True),
+            higher_is_better=isinstance(self, AtLeast),
+            notes={"set": (_EMPTY_SETS, _non_empty)},
+        )
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is negative, or the share of each set that is false."""
@@ -32,10 +50,6 @@ class _FalseDiscoveries(RiskFunction):
     def where(self, outcome: Outcome) -> Array:
         """Return the selected rows, or the rows given a set."""
         return outcome.answered if outcome.kind == "set" else outcome.selected
-
-    def _remarks(self, kind: str) -> dict[str, Measure]:
-        sentence = "An empty set has no false label; {:.1%} of the sets are not empty."
-        return {sentence: _non_empty} if kind == "set" else {}
 
 
 class Precision(AtLeast, _FalseDiscoveries):
@@ -75,12 +89,8 @@ class Recall(AtLeast):
         The target, strictly between 0 and 1.
     """
 
-    _profiles = {
-        "label": Profile(
-            "selected", 1, "monotone", "positive rows", "precision", follows_label=True
-        ),
-        "set": _MISSED_LABELS,
-    }
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(_in_class("positive", "selected", 1), _MISSED_LABELS, higher_is_better=True)
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is not selected, or the share of its labels missed."""
@@ -103,12 +113,8 @@ class FalseNegativeRate(AtMost):
         The target, strictly between 0 and 1.
     """
 
-    _profiles = {
-        "label": Profile(
-            "rejected", -1, "monotone", "positive rows", "precision", follows_label=True
-        ),
-        "set": _MISSED_LABELS,
-    }
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(_in_class("positive", "rejected", -1), _MISSED_LABELS)
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is rejected, or the share of its labels left out."""
@@ -130,9 +136,8 @@ class Specificity(AtLeast):
         The target, strictly between 0 and 1.
     """
 
-    _profiles = {
-        "label": Profile("rejected", 1, "monotone", "negative rows", "recall", follows_label=True)
-    }
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(_in_class("negative", "rejected", 1), higher_is_better=True)
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is not rejected."""
@@ -152,9 +157,8 @@ class FalsePositiveRate(AtMost):
         The target, strictly between 0 and 1.
     """
 
-    _profiles = {
-        "label": Profile("selected", -1, "monotone", "negative rows", "recall", follows_label=True)
-    }
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(_in_class("negative", "selected", -1))
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is selected."""
@@ -174,11 +178,11 @@ class NegativePredictiveValue(AtLeast):
         The target, strictly between 0 and 1.
     """
 
-    _profiles = {
-        "label": Profile(
-            "rejected", -1, "nested", "cleared rows", "specificity", follows_label=True
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(
+            _among("rejected", "cleared rows", "specificity", "positive", "negative"),
+            higher_is_better=True,
         )
-    }
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is positive."""
@@ -198,7 +202,11 @@ class Accuracy(AtLeast):
         The target, strictly between 0 and 1.
     """
 
-    _profiles = {"label": Profile("answered", -1, "nested", "answered rows", "recall")}
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(
+            RiskStructure("answered", -1, "nested", "answered rows", "recall"),
+            higher_is_better=True,
+        )
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is not given its true label."""
@@ -218,7 +226,8 @@ class SelectionRate(AtMost):
         The target, strictly between 0 and 1.
     """
 
-    _profiles = {"label": Profile("selected", -1, "monotone", "rows", "recall")}
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(RiskStructure("selected", -1, "monotone", "rows", "recall"))
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is selected."""

@@ -8,7 +8,8 @@ import numpy as np
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import as_floats, check_number
-from ltt_sklearn.risks._base import Profile, RiskFunction
+from ltt_sklearn.risks._base import RiskFunction, one_a_row
+from ltt_sklearn.risks._tags import RiskStructure, RiskTags
 
 Cost = float | str | Callable[[Any], Any]
 
@@ -32,8 +33,6 @@ class SelectionCost(RiskFunction):
         costs are numbers. A cost outside that range is an error.
     """
 
-    _profiles = {"label": Profile("selected", -1, "nested", "flagged rows", "recall")}
-
     def __init__(
         self,
         alpha: float,
@@ -45,6 +44,9 @@ class SelectionCost(RiskFunction):
         self.false_cost = false_cost
         self.true_cost = true_cost
         self.max_loss = max_loss
+
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(RiskStructure("selected", -1, "nested", "flagged rows", "recall"))
 
     def _settings(self) -> dict[str, Cost]:
         return {"false_cost": self.false_cost, "true_cost": self.true_cost}
@@ -77,7 +79,9 @@ class SelectionCost(RiskFunction):
         for name, cost in self._settings().items():
             if callable(cost) or isinstance(cost, str):
                 raw = cost(data["X"]) if callable(cost) else data[cost]
-                columns.append(self._per_row(as_floats(raw, f"The values of {name}"), n_rows, name))
+                columns.append(
+                    one_a_row(self, as_floats(raw, f"The values of {name}"), n_rows, name)
+                )
             else:
                 columns.append(np.full(n_rows, check_number(cost, name)))
         return columns[0], columns[1]

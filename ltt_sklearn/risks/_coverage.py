@@ -1,8 +1,9 @@
 """Risks that apply to classifiers and regressors alike."""
 
-from ltt_sklearn._core._outcome import KINDS, Outcome
+from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.risks._base import AtLeast, AtMost, Profile
+from ltt_sklearn.risks._base import AtLeast, AtMost
+from ltt_sklearn.risks._tags import RiskStructure, RiskTags
 
 
 class Coverage(AtLeast):
@@ -16,10 +17,12 @@ class Coverage(AtLeast):
         The target, strictly between 0 and 1.
     """
 
-    _profiles = {
-        "set": Profile("included", 1, "monotone", objective="set_size"),
-        "interval": Profile("included", 1, "monotone", objective="width"),
-    }
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(
+            set=RiskStructure("included", 1, "monotone", objective="set_size"),
+            interval=RiskStructure("included", 1, "monotone", objective="width"),
+            higher_is_better=True,
+        )
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is not covered."""
@@ -39,7 +42,9 @@ class AbstentionRate(AtMost):
         The target, strictly between 0 and 1.
     """
 
-    _profiles = dict.fromkeys(KINDS, Profile("answered", 1, "monotone"))
+    def __ltt_tags__(self) -> RiskTags:
+        shape = RiskStructure("answered", 1, "monotone")
+        return RiskTags(shape, shape, shape, shape)
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is declined."""

@@ -5,7 +5,8 @@ from typing import Any
 
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.risks._base import RiskFunction
+from ltt_sklearn.risks._base import RiskFunction, needs_of
+from ltt_sklearn.risks._tags import RiskTags
 
 
 class FunctionRisk(RiskFunction):
@@ -44,13 +45,12 @@ class FunctionRisk(RiskFunction):
         self.condition = condition
         self.needs = needs
 
-    @property
-    def _name(self) -> str:
+    def __ltt_tags__(self) -> RiskTags:
         name = getattr(self.func, "__name__", "")
-        return name.strip("_") if name.isidentifier() and name.strip("_") else "risk"
+        return RiskTags(name=name.strip("_") if name.isidentifier() and name.strip("_") else "risk")
 
     def _call(self, func: Callable[..., Any], outcome: Outcome) -> Array:
-        data = {name: outcome.data[name] for name in self._needs()}
+        data = {name: outcome.data[name] for name in needs_of(self)}
         return func(outcome.y, outcome.decision, **data)
 
     def loss(self, outcome: Outcome) -> Array:

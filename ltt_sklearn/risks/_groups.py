@@ -2,18 +2,22 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._losses import GroupLosses, Losses
 from ltt_sklearn._core._outcome import Outcome
-from ltt_sklearn._model._group_labels import distinct_groups, encode_groups
+from ltt_sklearn._model._group_labels import distinct_groups, encode_groups, show_group
 from ltt_sklearn._model._task import Task
 from ltt_sklearn._utils._containers import column_names, take_column, take_rows
+from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_plugin, check_size
-from ltt_sklearn.risks._base import Measure, RiskFunction
+from ltt_sklearn.risks._base import RiskFunction, needs_of
+from ltt_sklearn.risks._tags import RiskTags
 
 MAX_GROUPS = 5_000
 
@@ -72,16 +76,11 @@ class PerGroup(RiskFunction):
     def needs(self) -> tuple[str, ...]:
         """The per-row metadata that the inner risk and the grouping read."""
         if self._by_class:
-            return self._inner._needs()
-        return (*self._inner._needs(), self.by if isinstance(self.by, str) else "X")
+            return needs_of(self._inner)
+        return (*needs_of(self._inner), self.by if isinstance(self.by, str) else "X")
 
-    @property
-    def _profiles(self) -> Any:
-        return self._inner._profiles
-
-    @property
-    def _name(self) -> str:
-        return self._inner._name
+    def __ltt_tags__(self) -> RiskTags:
+        return declared(self._inner)
 
     def loss(self, outcome: Outcome) -> Array:
         """Return the inner risk's loss."""
@@ -90,31 +89,6 @@ class PerGroup(RiskFunction):
     def where(self, outcome: Outcome) -> Array | None:
         """Return the rows that count for the inner risk."""
         return self._inner.where(outcome)
-
-    def _constraint(self, kind: str, growth: dict[str, dict[str, int]]) -> Constraint:
-        if self._by_class and self._profiles[kind].follows_label:
-            raise ValueError(
-                f"PerGroup({self.risk!r}, by='y') can never be certified: in one of the classes no "
-                "row counts, or every row that counts is an error. Use the risk alone, or "
-                "PerGroup(Accuracy(...), by='y') or PerGroup(Coverage(...), by='y')."
-            )
-        return self._inner._constraint(kind, growth)
-
-    def _remarks(self, kind: str) -> dict[str, Measure]:
-        return self._inner._remarks(kind)
-
-    def _groups(self, task: Task, y: Any, data: dict[str, Any]) -> tuple[Array, list[Any], str]:
-        if self._by_class:
-            if task.kind not in ("binary", "multiclass"):
-                raise ValueError(f"PerGroup(by='y') needs one class a row, not {task.kind}.")
-            return task._encode(y), task.classes.tolist(), "class"
-        codes, groups = encode_groups(self._labels(data), "The group")
-        if len(codes) != y.shape[0]:
-            raise ValueError(f"PerGroup's by must give one group a row, got {len(codes)} groups.")
-        check_size(len(groups), MAX_GROUPS, "groups", "Group by something coarser.")
-        if callable(self.by):
-            self._check_row_by_row(data["X"], codes, groups)
-        return codes, groups, self.by if isinstance(self.by, str) else "group"
 
     def _check_row_by_row(self, X: Any, codes: Array, groups: list[Any]) -> None:
         """Refuse a function that looks across rows: given one group's rows, it finds others."""
@@ -140,9 +114,78 @@ class PerGroup(RiskFunction):
             )
         return labels
 
-    def _groups_in(self, X: Any) -> set[Any] | None:
-        """Return the groups of new rows, if X alone tells them."""
-        if not isinstance(self.by, str):
-            return distinct_groups(self._labels({"X": X}), "The group")
-        is_column = self.by in column_names(X) and not self._by_class
-        return distinct_groups(take_column(X, self.by), "The group") if is_column else None
+
+class Groups(NamedTuple):
+    """Each row's group as a position among ``labels``, and what the groups are called."""
+
+    codes: Array
+    labels: list[Any]
+    title: str
+
+
+def find_groups(risk: RiskFunction, task: Task, y: Any, data: dict[str, Any]) -> Groups | None:
+    """Return the risk's groups among some labelled rows, if it has any."""
+    if not isinstance(risk, PerGroup):
+        return None
+    if risk._by_class:
+        if task.kind not in ("binary", "multiclass"):
+            raise ValueError(f"PerGroup(by='y') needs one class a row, not {task.kind}.")
+        return Groups(task.encode(y), task.classes.tolist(), "class")
+    codes, labels = encode_groups(risk._labels(data), "The group")
+    if len(codes) != y.shape[0]:
+        raise ValueError(f"PerGroup's by must give one group a row, got {len(codes)} groups.")
+    check_size(len(labels), MAX_GROUPS, "groups", "Group by something coarser.")
+    if callable(risk.by):
+        risk._check_row_by_row(data["X"], codes, labels)
+    return Groups(codes, labels, risk.by if isinstance(risk.by, str) else "group")
+
+
+def groups_in(risk: RiskFunction, X: Any) -> set[Any]:
+    """Return the risk's groups among new rows, as far as X alone tells them."""
+    if not isinstance(risk, PerGroup) or risk._by_class:
+        return set()
+    if not isinstance(risk.by, str):
+        return distinct_groups(risk._labels({"X": X}), "The group")
+    return (
+        distinct_groups(take_column(X, risk.by), "The group")
+        if risk.by in column_names(X)
+        else set()
+    )
+
+
+def grouping_of(risk: RiskFunction, risks: list[RiskFunction], kind: str) -> int | None:
+    """Return the position of the first risk with the same groups, if the sample decides them."""
+    if not isinstance(risk, PerGroup):
+        return None
+    if not risk._by_class:
+        return [getattr(each, "by", None) for each in risks].index(risk.by)
+    if declared(risk).kinds[kind].errors_in:
+        raise ValueError(
+            f"PerGroup({risk.risk!r}, by='y') can never be certified: in one of the classes no "
+            "row counts, or every row that counts is an error. Use the risk alone, or "
+            "PerGroup(Accuracy(...), by='y') or PerGroup(Coverage(...), by='y')."
+        )
+    return None
+
+
+def in_groups(constraint: Constraint, groups: Groups | None) -> list[Constraint]:
+    """Return the constraint once for each group."""
+    if groups is None:
+        return [constraint]
+    sizes = np.bincount(groups.codes, minlength=len(groups.labels)).tolist()
+    return [
+        replace(
+            constraint,
+            name=f"{constraint.name}[{label}]",
+            group=f"{groups.title} {show_group(label)}",
+            n_rows=size,
+        )
+        for label, size in zip(groups.labels, sizes, strict=True)
+    ]
+
+
+def by_group(losses: Losses, groups: Groups | None) -> list[Losses]:
+    """Return the losses of each group's rows."""
+    if groups is None:
+        return [losses]
+    return [GroupLosses(losses, groups.codes, code) for code in range(len(groups.labels))]

@@ -5,9 +5,11 @@ import numpy as np
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number
-from ltt_sklearn.risks._base import TENTH, Measure, Profile, RiskFunction, shown
+from ltt_sklearn.risks._base import TENTH, RiskFunction, shown
+from ltt_sklearn.risks._tags import RiskStructure, RiskTags
 
-_AMONG_ANSWERED = {"value": Profile("answered", -1, "nested", "answered rows")}
+_AMONG_ANSWERED = RiskStructure("answered", -1, "nested", "answered rows")
+_CAPPED = "The guarantee is about the capped error; {:.1%} of answered rows were capped."
 
 
 class ErrorAbove(RiskFunction):
@@ -24,7 +26,6 @@ class ErrorAbove(RiskFunction):
     """
 
     binary = True
-    _profiles = _AMONG_ANSWERED
 
     def __init__(self, tolerance: float, alpha: float = TENTH) -> None:
         self.tolerance = tolerance
@@ -41,13 +42,14 @@ class ErrorAbove(RiskFunction):
     def _tolerance(self) -> float:
         return 0.0 if self.tolerance == 0 else check_number(self.tolerance, "tolerance", 0)
 
-    def _metric(self) -> str:
-        return f"share of errors above {self._tolerance():g}"
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(
+            value=_AMONG_ANSWERED, metric=f"share of errors above {self._tolerance():g}"
+        )
 
 
 class _MeanError(RiskFunction):
     _power: int
-    _profiles = _AMONG_ANSWERED
 
     def __init__(self, alpha: float, max_loss: float | None = None) -> None:
         self.alpha = alpha
@@ -66,16 +68,18 @@ class _MeanError(RiskFunction):
         """Return the answered rows."""
         return outcome.answered
 
-    def _metric(self) -> str:
-        cap = "" if self.max_loss is None else f" (each row's capped at {self.bounds[1]:g})"
-        return super()._metric() + cap
-
     def _capped(self, outcome: Outcome) -> tuple[Array, Array]:
         return outcome.error**self._power > self.bounds[1], outcome.answered
 
-    def _remarks(self, kind: str) -> dict[str, Measure]:
-        sentence = "The guarantee is about the capped error; {:.1%} of answered rows were capped."
-        return {} if self.max_loss is None else {sentence: self._capped}
+    def __ltt_tags__(self) -> RiskTags:
+        if self.max_loss is None:
+            return RiskTags(value=_AMONG_ANSWERED)
+        metric = "mean absolute error" if self._power == 1 else "mean squared error"
+        return RiskTags(
+            value=_AMONG_ANSWERED,
+            metric=f"{metric} (each row's capped at {self.bounds[1]:g})",
+            notes={"value": (_CAPPED, self._capped)},
+        )
 
 
 class MeanAbsoluteError(_MeanError):

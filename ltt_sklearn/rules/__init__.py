@@ -1,12 +1,12 @@
 """Decision rules: how a model's outputs and a setting λ become a decision."""
 
 from ltt_sklearn._model._task import Task
-from ltt_sklearn._utils._packaging import publish as _publish
 from ltt_sklearn.rules._base import DecisionRule
 from ltt_sklearn.rules._function import FunctionRule
 from ltt_sklearn.rules._labels import AbstentionBand, ConfidenceAbstention, Threshold
 from ltt_sklearn.rules._regression import PredictionInterval, UncertaintyAbstention
 from ltt_sklearn.rules._sets import LabelSet, PredictionSet
+from ltt_sklearn.rules._tags import RuleTags
 
 __all__ = [
     "AbstentionBand",
@@ -16,8 +16,8 @@ __all__ = [
     "LabelSet",
     "PredictionInterval",
     "PredictionSet",
+    "RuleTags",
     "Task",
     "Threshold",
     "UncertaintyAbstention",
 ]
-_publish(__name__)

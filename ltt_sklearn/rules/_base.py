@@ -1,55 +1,26 @@
 """The base of all decision rules."""
 
+import copy
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from ltt_sklearn._core._grid import Grid
-from ltt_sklearn._core._losses import Flips
-from ltt_sklearn._core._outcome import Decision, Outcome, Rows, read_decision
-from ltt_sklearn._model._outputs import model_outputs
-from ltt_sklearn._model._task import Task
-from ltt_sklearn._utils._declarations import drop_stale_declarations
+from ltt_sklearn._model._outputs import private_copy
+from ltt_sklearn._utils._declarations import declared
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn.rules._tags import RuleTags
 
 
-class Sweep(NamedTuple):
-    """The states that each row passes through as λ moves, and where it flips between them.
-
-    If ``unit_size`` is given, the decision varies within a state: the states tell coverage
-    alone, and a row's size is the parameter times its ``unit_size``.
-    """
-
-    states: Iterable[Outcome]
-    flips: tuple[Flips, ...]
-    unit_size: Array | None = None
-
-
-class Design(NamedTuple):
-    """What a built-in rule declares about itself. Proofs rest on ``growth``.
-
-    ``growth`` gives, for each part of the outcome, the parameters that it depends on: +1 if it
-    grows with the parameter, row by row, and -1 if it shrinks. ``extremes`` are the rule's
-    limiting settings, the most cautious first. A row passes its cut when ``sign * λ`` is at most
-    ``sign`` times the cut.
-    """
-
-    kind: str
-    growth: dict[str, dict[str, int]]
-    extremes: tuple[Setting, ...]
-    declines: bool = False
-    sign: int = 1
-
-
-class DecisionRule(BaseEstimator, ABC):
+class DecisionRule(Saved, BaseEstimator, ABC):
     """Base class of decision rules.
 
     A subclass writes ``decide``, whose arguments after ``outputs`` are the parameters λ. It needs
-    a ``lambda_grid``, and is evaluated λ by λ. Each row's decision must depend on that row alone.
+    a ``lambda_grid``, and is evaluated λ by λ, unless its ``__ltt_tags__`` method returns
+    :class:`RuleTags` that declare more. Each row's decision must depend on that row alone.
 
     Examples
     --------
@@ -59,13 +30,6 @@ class DecisionRule(BaseEstimator, ABC):
     ...     def decide(self, outputs, k):
     ...         return outputs >= np.sort(outputs, axis=1)[:, [-k]]
     """
-
-    _design: Design | None = None  # None for a rule that is opaque.
-    _tasks: tuple[str, ...] = ("binary", "multiclass", "multilabel", "regression")
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        drop_stale_declarations(cls, DecisionRule, ("decide",), ("_design",))
 
     @abstractmethod
     def decide(self, outputs: Array, *args: Any, **setting: Any) -> Any:
@@ -87,58 +51,36 @@ class DecisionRule(BaseEstimator, ABC):
             rows, return ``(decision, answered)`` with a boolean mask.
         """
 
-    def _parameters(self) -> list[str] | None:
-        """Return the names of the parameters λ, or None if the grid may choose them."""
-        return required_parameters(self.decide)
+    def __ltt_tags__(self) -> RuleTags:
+        """Declare the rule's structure; by default, nothing."""
+        return RuleTags()
 
-    def _fitted_copy(self) -> "DecisionRule":
-        """Return a copy that later changes to this rule cannot reach."""
-        return clone(self)
+    def __sklearn_clone__(self) -> "DecisionRule":
+        return copy.copy(self) if declared(self).models else super().__sklearn_clone__()
 
-    def _check_serves(self, task: Task) -> None:
-        if task.kind not in self._tasks:
-            raise ValueError(
-                f"{type(self).__name__} is for {' or '.join(self._tasks)} tasks, and this model's "
-                f"is {task.kind}. Leave rule=None to infer one."
-            )
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters; those of a fitted model are not among them."""
+        return super().get_params(deep=deep and not declared(self).models)
 
-    def _check_outputs(self, task: Task, outputs: Array) -> None:
-        """Refuse calibration outputs that this rule would misread."""
+    def set_params(self, **params: Any) -> "DecisionRule":
+        """Set the parameters; those of a fitted model are refused."""
+        for name in declared(self).models:
+            if any(key.startswith(f"{name}__") for key in params):
+                raise ValueError(f"The {name} model is already fitted, and never edited.")
+        return super().set_params(**params)
 
-    def _outputs(self, model: Any, method: str, X: Any) -> Array:
-        """Run the models that this rule reads."""
-        return model_outputs(model, method, X)
 
-    def _view(self, task: Task, outputs: Array) -> Array:
-        """Return the outputs as ``decide`` takes them."""
-        is_pair = task.kind == "binary" and (outputs.ndim == 1 or outputs.shape[1] == 2)
-        return task._score(outputs) if is_pair and task.method != "precomputed" else outputs
+def fitted_copy(rule: DecisionRule) -> DecisionRule:
+    """Return a copy that later changes to the rule, or to its models, cannot reach."""
+    twin = clone(rule)
+    for name in declared(rule).models:
+        setattr(twin, name, private_copy(getattr(rule, name)))
+    return twin
 
-    def _decision(self, task: Task, outputs: Array, setting: Setting) -> Decision:
-        view = self._view(task, outputs).view()
-        view.flags.writeable = False  # The next λ, and the user, need the scores unchanged.
-        return read_decision(self.decide(view, **setting), task, outputs)
 
-    def _describe(self, task: Task, setting: Setting) -> str | None:
-        """Say in words what the rule does at one λ."""
-        return None
-
-    # The rest is for rules with a design.
-
-    def _sweep(self, rows: Rows, grid: Grid) -> Sweep:
-        raise NotImplementedError
-
-    def _cuts(self, rows: Rows) -> Array:
-        """Return the values of a parameter at which these rows' losses can change."""
-        return self._view(rows.task, rows.outputs)
-
-    def _on_probability_scale(self, task: Task) -> bool:
-        """Tell whether the parameters range over [0, 1], if the model keeps to that range."""
-        return task.method == "predict_proba"
-
-    def _allows(self, values: dict[str, Array]) -> Array | None:
-        """Return the mask of the settings that make sense, if some may not."""
-        return None
+def parameters_of(rule: DecisionRule) -> list[str] | None:
+    """Return the names of the parameters λ, or None if the grid may choose them."""
+    return declared(rule).parameters or required_parameters(rule.decide)
 
 
 def required_parameters(func: Callable[..., Any]) -> list[str] | None:
@@ -150,11 +92,11 @@ def required_parameters(func: Callable[..., Any]) -> list[str] | None:
     return None
 
 
-def everywhere(rows: Rows, flag: bool) -> Array:
-    """Return a constant mask over the rows."""
-    return np.full(len(rows), flag)
+def scores_as_cuts(scores: Array, y: Array) -> Array:
+    """Return the cuts of a rule that compares its parameter with the scores themselves."""
+    return scores
 
 
-def threshold_extremes(first: float) -> tuple[Setting, ...]:
+def threshold_ends(first: float) -> tuple[Setting, ...]:
     """Return the two ends of a threshold, starting with the given one."""
     return {"threshold": first}, {"threshold": -first}

@@ -5,6 +5,7 @@ from typing import Any
 
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.rules._base import DecisionRule, required_parameters
+from ltt_sklearn.rules._tags import RuleTags
 
 
 class FunctionRule(DecisionRule):
@@ -34,5 +35,5 @@ class FunctionRule(DecisionRule):
         """Return each row's decision at one λ; see :meth:`DecisionRule.decide`."""
         return self.func(outputs, *args, **setting)
 
-    def _parameters(self) -> list[str] | None:
-        return required_parameters(self.func)
+    def __ltt_tags__(self) -> RuleTags:
+        return RuleTags(parameters=required_parameters(self.func) if callable(self.func) else None)

@@ -1,6 +1,5 @@
 """Online selection: its constraints, local FDR estimates, stream, metrics and baselines."""
 
-from ltt_sklearn._utils._packaging import publish as _publish
 from ltt_sklearn.selection._conformal import ConformalSelector
 from ltt_sklearn.selection._lfdr import KernelLFDR, LocalFDR, LogisticLFDR
 from ltt_sklearn.selection._metrics import SelectionReport, evaluate_selection
@@ -19,5 +18,3 @@ __all__ = [
     "Similarity",
     "evaluate_selection",
 ]
-
-_publish(__name__)

@@ -6,12 +6,11 @@ from sklearn.utils import Tags
 
 from ltt_sklearn._model._chance import warn_if_worse_than_chance
 from ltt_sklearn._model._outputs import model_outputs, resolve_method
-from ltt_sklearn._model._task import classification_task
 from ltt_sklearn._model._wrapper import ModelWrapper
 from ltt_sklearn._utils._containers import column_names
 from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.selection._target import in_target, resolve_target
+from ltt_sklearn.selection._target import in_target, resolve_target, target_task
 
 
 class BaseSelector(ModelWrapper):
@@ -19,7 +18,6 @@ class BaseSelector(ModelWrapper):
 
     target: Any
     response_method: str
-    _columns: list[Any] = []
 
     def _fit_target(
         self, X: Any, y: Any, params: dict[str, Any]
@@ -30,14 +28,16 @@ class BaseSelector(ModelWrapper):
         outputs = model_outputs(self.estimator_, method, X)
         header = column_names(X) if method == "precomputed" else []
         self._target = resolve_target(self.target, self.estimator_, method, outputs, y, header)
+        self._columns, self._cautions = column_names(X), []
         if self._target["classes"] is not None:
-            self.classes_ = classes = self._target["classes"]
-            wanted = classes[self._target["wanted"][0]]
-            task = classification_task(classes, method, wanted)
-            warn_if_worse_than_chance(task, outputs, task._encode(y))
-        if column_names(X):
-            self._columns = column_names(X)
+            self.classes_, task = self._target["classes"], target_task(self._target)
+            self._cautions = warn_if_worse_than_chance(task, outputs, task.encode(y))
         return X, outputs, in_target(self._target, y), data, seed
+
+    def _migrate(self, version: int) -> None:
+        if "_target" in vars(self):
+            self._columns = vars(self).get("_reader", {}).get("score_columns", [])
+            self._cautions = []
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_size
 
@@ -17,7 +18,7 @@ _KERNEL_REACH, _TABLE_REACH = 9, 4  # In bandwidths.
 _MOST_LOG_ODDS = float(logit(1 - 1e-6))
 
 
-class LocalFDR(BaseEstimator, ABC):
+class LocalFDR(Saved, BaseEstimator, ABC):
     """Base class of local FDR estimates. A subclass writes ``tabulate``.
 
     Attributes

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_size
 from ltt_sklearn.selection._checks import as_column, as_features, as_mask, check_quota
@@ -14,7 +15,7 @@ MAX_CORRECT_SELECTIONS = 200_000  # Every pair of them is compared.
 
 
 @dataclass(frozen=True, eq=False)
-class SelectionReport:
+class SelectionReport(Saved):
     """A labelled stream over time. Entry t of each array covers rows 0 to t, so -1 is the end.
 
     :func:`evaluate_selection` and :meth:`ltt_sklearn.IICOSSelector.evaluate` build these.
@@ -127,3 +128,14 @@ def build_report(
         similarity=similarity,
         stopping_time=int(np.argmax(count == n_select)) + 1 if is_full else None,
     )
+
+
+def final_figures(report: SelectionReport) -> dict[str, float]:
+    """Return the figures at the end of a stream; NaN where one is undefined."""
+    return {
+        "false_selection_proportion": float(report.false_selection_proportion[-1]),
+        "cost": float(report.realized_cost[-1]),
+        "similarity": float(report.similarity[-1]),
+        "stopping_time": float(report.stopping_time or np.nan),
+        "n_selected": float(report.n_selected[-1]),
+    }

@@ -18,6 +18,7 @@ from ltt_sklearn._utils._containers import (
 )
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.risks._base import needs_of
 from ltt_sklearn.selection import _features
 from ltt_sklearn.selection._costs import selection_costs
 from ltt_sklearn.selection._lfdr import LocalFDR
@@ -129,7 +130,7 @@ def read(reader: Reader, X: Any, params: dict[str, Any]) -> Batch:
     """Read new rows, with the metadata in ``params``."""
     batch, space = _read(reader, X, params, None), reader["space"]
     # The calibration rows may not have shown that a user's function reads its whole batch.
-    has_function = "X" in reader["risk"]._needs() or (space and callable(space["source"]))
+    has_function = "X" in needs_of(reader["risk"]) or (space and callable(space["source"]))
     if has_function and len(batch.arrivals) > 1:
         _check_row_by_row(reader, X, params, batch, _TRIES_IN_A_STREAM)
     return batch
@@ -144,7 +145,7 @@ def read_calibration(reader: Reader, X: Any, params: dict[str, Any], outputs: Ar
 
 def _read(reader: Reader, X: Any, params: dict[str, Any], outputs: Array | None) -> Batch:
     risk, space, features = reader["risk"], reader["space"], None
-    if unused := sorted(set(params) - set(risk._needs())):
+    if unused := sorted(set(params) - set(needs_of(risk))):
         raise TypeError(f"Got {', '.join(unused)}, which is not a cost of {risk!r}.")
     X, n_rows = unmask(X), check_rows(X, **params)
     check_columns(reader["score_columns"], X)
@@ -155,7 +156,7 @@ def _read(reader: Reader, X: Any, params: dict[str, Any], outputs: Array | None)
         outputs = model_outputs(reader["last_step"], reader["target"]["method"], raw)
     if space is not None:
         features = _features.embed(space, raw, n_rows)
-    costs = selection_costs(risk, collect_metadata(X, risk._needs(), params), n_rows)
+    costs = selection_costs(risk, collect_metadata(X, needs_of(risk), params), n_rows)
     return Batch(Arrivals.build(local_fdr(reader, outputs), *costs, features), *costs)
 
 

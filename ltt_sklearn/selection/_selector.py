@@ -2,7 +2,7 @@
 
 import copy
 import math
-import warnings
+import re
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,29 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._certification._certify import certified_lambdas
+from ltt_sklearn._certification._certificate._data import Certificate
+from ltt_sklearn._certification._certify import find_certified, parameter_columns
+from ltt_sklearn._certification._estimator import Certifier, Figure, HeldOut, Observed, one_column
+from ltt_sklearn._certification._issuing import DataDigest, Findings, describe_method, report
+from ltt_sklearn._core._grid import setting_at
 from ltt_sklearn._model._labels import as_target
-from ltt_sklearn._model._wrapper import forget_fit
+from ltt_sklearn._model._reader import ModelReader
 from ltt_sklearn._utils._containers import as_array, check_columns, check_rows, column_names, unmask
+from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._typing import Array, Setting
-from ltt_sklearn._utils._validation import check_option, check_plugin, check_share
-from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning, SelectionStallWarning
-from ltt_sklearn.risks import FalseDiscoveryRate, RiskFunction
+from ltt_sklearn._utils._validation import check_plugin, check_share
+from ltt_sklearn.exceptions import SelectionStallWarning
+from ltt_sklearn.risks import FalseDiscoveryRate, RiskFunction, SelectionCost
+from ltt_sklearn.risks._base import needs_of
 from ltt_sklearn.selection import KernelLFDR, LocalFDR, SelectionReport, SelectionStream, Similarity
 from ltt_sklearn.selection._base import BaseSelector
+from ltt_sklearn.selection._certified._candidates import rule_at
+from ltt_sklearn.selection._certified._shortfall import explain
 from ltt_sklearn.selection._certified._trial import choose_tools, run_trial, split_rows
 from ltt_sklearn.selection._checks import check_quota, check_up_to_one
 from ltt_sklearn.selection._costs import as_constraint, check_risk
-from ltt_sklearn.selection._metrics import build_report
+from ltt_sklearn.selection._metrics import build_report, final_figures
 from ltt_sklearn.selection._reader import (
     fit_reader,
     local_fdr,
@@ -34,12 +42,16 @@ from ltt_sklearn.selection._reader import (
 )
 from ltt_sklearn.selection._replay import NOMINAL_QUOTA, replay
 from ltt_sklearn.selection._rule import Arrivals, Rule
-from ltt_sklearn.selection._summary import summarize_plain, summarize_trial
-from ltt_sklearn.selection._target import describe_target, in_target
+from ltt_sklearn.selection._summary import (
+    complete_for_selector,
+    describe_forecast,
+    draft_for_selector,
+)
+from ltt_sklearn.selection._target import describe_target, in_target, target_task
 from ltt_sklearn.selection._wording import why_no_forecast
 
 
-class IICOSSelector(BaseSelector):
+class IICOSSelector(BaseSelector, Certifier):
     """Select rows as they arrive, under bounds on their mean cost and on their similarity.
 
     This is II-COS (Huo, Lu, Ren and Zou, NeurIPS 2024). Its control is asymptotic, and assumes
@@ -104,6 +116,10 @@ class IICOSSelector(BaseSelector):
     expected_stopping_time_ : float
         The forecast of the rows needed for ``n_select`` selections, or for 100 if that is None.
         Infinite if the rule cannot start, stalls in replays, or failed to be certified.
+    certificate_ : Certificate
+        What is controlled and how surely, as plain data; without ``delta`` it is not certified.
+    constraints_ : list of Constraint
+        The individual constraint.
     certified_ : bool
         Whether there is a certificate; always False without ``delta``.
     best_lambda_ : dict or None
@@ -192,7 +208,7 @@ class IICOSSelector(BaseSelector):
         self : IICOSSelector
             The fitted selector.
         """
-        forget_fit(self)
+        self._start_fit()
         self._check_settings()
         risk = copy.deepcopy(self._risk())
         lfdr = KernelLFDR() if self.lfdr is None else copy.deepcopy(self.lfdr)
@@ -217,68 +233,148 @@ class IICOSSelector(BaseSelector):
         self.risk_, self.lfdr_, self.max_similarity_ = risk, lfdr, rule["max_similarity"]
         self._n_select = check_quota(self.n_select)
         unlabeled = batch.arrivals[:0] if X_unlabeled is None else self._read_unlabeled(X_unlabeled)
-        basis = (
+        self.constraints_, self._rule = [as_constraint(risk)], rule
+        self._basis = [
             f"Target: {describe_target(self._target)}, in {is_target.sum():,} of "
             f"{len(is_target):,} calibration rows. Local FDR: {lfdr!r}."
-        )
+        ]
+        fields = {
+            "cautions": self._cautions,
+            "data_sha256": DataDigest().update(outputs, is_target).hexdigest(),
+        }
         if self.delta is None:
-            self._fit_plain(rule, batch.arrivals + unlabeled, seed, basis)
+            self._fit_plain(batch.arrivals + unlabeled, seed, fields)
         else:
-            costs = batch.realized_cost(is_target)
-            self._fit_certified(rule, batch.arrivals, costs, unlabeled, seed, basis)
+            self._fit_certified(
+                batch.arrivals, batch.realized_cost(is_target), unlabeled, seed, fields
+            )
         return self
 
-    def _fit_plain(self, rule: Rule, rows: Arrivals, seed: Seed, basis: str) -> None:
-        forecast, problem = replay(rule, rows, self._n_select, seed), None
+    def _fit_plain(self, rows: Arrivals, seed: Seed, fields: dict[str, Any]) -> None:
+        forecast, problems = replay(self._rule, rows, self._n_select, seed), []
         if math.isinf(forecast.stopping_time):
-            problem = why_no_forecast(rule, rows, is_started=bool(len(forecast.picks)))
-        constraint = as_constraint(self.risk_)
-        self._summary = summarize_plain(constraint, rule, self._n_select, forecast, problem, basis)
-        self._rule, self.expected_stopping_time_ = rule, forecast.stopping_time
-        self.best_lambda_: Setting | None = None
-        self.results_: dict[str, Array] = {}
-        self.certified_lambdas_: list[Setting] = []
+            problems = [why_no_forecast(self._rule, rows, is_started=bool(len(forecast.picks)))]
+        self._basis += problems + describe_forecast(
+            forecast.stopping_time, self._n_select, forecast.is_extrapolated
+        )
+        self.expected_stopping_time_, self.results_ = forecast.stopping_time, {}
         self.p_value_: Any = None
         self.procedure_: Any = None
-        self.certified_ = False
-        if problem is not None:
-            warnings.warn(problem, SelectionStallWarning, stacklevel=3)
+        self._deploy(None, self._draft(None, None, **fields))
+        for problem in problems:
+            warn_user(problem, SelectionStallWarning)
 
     def _fit_certified(
-        self, rule: Rule, rows: Arrivals, costs: Array, unlabeled: Arrivals, seed: Seed, basis: str
+        self, rows: Arrivals, costs: Array, unlabeled: Arrivals, seed: Seed, fields: dict[str, Any]
     ) -> None:
-        constraint = as_constraint(self.risk_)
-        test, procedure = choose_tools(self.p_value, self.procedure, constraint, len(rows))
+        (constraint,), delta = self.constraints_, check_share(self.delta, "delta")
+        self.p_value_, self.procedure_ = choose_tools(
+            self.p_value, self.procedure, constraint, len(rows)
+        )
         trial = run_trial(
-            rule,
+            self._rule,
             constraint,
             self._n_select,
             rows,
             costs,
             unlabeled,
             lambda_grid=self.lambda_grid,
-            test=test,
-            procedure=procedure,
-            delta=check_share(self.delta, "delta"),
+            test=self.p_value_,
+            procedure=self.procedure_,
+            delta=delta,
             seed=seed,
         )
-        best, self._summary = trial.certificate.best, summarize_trial(trial, basis)
-        if best is None and self.on_failure == "raise":
-            raise NotCertifiedError(self._summary)
-        self.best_lambda_, self.results_ = trial.certificate.best_lambda, trial.results()
-        self.certified_lambdas_ = certified_lambdas(self.results_)
-        self.p_value_, self.procedure_ = copy.deepcopy((test, procedure))
-        self._rule = trial.planner.rule_at(self.best_lambda_ or {"max_lfdr": -math.inf})
-        self.expected_stopping_time_ = (
-            math.inf if best is None else trial.outlooks[best].stopping_time
+        findings = report(trial.tested, lambda tested: explain(trial))
+        findings.method.update(n_rows=len(rows), n_tested=trial.planner.n_labelled)
+        if trial.planner.has_state:
+            self._basis.append(
+                f"The test streams had {trial.planner.n_unlabeled:,} unlabeled rows."
+            )
+        self.constraints_ = findings.constraints
+        self.results_ = findings.results | {"n_unfinished": trial.n_unfinished}
+        self._is_extrapolated = [outlook.is_extrapolated for outlook in trial.outlooks]
+        self._deploy(findings.best, self._draft(delta, findings, **fields))
+        if findings.best is None:
+            self._announce_failure()
+
+    def _draft(self, delta: float | None, findings: Findings | None, **fields: Any) -> Certificate:
+        task = target_task(self._target)
+        reader = ModelReader(self.estimator_, task, self._columns, [], self._target["shape"])
+        return draft_for_selector(reader, self.constraints_[0], delta, findings, **fields)
+
+    def _chosen(self) -> Setting:
+        return {name: self.certificate_.setting[name] for name in parameter_columns(self.results_)}
+
+    def _deploy(self, index: int | None, certificate: Certificate) -> None:
+        notes = self._basis
+        if index is not None:
+            self._rule = rule_at(self._rule, setting_at(parameter_columns(self.results_), index))
+            self.expected_stopping_time_ = time = -float(self.results_["objective"][index])
+            notes = describe_forecast(time, self._n_select, self._is_extrapolated[index]) + notes
+        elif self.results_:
+            self._rule = rule_at(self._rule, {"max_lfdr": -math.inf})
+            self.expected_stopping_time_ = math.inf
+        self.certificate_ = complete_for_selector(
+            certificate,
+            self.constraints_[0],
+            self._rule,
+            self._n_select,
+            self.results_,
+            index,
+            notes,
         )
-        self.certified_ = best is not None
-        if best is None:
-            warnings.warn(self._summary, NotCertifiedWarning, stacklevel=3)
+
+    def _migrate(self, version: int) -> None:
+        super()._migrate(version)
+        state = self.__dict__
+        if state.pop("certified_", None) is None:
+            return
+        del state["certified_lambdas_"]
+        self.constraints_, results, findings = [as_constraint(self.risk_)], self.results_, None
+        best, self._basis = find_certified(results, state.pop("best_lambda_")), []
+        if results:
+            size, test = len(results["certified"]), self.p_value_
+            method = describe_method(
+                [test], self.procedure_, size, "user" if self.lambda_grid else "reserved"
+            )
+            guarantee = "asymptotic" if test.asymptotic else "finite-sample"
+            findings = Findings(results, self.constraints_, best, guarantee, method, [])
+            self._is_extrapolated = [False] * size
+        summary = state.pop("_summary")
+        # The summary holds the delta of the fit, which set_params cannot have changed.
+        stated = re.search(r"delta=([0-9.e-]*[0-9])", summary)
+        delta = float(stated[1]) if results and stated else None
+        self._deploy(best, self._draft(delta, findings, saved_summary=summary, versions={}))
+
+    def _held_out(
+        self, X: Any, y: Any, params: dict[str, Any], risk: RiskFunction | None
+    ) -> HeldOut:
+        found, (constraint,) = self.evaluate(X, y, **params), self.constraints_
+        totals = (found.realized_cost * found.n_selected)[found.selected]
+        values = constraint.to_unit(np.diff(totals, prepend=0))
+        if constraint.bounded:  # Differences of running means carry rounding.
+            values = values.round() if constraint.binary else values.clip(0, 1)
+        # A certificate under a similarity is about the last selection of a full quota.
+        is_short = self.certified_ and self._rule["kernel"] is not None and not found.stopping_time
+        return HeldOut(
+            [Observed(constraint, one_column(values))], final_figures(found), not is_short
+        )
+
+    def _figures(self) -> dict[str, Figure]:
+        applies = {
+            "false_selection_proportion": True,
+            "cost": isinstance(self.risk, SelectionCost),
+            "similarity": self.similarity is not None,
+            "stopping_time": self.n_select is not None,
+        }
+        found = {
+            f"neg_{name}": Figure(name, needs=self._needs()) for name in applies if applies[name]
+        }
+        found["n_selected"] = Figure("n_selected", needs=self._needs())
+        return found if self.delta is None else {**found, "certified": Figure("certified")}
 
     def _check_settings(self) -> None:
         check_quota(self.n_select)
-        check_option(self.on_failure, "on_failure", ("warn", "raise"))
         if self.similarity is not None:
             check_plugin(self.similarity, "similarity", Similarity, "Write Similarity(at_most=K).")
         if self.lfdr is not None:
@@ -291,7 +387,7 @@ class IICOSSelector(BaseSelector):
                 raise ValueError(f"{name} serves certification alone. Set delta too, such as 0.1.")
 
     def _read_unlabeled(self, X: Any) -> Arrivals:
-        if absent := sorted(set(self.risk_._needs()) - {"X", *column_names(X)}):
+        if absent := sorted(set(needs_of(self.risk_)) - {"X", *column_names(X)}):
             raise ValueError(f"X_unlabeled needs the costs {absent} too: make them columns.")
         try:
             return read(self._reader, X, {}).arrivals
@@ -302,13 +398,10 @@ class IICOSSelector(BaseSelector):
         return FalseDiscoveryRate(0.1) if self.risk is None else check_risk(self.risk)
 
     def _needs(self) -> tuple[str, ...]:
-        return self._risk()._needs()
+        return needs_of(self._risk())
 
     def _requested_metadata(self) -> list[str]:
         return [*super()._requested_metadata(), "X_unlabeled"]
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "certified_")
 
     def start_stream(self) -> SelectionStream:
         """Start a stream, to be fed one row or one batch at a time.
@@ -321,7 +414,7 @@ class IICOSSelector(BaseSelector):
         check_is_fitted(self)
         wait = self.expected_stopping_time_ / (self._n_select or NOMINAL_QUOTA)
         has_failed = bool(self.results_) and not self.certified_
-        refusal = self._summary if has_failed else None
+        refusal = self.summary() if has_failed else None
         return SelectionStream(self._reader, self._rule, self._n_select, wait, refusal)
 
     def select(self, X: Any, **params: Any) -> Array:
@@ -416,14 +509,3 @@ class IICOSSelector(BaseSelector):
             return outputs if classes is None else classes[outputs.argmax(axis=1)]
         (wanted,) = self._target["wanted"]
         return classes[np.where(lfdr < 0.5, wanted, 1 - wanted)]
-
-    def summary(self) -> str:
-        """Say what is controlled and how surely, and forecast the length of the stream.
-
-        Returns
-        -------
-        summary : str
-            A few lines of plain text. If nothing was certified, they say what fell short.
-        """
-        check_is_fitted(self)
-        return self._summary

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics.pairwise import kernel_metrics
 
 from ltt_sklearn._utils._random import Seed
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_option
 from ltt_sklearn.selection._checks import check_up_to_one
@@ -17,7 +18,7 @@ from ltt_sklearn.selection._kernels import Kernel, gram, sums_over_earlier_rows
 _SAMPLE, _SAMPLE_FOR_PAIR_FUNCTIONS = 5000, 300
 
 
-class Similarity(BaseEstimator):
+class Similarity(Saved, BaseEstimator):
     """A bound K on the mean similarity between pairs of correct selections.
 
     Give exactly one of ``at_most`` and ``fraction``.

@@ -2,13 +2,13 @@
 
 import copy
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
 from ltt_sklearn._utils._containers import count_rows
-from ltt_sklearn._utils._packaging import Versioned
+from ltt_sklearn._utils._messages import warn_user
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
 from ltt_sklearn.selection._reader import Reader, as_batch, read
@@ -19,7 +19,7 @@ from ltt_sklearn.selection._wording import stall_in_stream
 _PATIENCE_IN_ROWS, _PATIENCE_IN_WAITS = 500, 50
 
 
-class SelectionStream(Versioned):
+class SelectionStream(Saved):
     """One run of online selection, from :meth:`ltt_sklearn.IICOSSelector.start_stream`.
 
     It decides each row as it arrives, for good. The decisions do not depend on how rows are
@@ -77,14 +77,14 @@ class SelectionStream(Versioned):
 
     def _advance(self, rows: Arrivals) -> Array:
         if self._refusal is not None:
-            warnings.warn(self._refusal, NotCertifiedWarning, stacklevel=4)
+            warn_user(self._refusal, NotCertifiedWarning)
         was_stalled, count, before = self.stalled, self.n_selected, self._tally.copy()
         before["n_rejected"] = self.n_rejected
         chosen = advance(self._rule, self._tally, rows, self._n_select)
         if self.stalled and (chosen or not was_stalled):
             message = stall_in_stream(self._tally, self._idle, self._rule)
             try:
-                warnings.warn(message, SelectionStallWarning, stacklevel=4)
+                warn_user(message, SelectionStallWarning)
             except BaseException:  # A filter made it an error, so the caller gets no decisions.
                 del before["indices"][count:]
                 self._tally = before

@@ -1,121 +1,146 @@
-"""What a selector controls, in plain words."""
+"""The certificate of a selector."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
-from ltt_sklearn._certification._diagnosis import describe_evidence, format_setting
+from ltt_sklearn._certification._certificate._data import Certificate
+from ltt_sklearn._certification._diagnosis import FRESH_ROWS
+from ltt_sklearn._certification._issuing import (
+    Findings,
+    claim_at,
+    describe_outputs,
+    objective_at,
+    promise,
+    versions,
+)
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn.selection._certified._shortfall import explain
-from ltt_sklearn.selection._certified._trial import Trial
-from ltt_sklearn.selection._replay import NOMINAL_QUOTA, Forecast
+from ltt_sklearn._model._reader import ModelReader
+from ltt_sklearn._utils._messages import round_up
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn.selection._replay import NOMINAL_QUOTA
 from ltt_sklearn.selection._rule import Rule
 
 _ASSUMES = (
-    "Assumes: the rows given to fit are independent, drawn like the stream, and did not shape the "
-    "model or these settings."
+    "the rows given to fit are independent, drawn like the stream, and did not shape the model or "
+    "these settings."
 )
 _SCORE_TELLS_ALL = "the score tells all that the row does about its label"
+_PLAIN = "II-COS, not certified. The control is asymptotic: as the calibration rows grow in number,"
+_MAY_EXCEED = (
+    "With these rows it may be exceeded, the more so under a tight similarity bound. For a "
+    "finite-sample guarantee, set delta, and fit on rows that you have not used to choose the "
+    "model or these settings."
+)
+_OVER_STREAMS = (
+    "The expectation is over streams: any one stream may exceed it. It covers all of the "
+    "selections, and not a part of them that you choose afterwards."
+)
+
+
+def draft_for_selector(
+    reader: ModelReader,
+    constraint: Constraint,
+    delta: float | None,
+    findings: Findings | None,
+    **fields: Any,
+) -> Certificate:
+    """Write what does not depend on the chosen λ; without ``delta`` there are no findings."""
+    own: dict[str, Any] = {
+        "certified": False,
+        "guarantee": "asymptotic",
+        "promise": _PLAIN,
+        "assumptions": [_ASSUMES, f"{_SCORE_TELLS_ALL}."],
+    }
+    if findings is not None and delta is not None:
+        is_certified = findings.best is not None
+        failure = (
+            f"Nothing was certified at delta={delta:g}, so nothing is selected. The aim was that "
+            f"{_individual(constraint)}."
+        )
+        objective = {"objective": "forecast stopping time", "objective_is_cost": True}
+        own = {
+            "certified": is_certified,
+            "guarantee": findings.guarantee,
+            "promise": promise(findings.guarantee, delta, [], True) if is_certified else failure,
+            "assumptions": [_ASSUMES],
+            "diagnosis": [] if is_certified else [*findings.diagnosis, FRESH_ROWS],
+            "method": {**findings.method, **objective, "chosen_by": "objective"},
+        }
+    shared: dict[str, Any] = {
+        "delta": delta,
+        "claims": (),
+        "rule": "II-COS",
+        "versions": versions(),
+    }
+    return Certificate(**(describe_outputs(reader) | shared | own | fields))
+
+
+def complete_for_selector(
+    draft: Certificate,
+    constraint: Constraint,
+    rule: Rule,
+    n_select: int | None,
+    results: dict[str, Array],
+    index: int | None,
+    notes: list[str],
+) -> Certificate:
+    """Add the rule in use, its claim and what the claim leaves out."""
+    claim, has_state = claim_at(constraint, results, index), rule["kernel"] is not None
+    statement, limits = _individual(constraint), []
+    similarity = (
+        "the mean similarity between correct selections, as a ratio of expectations, is at most "
+        f"{rule['max_similarity'] or 0:.4g}"
+    )
+    if draft.delta is None:
+        limits = [f"  - {similarity}", _MAY_EXCEED] if has_state else [_MAY_EXCEED]
+    elif index is not None and has_state:
+        statement = f"at selection {n_select:,}, {statement}"
+        limits = [
+            _OVER_STREAMS,
+            f"Not covered: a stream that ends before selection {n_select:,}.",
+            f"Asymptotic only, if {_SCORE_TELLS_ALL}, and not certified: {similarity}.",
+        ]
+    elif index is not None:
+        when = "time or number" if constraint.alpha >= 0 else "number"
+        statement, limits = f"at every fixed {when} of selections, {statement}", [_OVER_STREAMS]
+    setting = {name: rule.get(name) for name in ("level", "max_lfdr", "max_similarity")}
+    setting = {} if rule["max_lfdr"] < 0 else setting  # Nothing was certified.
+    return replace(
+        draft,
+        claims=(replace(claim, statement=statement),),
+        notes=(*limits, *notes),
+        setting={name: value for name, value in setting.items() if value not in (None, math.inf)},
+        decision=_decision(rule),
+        method=objective_at(draft.method, results, index) if results else draft.method,
+    )
+
+
+def describe_forecast(
+    stopping_time: float, n_select: int | None, is_extrapolated: bool
+) -> list[str]:
+    """Say how long a stream will take, if it is expected to finish."""
+    if math.isinf(stopping_time):
+        return []
+    quota = n_select or NOMINAL_QUOTA
+    text = f"Forecast: about {round_up(stopping_time):,} rows for {quota:,} selections"
+    if n_select is None:
+        text += "; the stream never stops"
+    if is_extrapolated:
+        text += ". It is extrapolated from replays that ended sooner, and the rule could stall"
+    return [f"{text}."]
 
 
 def _individual(constraint: Constraint) -> str:
-    is_rate = constraint.name in ("false_discovery_rate", "precision")
+    is_rate = constraint.binary and constraint.bounds == (0, 1)
     subject = "false selection proportion" if is_rate else "mean cost of the selections"
     return f"the expected {subject} is at most {constraint.alpha:.6g}"
 
 
-def _interactive(rule: Rule) -> str:
-    return (
-        "the mean similarity between correct selections, as a ratio of expectations, is at most "
-        f"{rule['max_similarity']:.4g}"
-    )
-
-
-def _forecast(stopping_time: float, n_select: int | None) -> str:
-    quota = n_select or NOMINAL_QUOTA
-    text = f"Forecast: about {round(stopping_time):,} rows for {quota:,} selections"
-    return f"{text}; the stream never stops" if n_select is None else text
-
-
-def summarize_plain(
-    constraint: Constraint,
-    rule: Rule,
-    n_select: int | None,
-    forecast: Forecast,
-    problem: str | None,
-    basis: str,
-) -> str:
-    """Describe the paper's procedure; ``problem`` says why there is no forecast, if so."""
-    lines = [
-        "II-COS, not certified. The control is asymptotic: as the calibration rows grow in number,",
-        f"  - {_individual(constraint)}",
-        *([f"  - {_interactive(rule)}"] if rule["kernel"] else []),
-        "With these rows it may be exceeded, the more so under a tight similarity bound. For a "
-        "finite-sample guarantee, set delta, and fit on rows that you have not used to choose "
-        "the model or these settings.",
-        basis,
-    ]
-    if rule["max_lfdr"] < 1:
-        lines.append(f"No row with a local FDR above {rule['max_lfdr']:g} is selected.")
-    if problem is None:
-        how = ", from replaying the calibration rows"
-        if forecast.is_extrapolated:
-            how += " and extrapolating"
-        problem = f"{_forecast(forecast.stopping_time, n_select)}{how}."
-    return "\n".join([*lines, problem, _ASSUMES, f"Also assumes: {_SCORE_TELLS_ALL}."])
-
-
-def summarize_trial(trial: Trial, basis: str) -> str:
-    """Describe the certificate, or why there is none."""
-    certificate, planner = trial.certificate, trial.planner
-    problem, best, delta = certificate.problem, certificate.best, certificate.delta
-    (test,), n_select = problem.tests, planner.n_select
-    n_tested = planner.n_labelled if planner.has_state else certificate.verdict.n_rows
-    settings = "setting" if len(problem.grid) == 1 else "settings"
-    unlabeled = f" and {planner.n_unlabeled:,} unlabeled rows" if planner.has_state else ""
-    method = (
-        f"Method: {type(test).__name__} p-values and {type(certificate.procedure).__name__} over "
-        f"{len(problem.grid):,} {settings}, tested on "
-        f"{n_tested:,} of {trial.n_labelled:,} labelled rows{unlabeled}."
-    )
-    if best is None:
-        lines = [
-            f"Nothing was certified at delta={delta:g}, so nothing is selected. The aim was that "
-            f"{_individual(planner.constraint)}.",
-            *explain(trial),
-            "Any retry needs fresh rows. Using these labelled rows again voids the guarantee, "
-            "whether with another model, setting or seed, or with more rows added to them.",
-        ]
-        return "\n".join([*lines, basis, method])
-    rule, time = planner.rule_at(problem.grid[best]), trial.outlooks[best].stopping_time
-    kind = "asymptotic only" if test.asymptotic else "finite-sample"
-    chance = f"{'approaching' if test.asymptotic else 'at least'} {100 * (1 - delta):.10g}%"
-    when = "at every fixed number of selections"
-    if planner.has_state:
-        when = f"at selection {n_select:,}"
-    elif planner.constraint.alpha >= 0:
-        when = "at every fixed time or number of selections"
-    lines = [
-        f"Certified ({kind}). With probability {chance} over the rows given to fit "
-        f"(delta={delta:g}), whatever the model:",
-        f"  - {when}, {_individual(planner.constraint)} (observed {planner.constraint.metric}: "
-        f"{describe_evidence(certificate, 0, best)}; "
-        f"p = {certificate.verdict.p_values[0, best]:.2g})",
-        "The expectation is over streams: any one stream may exceed it. It covers all of the "
-        "selections, and not a part of them that you choose afterwards.",
-    ]
-    setting = {"max_lfdr": rule["max_lfdr"]}
-    if planner.has_state:
-        setting = {"level": rule["level"], **setting, "max_similarity": rule["max_similarity"] or 0}
-        lines += [
-            f"Not covered: a stream that ends before selection {n_select:,}.",
-            f"Asymptotic only, if {_SCORE_TELLS_ALL}, and not certified: {_interactive(rule)}.",
-        ]
-    rule_text = "II-COS with" if planner.has_state else "every row with a local FDR up to"
-    lines.append(
-        f"Rule: {rule_text} {format_setting(setting, exact=True)}, the quickest of "
-        f"{certificate.verdict.certified.sum():,} certified."
-    )
-    if math.isfinite(time):
-        caveat = ", extrapolated from replays that ended sooner; the rule could stall before then"
-        how = caveat if trial.outlooks[best].is_extrapolated else ""
-        lines.append(f"{_forecast(time, n_select)}{how}.")
-    return "\n".join([*lines, basis, method, _ASSUMES])
+def _decision(rule: Rule) -> str:
+    if rule["max_lfdr"] < 0:
+        return "select no row"
+    text = "select each row with a local FDR up to max_lfdr"
+    if math.isfinite(rule["level"]):
+        text += " that keeps the mean expected cost within level"
+    return text if rule["kernel"] is None else f"{text}, and the similarity within max_similarity"

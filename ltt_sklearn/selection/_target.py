@@ -9,12 +9,13 @@ from sklearn.utils.multiclass import type_of_target
 from ltt_sklearn._model._classes import infer_classes
 from ltt_sklearn._model._labels import distinct_labels, encode_labels
 from ltt_sklearn._model._outputs import is_regression_model, model_classes
-from ltt_sklearn._model._task import classification_task
+from ltt_sklearn._model._task import Task, classification_task
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import as_floats, check_number
 
 
-class Interval(BaseEstimator):
+class Interval(Saved, BaseEstimator):
     """The values of a numeric label that are wanted, both ends included.
 
     Parameters
@@ -80,7 +81,7 @@ def resolve_target(
         width, named = (*outputs.shape, 2)[1], labels[0] if len(labels) == 1 else None
         classes = infer_classes(distinct_labels(y), outputs, width, columns, named)
     task = classification_task(classes, method)
-    task._check_outputs(outputs)
+    task.check_outputs(outputs)
     if setting is not None:
         wanted = _positions(labels, classes.tolist())
     elif task.positive is not None:
@@ -102,6 +103,14 @@ def _positions(labels: list[Any], known: list[Any]) -> list[int]:
     if not 0 < len(wanted) < len(known):
         raise ValueError(f"target must hold some of the classes {known[:20]}, but not all.")
     return wanted
+
+
+def target_task(target: Target) -> Task:
+    """Return the task, with the first label wanted as the positive one."""
+    if target["classes"] is None:
+        return Task("regression", target["method"], np.empty(0))
+    classes = target["classes"]
+    return classification_task(classes, target["method"], classes[target["wanted"][0]])
 
 
 def in_target(target: Target, y: Array) -> Array:
@@ -128,7 +137,7 @@ def target_score(target: Target, outputs: Array, monotone: bool) -> Array:
         low, high = target["ends"]
         return np.minimum(outputs - low, high - outputs) if monotone else outputs
     if outputs.ndim == 1:
-        return classification_task(classes, method, classes[wanted[0]])._score(outputs)
+        return target_task(target).score(outputs)
     if method == "decision_function":  # Margins do not add up as probabilities do.
         return outputs[:, wanted].max(axis=1) - np.delete(outputs, wanted, axis=1).max(axis=1)
     return outputs[:, wanted].sum(axis=1)

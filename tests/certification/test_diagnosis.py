@@ -87,7 +87,10 @@ def test_a_grid_at_which_no_row_counts():
 def test_the_binding_risk_is_named():
     scores, y = np.repeat([0.9, 0.1, 0.1], [200, 200, 50]), np.repeat([1, 1, 0], [200, 200, 50])
     text = diagnosis(scores, y, [Precision(0.9), Recall(0.8)], lambda_grid=[0.5])
-    assert "What binds there is 'recall is at least 0.8': it had 200 of 400 positive rows" in text
+    assert (
+        "The hardest target there is 'recall is at least 0.8': it had 200 of 400 positive rows"
+        in text
+    )
     assert "all the targets at once" in text
 
 
@@ -95,7 +98,7 @@ def test_the_binding_group_is_named():
     region = np.repeat(["north", "south"], [300, 6])
     risk = PerGroup(Recall(0.9), by="region")
     text = diagnosis(*flagged(306, 0), risk, {"region": region})
-    assert "What binds there is 'recall in region 'south' is at least 0.9'" in text
+    assert "The hardest target there is 'recall in region 'south' is at least 0.9'" in text
     assert "region 'south' has 6 rows, and needs 22 positive rows" in text
 
 

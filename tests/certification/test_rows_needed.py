@@ -12,6 +12,7 @@ from ltt_sklearn.p_values import (
     LossSummary,
     PValue,
 )
+from ltt_sklearn.p_values._base import checked_p_values
 
 
 def exact_power(counts, alpha, mean, level):
@@ -71,7 +72,7 @@ def test_plans_for_fractional_losses_have_their_power(test, level, shape):
     def power(n_rows):
         losses = np.random.default_rng(0).beta(a, b, (n_rows, 600))
         summary = LossSummary(TableLosses(losses, np.ones(losses.shape, bool)))
-        return np.mean(test._checked(summary, mean + 0.05, 0.1) <= level)
+        return np.mean(checked_p_values(test, summary, mean + 0.05, 0.1) <= level)
 
     assert power(needed) >= 0.8 - 3 * np.sqrt(0.8 * 0.2 / 600)
     assert power(needed // 3) < 0.8

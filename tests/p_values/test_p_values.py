@@ -8,6 +8,7 @@ from ltt_sklearn import learn_then_test
 from ltt_sklearn._core._losses import TableLosses
 from ltt_sklearn.exceptions import SortedRowsWarning
 from ltt_sklearn.p_values import Betting, Binomial, CentralLimit, HoeffdingBentkus, LossSummary
+from ltt_sklearn.p_values._base import log_p_values
 from ltt_sklearn.procedures import Bonferroni
 from tests.helpers import reference_cases
 
@@ -32,7 +33,9 @@ def test_reference(case):
             assert test.compute(*arguments)[0] == pytest.approx(
                 case[key]["p"], rel=1e-8, abs=1e-300
             )
-            assert test._log(*arguments)[0] == pytest.approx(case[key]["log_p"], rel=1e-9, abs=1e-9)
+            assert log_p_values(test, *arguments)[0] == pytest.approx(
+                case[key]["log_p"], rel=1e-9, abs=1e-9
+            )
 
 
 def test_rounding_in_a_sum_adds_no_error_but_a_real_excess_does():

@@ -148,7 +148,7 @@ def test_a_second_model_survives_clone_and_is_copied_at_fit(risk, rule):
     second.fit(OUTPUTS, 5 * OUTPUTS[:, 1])
     assert pickle.loads(pickle.dumps(fitted)).score(OUTPUTS, TRUTH) == before
     with pytest.raises(ValueError, match="never edited"):
-        rule(second).set_params(**{f"{rule._source_name}__fit_intercept": False})
+        rule(second).set_params(**{f"{next(iter(rule().get_params()))}__fit_intercept": False})
 
 
 def test_return_std_serves_as_the_uncertainty():

@@ -260,7 +260,10 @@ def test_an_unbounded_cost_gets_an_asymptotic_certificate_on_request():
         ({"diverse": True, "risk": SelectionCost(0.5, fee), "p_value": CentralLimit()}, "max_loss"),
         ({"diverse": True, "n_select": None}, "Give n_select"),
         ({"diverse": True, "lambda_grid": {"level": [0.1]}, "procedure": ParetoTesting()}, "share"),
-        ({"diverse": True, "lambda_grid": {"level": [0.1]}, "procedure": UniformBand()}, "nested"),
+        (
+            {"diverse": True, "lambda_grid": {"level": [0.1]}, "procedure": UniformBand()},
+            "covers only",
+        ),
         ({"diverse": True, "lambda_grid": {"max_similarity": [0.9]}}, "only tighten"),
         ({"diverse": True, "lambda_grid": [0.1]}, "Pass a dict"),
         ({"diverse": True, "lambda_grid": dict.fromkeys(GRID, range(10**6))}, "the limit is"),

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -228,8 +230,11 @@ def test_the_forecast_is_near_the_true_stopping_time(n_rows):
         time = selector.fit(*blobs(n_rows, seed)).evaluate(*blobs(3000, seed + 50)).stopping_time
         ratios.append(selector.expected_stopping_time_ / time)
     assert np.median(ratios) == pytest.approx(1, abs=0.2)
-    assert ("extrapolating" in selector.summary()) == (n_rows == 300)
-    assert f"{round(selector.expected_stopping_time_):,} rows for 100" in selector.summary()
+    assert ("extrapolated" in selector.summary()) == (n_rows == 300)
+    assert (
+        f"{10 * math.ceil(selector.expected_stopping_time_ / 10):,} rows for 100"
+        in selector.summary()
+    )
 
 
 def test_the_model_is_copied_never_trained_and_run_once():

@@ -24,6 +24,16 @@ _N_CAPS = 100
 _PRIOR_ROWS = 50  # Labels correct a forecast by half once this many selections have one.
 
 
+def rule_at(rule: Rule, setting: Setting) -> Rule:
+    """Return the rule that a λ stands for; with no similarity, the cap on L alone."""
+    return Rule(
+        level=math.inf if rule["kernel"] is None else setting.get("level", rule["level"]),
+        max_lfdr=setting.get("max_lfdr", rule["max_lfdr"]),
+        max_similarity=setting.get("max_similarity", rule["max_similarity"]),
+        kernel=rule["kernel"],
+    )
+
+
 @dataclass(frozen=True)
 class Outlook:
     """What the untested rows say about one setting. Waits are infinite if it would not finish."""
@@ -58,19 +68,10 @@ class Planner:
         """Whether a decision depends on the earlier ones, so that testing takes probes."""
         return self.rule["kernel"] is not None
 
-    def rule_at(self, setting: Setting) -> Rule:
-        """Return the rule that a λ stands for; with no similarity, the cap on L alone."""
-        return Rule(
-            level=setting.get("level", self.rule["level"]) if self.has_state else math.inf,
-            max_lfdr=setting.get("max_lfdr", self.rule["max_lfdr"]),
-            max_similarity=setting.get("max_similarity", self.rule["max_similarity"]),
-            kernel=self.rule["kernel"],
-        )
-
     def plan(self, lambda_grid: Any) -> tuple[Grid, list[Outlook], list[int]]:
         """Return the grid, its outlooks and the order to test it in."""
         grid = self._default_grid() if lambda_grid is None else self._user_grid(lambda_grid)
-        outlooks = [self._outlook(self.rule_at(grid[j])) for j in range(len(grid))]
+        outlooks = [self._outlook(rule_at(self.rule, grid[j])) for j in range(len(grid))]
         # The values break ties, so that the order in which the grid was written plays no part.
         ranked = sorted(
             range(len(grid)),
@@ -132,7 +133,7 @@ class Planner:
             n_known = np.count_nonzero(np.bincount(known))
             surprise = float(np.mean(self.realized_cost[known] - self.rows.cost[known]))
             risk += surprise * n_known / (n_known + _PRIOR_ROWS)
-        risk = float(self.constraint._to_unit(np.clip(risk, *self.constraint.bounds)))
+        risk = float(self.constraint.to_unit(np.clip(risk, *self.constraint.bounds)))
         n_picks = int(np.count_nonzero(np.bincount(picks)))
         return Outlook(risk, time, time / quota, warm_up, n_picks, is_short)
 
@@ -154,10 +155,8 @@ class Planner:
         blocks = [lambda_grid] if isinstance(lambda_grid, Mapping) else lambda_grid
         is_named = isinstance(blocks, (list, tuple)) and all(isinstance(b, Mapping) for b in blocks)
         if is_named and (unknown := sorted(set(itertools.chain(*blocks)) - set(allowed))):
-            hint = " With no similarity the certified rule is L <= max_lfdr alone."
-            raise ValueError(
-                f"lambda_grid may set {allowed}, got {unknown}.{hint * (not self.has_state)}"
-            )
+            hint = "" if self.has_state else " With no similarity, the rule is max_lfdr alone."
+            raise ValueError(f"lambda_grid may set {allowed}, got {unknown}.{hint}")
         grid = parse_grid(lambda_grid, None if is_named else allowed)
         limit = MAX_PROBED_SETTINGS if self.has_state else MAX_SETTINGS
         check_size(len(grid), limit, "points in a selector's lambda_grid", "Use a coarser grid.")

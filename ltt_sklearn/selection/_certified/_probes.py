@@ -52,7 +52,7 @@ class PlannedProblem(Problem):
 
     _sequence: tuple[int, ...] = ()
 
-    def _safest_first(self) -> Array:
+    def safest_first(self) -> Array:
         return np.array(self._sequence, dtype=np.intp)
 
 

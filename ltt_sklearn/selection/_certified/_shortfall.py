@@ -5,8 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ltt_sklearn._certification._diagnosis import describe_evidence, format_setting
+from ltt_sklearn._certification._diagnosis import evidence_at
 from ltt_sklearn._certification._rows_needed import rows_needed
+from ltt_sklearn._core._grid import format_setting
+from ltt_sklearn._utils._messages import round_up
+from ltt_sklearn.selection._certified._candidates import rule_at
 from ltt_sklearn.selection._certified._trial import UNLABELED_PLANNING_SHARE, UNTESTED_SHARE, Trial
 from ltt_sklearn.selection._wording import why_replays_fail
 
@@ -16,16 +19,16 @@ _POWER = 0.9  # Of the test alone; planning on other rows costs some of it.
 
 def explain(trial: Trial) -> list[str]:
     """Return sentences on the closest setting and on what fell short."""
-    certificate, planner = trial.certificate, trial.planner
-    problem, verdict, constraint = certificate.problem, certificate.verdict, planner.constraint
-    order, p_values = problem._safest_first(), verdict.p_values[0]
+    tested, planner = trial.tested, trial.planner
+    problem, verdict, constraint = tested.problem, tested.verdict, planner.constraint
+    order, p_values = problem.safest_first(), verdict.p_values[0]
     if math.isinf(trial.outlooks[order[0]].wait):
         return _never_finishes(trial)
     summary, j = verdict.summaries[0], int(order[p_values[order].argmin()])
-    if p_values[j] <= certificate.delta / len(order):
+    if p_values[j] <= tested.delta / len(order):
         return [
             _closest(trial, j),
-            f"That is strong evidence, but {type(certificate.procedure).__name__} did not reach "
+            f"That is strong evidence, but {type(tested.procedure).__name__} did not reach "
             "it. On fresh rows, use Holm(), which needs no order, or a larger sample with "
             "procedure=None, which forecasts the order from untested rows.",
         ]
@@ -35,7 +38,7 @@ def explain(trial: Trial) -> list[str]:
     # The setting that more rows would carry soonest need not have the smallest p-value today.
     j = int(max(order, key=lambda j: planner.promise(replace(trial.outlooks[j], risk=means[j]))))
     closest, mean = _closest(trial, j), float(means[j])
-    level = verdict.levels[0, j] if verdict.levels[0, j] > 0 else certificate.delta / len(order)
+    level = verdict.levels[0, j] if verdict.levels[0, j] > 0 else tested.delta / len(order)
     needed = rows_needed(
         problem.tests[0],
         constraint.unit_alpha,
@@ -43,18 +46,18 @@ def explain(trial: Trial) -> list[str]:
         lambda n_rows: float(level),
         power=_POWER,
         variance=_variance(trial, j, mean),
-        delta=certificate.delta,
+        delta=tested.delta,
     )
-    estimate = f"its {constraint.metric} there is about {constraint._to_metric(mean):.3g}"
+    estimate = f"its {constraint.metric} there is about {constraint.to_metric(mean):.3g}"
     if needed is None:
         return [closest, *_model_short(trial, j, mean, estimate)]
     return [closest, f"{_rows_short(trial, j, needed)} That assumes that {estimate}."]
 
 
 def _never_finishes(trial: Trial) -> list[str]:
-    planner, grid = trial.planner, trial.certificate.problem.grid
+    planner, grid = trial.planner, trial.tested.problem.grid
     loosest = {name: values.max() for name, values in grid.values.items()}
-    own = planner.rule_at(loosest) if grid.origin == "user" else planner.rule
+    own = rule_at(planner.rule, loosest) if grid.origin == "user" else planner.rule
     is_started = any(outlook.n_picks for outlook in trial.outlooks)
     cause = "The similarity bound" if is_started else "The model"
     lines = [
@@ -72,7 +75,7 @@ def _never_finishes(trial: Trial) -> list[str]:
 
 def _model_short(trial: Trial, j: int, mean: float, estimate: str) -> list[str]:
     planner, constraint = trial.planner, trial.planner.constraint
-    count = trial.certificate.verdict.summaries[0].count[j] - trial.n_unfinished[j] + _PRIOR_ROWS
+    count = trial.tested.verdict.summaries[0].count[j] - trial.n_unfinished[j] + _PRIOR_ROWS
     variance = _variance(trial, j, mean)
     noise = math.sqrt((mean * (1 - mean) if variance is None else variance) / count)
     outlook = (
@@ -87,26 +90,26 @@ def _model_short(trial: Trial, j: int, mean: float, estimate: str) -> list[str]:
     ]
     if not planner.has_state and not constraint.binary:
         lines.append(
-            "The costs may be the cause instead: with no similarity, the certified rule caps the "
-            "local FDR alone and cannot prefer cheap rows. To certify the rule that does, fit "
+            "The costs may be the cause instead: without similarity, selection ignores each row's "
+            "cost. To certify the rule that reads it, fit "
             "on fresh rows with n_select, X_unlabeled and Similarity(at_most=1), which never binds."
         )
     return lines
 
 
 def _closest(trial: Trial, j: int) -> str:
-    certificate, n_unfinished = trial.certificate, trial.n_unfinished[j]
+    tested, n_unfinished = trial.tested, trial.n_unfinished[j]
     text = (
-        f"The closest setting was {format_setting(certificate.problem.grid[j])}: it had "
-        f"{describe_evidence(certificate, 0, j)}, so p = {certificate.verdict.p_values[0, j]:.2g}."
+        f"The closest setting was {format_setting(tested.problem.grid[j])}: it had "
+        f"{evidence_at(tested, 0, j)}, so p = {tested.verdict.p_values[0, j]:.2g}."
     )
     if n_unfinished:
-        text += f" {n_unfinished:,} probes ran out of rows and count as the worst."
+        text += f" {n_unfinished:,} test streams ran out of rows and count as the worst."
     return text
 
 
 def _variance(trial: Trial, j: int, mean: float) -> float | None:
-    constraint, summary = trial.planner.constraint, trial.certificate.verdict.summaries[0]
+    constraint, summary = trial.planner.constraint, trial.tested.verdict.summaries[0]
     if constraint.binary:
         return None
     is_unknown = constraint.bounded and summary.count[j] < _PRIOR_ROWS
@@ -115,15 +118,15 @@ def _variance(trial: Trial, j: int, mean: float) -> float | None:
 
 def _rows_short(trial: Trial, j: int, needed: int) -> str:
     outlook, has_state = trial.outlooks[j], trial.planner.has_state
-    n_finished = trial.certificate.verdict.summaries[0].count[j] - trial.n_unfinished[j]
+    n_finished = trial.tested.verdict.summaries[0].count[j] - trial.n_unfinished[j]
     needed = max(needed, math.ceil(1.25 * n_finished))  # As many as before did not do.
     allowed = needed * outlook.margin(needed) * 1.1
-    labelled = _round_up(allowed * outlook.wait / (1 - UNTESTED_SHARE))
-    unlabeled = _round_up(allowed * outlook.warm_up / (1 - UNLABELED_PLANNING_SHARE))
+    labelled = round_up(allowed * outlook.wait / (1 - UNTESTED_SHARE))
+    unlabeled = round_up(allowed * outlook.warm_up / (1 - UNLABELED_PLANNING_SHARE))
     lacks_unlabeled = unlabeled > trial.n_unlabeled
     lines = []
     if labelled > trial.n_labelled or not lacks_unlabeled:
-        labelled = max(labelled, _round_up(1.25 * trial.n_labelled))
+        labelled = max(labelled, round_up(1.25 * trial.n_labelled))
         lines.append(
             f"Labelled rows fall short: about {labelled:,} are needed, all of them fresh, and "
             f"there are {trial.n_labelled:,}."
@@ -133,10 +136,5 @@ def _rows_short(trial: Trial, j: int, needed: int) -> str:
             f"Unlabeled rows fall short: about {unlabeled:,} are needed as X_unlabeled, and there "
             f"are {trial.n_unlabeled:,}; a smaller n_select takes fewer."
         )
-    return f"{' '.join(lines)} It takes about {needed:,} {'probes' if has_state else 'selections'}."
-
-
-def _round_up(n_rows: float) -> int:
-    """Round up to two digits."""
-    unit = 10 ** max(len(str(math.ceil(n_rows))) - 2, 0)
-    return math.ceil(n_rows / unit) * unit
+    what = "test selections" if has_state else "selections"
+    return f"{' '.join(lines)} It takes about {round_up(needed):,} {what}."

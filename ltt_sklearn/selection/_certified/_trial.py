@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
-from ltt_sklearn._certification._certify import Certificate, certify
-from ltt_sklearn._certification._defaults import default_p_value
+from ltt_sklearn._certification._certify import Tested, certify
+from ltt_sklearn._certification._defaults import choose_p_values
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._losses import Flips, SweptLosses, TableLosses
@@ -17,7 +18,7 @@ from ltt_sklearn._utils._validation import check_plugin
 from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures import FixedSequence, FWERProcedure
 from ltt_sklearn.procedures._problem import shuffled_rows
-from ltt_sklearn.selection._certified._candidates import Outlook, Planner
+from ltt_sklearn.selection._certified._candidates import Outlook, Planner, rule_at
 from ltt_sklearn.selection._certified._probes import PlannedProblem, ProbeProblem, run_probes
 from ltt_sklearn.selection._rule import Arrivals, Rule
 
@@ -27,18 +28,14 @@ _PATIENCE = 10  # A probe gives up after this many forecast stream lengths, and 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A certificate, and what the summary says about it. It lives during ``fit``."""
+    """A test, and what the summary says about it. It lives during ``fit``."""
 
-    certificate: Certificate
+    tested: Tested
     planner: Planner
     outlooks: list[Outlook]
     n_unfinished: Array  # For each λ, the probes that were given the worst loss.
     n_labelled: int
     n_unlabeled: int
-
-    def results(self) -> dict[str, Array]:
-        """Return the table behind ``results_``."""
-        return self.certificate.results() | {"n_unfinished": self.n_unfinished}
 
 
 def split_rows(n_rows: int, seed: Seed) -> tuple[Array, Array]:
@@ -51,10 +48,9 @@ def choose_tools(
     p_value: Any, procedure: Any, constraint: Constraint, n_rows: int
 ) -> tuple[PValue, FWERProcedure]:
     """Return the user's p-value and procedure, or the defaults."""
-    test = default_p_value(constraint, n_rows, None) if p_value is None else p_value
-    check_plugin(test, "p_value", PValue)._check_serves(constraint)
+    (test,) = choose_p_values(p_value, [constraint], n_rows, None)
     procedure = FixedSequence(order="safest") if procedure is None else procedure
-    return test, check_plugin(procedure, "procedure", FWERProcedure)
+    return test, clone(check_plugin(procedure, "procedure", FWERProcedure))
 
 
 def run_trial(
@@ -85,7 +81,7 @@ def run_trial(
     )
     grid, outlooks, sequence = planner.plan(lambda_grid)
     objective = -np.array([outlook.stopping_time for outlook in outlooks])
-    loss = constraint._to_unit(realized_cost)
+    loss = constraint.to_unit(realized_cost)
     loss = realized_cost == constraint.bounds[1] if constraint.binary else loss
     shared: dict[str, Any] = {
         "grid": grid,
@@ -102,7 +98,7 @@ def run_trial(
             constraint,
             structure=None,
             safer=dict.fromkeys(grid.values, -1),
-            noun="probes",
+            noun="test selections",
             source=f"{constraint.source} under a Similarity",
         )
         problem = ProbeProblem(
@@ -119,8 +115,14 @@ def run_trial(
             **shared,
         )
         n_unfinished = np.zeros(len(grid), np.intp)
-    certificate = certify(problem, procedure, delta)
-    return Trial(certificate, planner, outlooks, n_unfinished, len(labelled), len(unlabeled))
+    return Trial(
+        certify(problem, procedure, delta),
+        planner,
+        outlooks,
+        n_unfinished,
+        len(labelled),
+        len(unlabeled),
+    )
 
 
 def _probe(
@@ -142,7 +144,7 @@ def _probe(
     places = rng.integers(1, planner.n_select, max(counts.max(), 1), endpoint=True)
     values, n_unfinished = np.ones((len(places), len(grid))), np.zeros(len(grid), np.intp)
     for j, (count, outlook) in enumerate(zip(counts, outlooks, strict=True)):
-        rule, patience = planner.rule_at(grid[j]), _PATIENCE * outlook.stopping_time
+        rule, patience = rule_at(planner.rule, grid[j]), _PATIENCE * outlook.stopping_time
         picks = run_probes(rule, places[:count], labelled, unlabeled, patience)
         finished = np.flatnonzero(picks >= 0)
         values[finished, j], n_unfinished[j] = loss[picks[finished]], count - len(finished)

@@ -1,0 +1,315 @@
+"""What a fitted calibrator does with its certificate: predict, score, and deploy another λ."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import ClassifierTags, Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from ltt_sklearn._calibration._flow import Calibration
+from ltt_sklearn._calibration._job import Job
+from ltt_sklearn._calibration._predictor import Predictor, Reading, answered_rows, selected_rows
+from ltt_sklearn._calibration._wording import complete_certificate, draft_certificate
+from ltt_sklearn._certification._certificate._data import Certificate
+from ltt_sklearn._certification._certify import parameter_columns
+from ltt_sklearn._certification._estimator import Certifier, Figure, HeldOut, Observed, one_column
+from ltt_sklearn._certification._objective import make_objective
+from ltt_sklearn._core._grid import setting_at
+from ltt_sklearn._core._outcome import KINDS, Decision, Outcome
+from ltt_sklearn._model._labels import as_target
+from ltt_sklearn._model._reader import ModelReader
+from ltt_sklearn._utils._containers import check_columns, unmask
+from ltt_sklearn._utils._declarations import declared
+from ltt_sklearn._utils._messages import warn_user
+from ltt_sklearn._utils._parallel import Workers
+from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.risks._base import needs_of
+from ltt_sklearn.risks._groups import by_group, find_groups, groups_in, in_groups
+from ltt_sklearn.risks._stating import as_risks, checked_losses, column_prefixes, state_risks
+from ltt_sklearn.rules import DecisionRule
+from ltt_sklearn.rules._bound import BoundRule
+
+
+def _gives(kind: str) -> Callable[["BaseCalibrator"], bool]:
+    """Offer a method unless the rule or the risks are known to give another kind of decision."""
+
+    def check(self: "BaseCalibrator") -> bool:
+        if self.__sklearn_is_fitted__():
+            kinds = {self._kind}
+        else:
+            own = declared(self.rule).kind if isinstance(self.rule, DecisionRule) else None
+            served = (declared(risk).kinds for risk in self._given_risks())
+            kinds = set([own] if own else KINDS).intersection(*served)
+        if kind not in kinds:
+            raise AttributeError(f"This calibrator's rule does not give {KINDS[kind]}.")
+        return True
+
+    return check
+
+
+def _model_has(method: str) -> Callable[["BaseCalibrator"], bool]:
+    return lambda self: getattr(self._model, method) is not None
+
+
+class BaseCalibrator(Certifier):
+    """Base of the estimators that deploy a rule at a certified λ."""
+
+    risk: Any
+    rule: Any
+    objective: Any
+    pos_label: Any
+    batch_size: int | None
+    n_jobs: int | None
+    verbose: int
+
+    def _adopt(
+        self, reader: ModelReader, job: Job, found: Calibration, groups: list[Any], **fields: Any
+    ) -> None:
+        """Keep what a calibration found; ``fields`` go to the certificate."""
+        findings, p_values = found.findings, found.p_values
+        self.risks_, self.rule_, self.procedure_ = job.risks, job.rule.rule, found.procedure
+        is_shared = len(p_values) == 1 or len(set(map(repr, p_values))) == 1
+        self.p_value_ = p_values[0] if is_shared else p_values
+        self.objective_ = found.objective
+        self.constraints_, self.results_ = findings.constraints, findings.results
+        if reader.task.kind != "regression":
+            self.classes_ = reader.task.classes
+        self._reader, self._kind, self._notes = reader, job.kind, found.notes
+        self._setting, self._known_groups = found.fallback, groups
+        objective = make_objective(found.objective, job.kind, reader.task)
+        self._deploy(
+            findings.best, draft_certificate(findings, reader, job.rule, objective, **fields)
+        )
+
+    def _chosen(self) -> Setting:
+        return dict(self._setting)
+
+    def _deploy(self, index: int | None, certificate: Certificate) -> None:
+        if index is not None:
+            self._setting = setting_at(parameter_columns(self.results_), index)
+        rule = BoundRule(self.rule_, self._reader.task)
+        self.certificate_ = complete_certificate(
+            certificate, rule, self._setting, self.constraints_, self.results_, self._notes, index
+        )
+
+    def predict(self, X: Any) -> Array:
+        """Predict with the chosen λ.
+
+        Where the rule gives sets of classes or intervals, this is the model's own prediction,
+        and the guarantee is about ``predict_set`` or ``predict_interval``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        y : ndarray of shape (n_rows,) or (n_rows, n_labels)
+            Your own labels, with ``abstain_label`` for the rows declined.
+        """
+        return self._read(X, Decision.prediction)
+
+    @available_if(_gives("label"))
+    def select(self, X: Any) -> Array:
+        """Mark the rows predicted ``pos_label``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        selected : ndarray of bool of shape (n_rows,)
+            False for a declined row.
+        """
+        return self._read(X, selected_rows)
+
+    def answered(self, X: Any) -> Array:
+        """Mark the rows that the rule does not decline.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        answered : ndarray of bool of shape (n_rows,)
+            All True if the rule never declines.
+        """
+        return self._read(X, answered_rows)
+
+    @available_if(_gives("set"))
+    def predict_set(self, X: Any) -> Array:
+        """Give each row its set of labels.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        sets : ndarray of bool of shape (n_rows, n_classes)
+            Columns follow ``classes_``. A declined row has an empty set; see ``answered``.
+        """
+        return self._read(X, Decision.shown)
+
+    @available_if(_gives("interval"))
+    def predict_interval(self, X: Any) -> Array:
+        """Give each row its interval.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        intervals : ndarray of shape (n_rows, 2)
+            The lower and upper bounds, both included; NaN for a declined row.
+        """
+        return self._read(X, Decision.shown)
+
+    @available_if(_model_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Array:
+        """Return the model's own probabilities, which carry no guarantee.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_rows, n_classes)
+            As the model gives them.
+        """
+        check_is_fitted(self)
+        check_columns(self._reader.columns, X)
+        return self.estimator_.predict_proba(unmask(X))
+
+    @available_if(_model_has("decision_function"))
+    def decision_function(self, X: Any) -> Array:
+        """Return the model's own scores, which carry no guarantee.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_rows,) or (n_rows, n_classes)
+            As the model gives them.
+        """
+        check_is_fitted(self)
+        check_columns(self._reader.columns, X)
+        return self.estimator_.decision_function(unmask(X))
+
+    def score(self, X: Any, y: Any, **params: Any) -> float:
+        """Return the objective on held-out rows, higher being better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels)
+            The truth.
+        **params : array-like of shape (n_rows,)
+            The per-row metadata that the objective needs, if it is a risk.
+
+        Returns
+        -------
+        score : float
+            Sizes, widths and risks are negated. It is the objective's worst value where that is
+            undefined or nothing is certified.
+        """
+        check_is_fitted(self)
+        if params.get("sample_weight") is not None:
+            raise ValueError("sample_weight is not supported: the objective is unweighted.")
+        return self._usefulness(self._predictor.outcome(X, y, self._score_needs(), params))
+
+    @property
+    def _workers(self) -> Workers:
+        return Workers(self.batch_size, self.n_jobs, self.verbose)
+
+    @property
+    def _predictor(self) -> Predictor:
+        check_is_fitted(self)
+        return Predictor(self._reader, self.rule_, self._setting)
+
+    def _given_risks(self) -> list[RiskFunction]:
+        """Return the risks as set, passing over what ``fit`` will refuse."""
+        risks = self.risk if isinstance(self.risk, (list, tuple)) else [self.risk]
+        return [risk for risk in risks if isinstance(risk, RiskFunction)]
+
+    def _needs(self) -> tuple[str, ...]:
+        return needs_of(*self._given_risks(), self.objective)
+
+    def _score_needs(self) -> tuple[str, ...]:
+        return needs_of(getattr(self, "objective_", self.objective))
+
+    def _read(self, X: Any, reading: Reading) -> Array:
+        """Apply the chosen λ, with a warning wherever the certificate does not reach."""
+        result = self._predictor.read(X, reading, self._workers)
+        if not self.certificate_.certified:
+            warn_user(self.summary(), NotCertifiedWarning)
+        for risk, known in zip(self.risks_, self._known_groups, strict=True):
+            if known and (unseen := groups_in(risk, X).difference(known)):
+                warn_user(
+                    f"The groups {sorted(unseen, key=str)[:10]} were not among the calibration "
+                    "rows, so no guarantee covers their rows.",
+                    NotCertifiedWarning,
+                )
+        return result
+
+    def _held_out(
+        self, X: Any, y: Any, params: dict[str, Any], risk: RiskFunction | None
+    ) -> HeldOut:
+        risks, task = self.risks_ if risk is None else [risk], self._reader.task
+        objective = self.objective_ if risk is None else None
+        outcome = self._predictor.outcome(X, y, needs_of(*risks, objective), params)
+        constraints = state_risks(risks, outcome.kind, {}, type(self.rule_).__name__)
+        observed: list[Observed] = []
+        for each, constraint in zip(risks, constraints, strict=True):
+            losses = one_column(*checked_losses(each, constraint, outcome))
+            groups = find_groups(each, task, as_target(y), outcome.data)
+            observed += map(Observed, in_groups(constraint, groups), by_group(losses, groups))
+        return HeldOut(
+            observed, {} if objective is None else {"objective": self._usefulness(outcome)}
+        )
+
+    def _usefulness(self, outcome: Outcome) -> float:
+        objective = make_objective(self.objective_, self._kind, self._reader.task)
+        value = objective.on(outcome)
+        return value if self.certified_ and not np.isnan(value) else objective.worst
+
+    def _figures(self) -> dict[str, Figure]:
+        risks = [] if self.risk is None else as_risks(self.risk)
+        found = {} if risks else {"neg_risk": Figure("risk")}
+        for risk, name in zip(risks, column_prefixes(risks), strict=True):
+            name = name if declared(risk).higher_is_better else f"neg_{name}"
+            found[name] = Figure("risk", clone(risk), needs_of(risk))
+        objective = Figure("objective", needs=self._score_needs())
+        return {**found, "objective": objective, "certified": Figure("certified")}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        parts = {own.label.part for risk in self._given_risks() if (own := declared(risk)).label}
+        if parts & {"selected", "rejected"} and tags.estimator_type is None:
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.poor_score = True  # It trades accuracy for the guarantee.
+            if parts & {"selected", "rejected"} and self.pos_label is None:
+                tags.classifier_tags.multi_class = False
+        if tags.regressor_tags is not None:
+            tags.regressor_tags.poor_score = True  # Its score is the objective, not R².
+        return tags

@@ -1,0 +1,86 @@
+"""The grid that a calibrator tests: the user's, or the finest default that its proof allows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ltt_sklearn._calibration._sample import Sample
+from ltt_sklearn._calibration._sweeps import grid_scores
+from ltt_sklearn._certification._defaults import Case, default_grid_size
+from ltt_sklearn._core._grid import (
+    Grid,
+    observed_axis,
+    parse_grid,
+    probability_axis,
+    product_grid,
+    reserved_axis,
+)
+from ltt_sklearn._model._task import are_probabilities
+from ltt_sklearn._utils._declarations import declared
+from ltt_sklearn._utils._parallel import BATCH_CELLS
+from ltt_sklearn.procedures import FWERProcedure
+from ltt_sklearn.procedures._problem import shuffled_rows
+from ltt_sklearn.rules import DecisionRule
+from ltt_sklearn.rules._base import parameters_of
+from ltt_sklearn.rules._bound import BoundRule
+
+_OBSERVED_SCORES = {1: 2000, 2: 200}  # On each axis, by the number of parameters.
+RESERVED_SHARE, _MOST_RESERVED = 0.1, 500
+
+
+def user_grid(lambda_grid: Any, rule: DecisionRule) -> Grid | None:
+    """Return the user's grid, without the settings that the rule excludes."""
+    tags, name = declared(rule), type(rule).__name__
+    if lambda_grid is None:
+        if tags.cuts is None:
+            raise ValueError(f"{name} has no default grid: pass lambda_grid.")
+        return None
+    grid = parse_grid(lambda_grid, parameters_of(rule))
+    if (tags.cuts or tags.growth) and any(v.dtype.kind not in "iuf" for v in grid.values.values()):
+        raise ValueError(f"The lambda_grid of {name} must hold numbers.")
+    return _allowed(grid, rule)
+
+
+def default_grid(
+    rule: BoundRule, sample: Sample, case: Case, procedure: FWERProcedure
+) -> tuple[Grid, int]:
+    """Return the grid, and the number of rows that shaped it and so are never tested."""
+    tags, task, sign = declared(procedure), rule.task, rule.tags.sign
+    names, safer = parameters_of(rule.rule) or [], case.constraints[0].safer
+    size = default_grid_size(procedure, case.tests)
+    size = size if len(names) == 1 else math.floor((2 * size) ** (1 / len(names)))
+    n_reserved = 0
+    # Multilabel scores may be seen only batch by batch, once the grid is known.
+    if task.kind != "multilabel" and tags.observed_grid(case.constraints, case.tests):
+        scores = grid_scores(rule, sample.rows.load())
+        halfway = sign in safer.values()  # If passing fewer rows is safer, more is useful.
+        size = _OBSERVED_SCORES.get(len(names), size)
+        origin, axis = "observed", observed_axis(scores, size, -sign, halfway)
+    elif not tags.learning_share and _cuts_are_probabilities(rule, sample):
+        origin, axis = "fixed", probability_axis(size)
+    else:
+        wanted = round(tags.learning_share * len(sample))
+        wanted = wanted or min(RESERVED_SHARE * len(sample), _MOST_RESERVED)
+        n_reserved = max(int(min(wanted, BATCH_CELLS // max(len(task.classes), 1))), 1)
+        head = np.sort(shuffled_rows(len(sample), sample.seed)[:n_reserved])
+        scores = grid_scores(rule, sample.rows.take(head).load())
+        origin, axis = "reserved", reserved_axis(scores, size, -sign)
+    axes = {name: axis[::-1] if safer.get(name, 0) > 0 else axis for name in names}
+    return _allowed(product_grid(axes, origin), rule.rule), n_reserved
+
+
+def _cuts_are_probabilities(rule: BoundRule, sample: Sample) -> bool:
+    """Look at the model's scale: some ``predict_proba`` give log-probabilities or percentages."""
+    if rule.task.method != "predict_proba":
+        return False
+    return are_probabilities(grid_scores(rule, sample.rows.take(slice(20)).load()))
+
+
+def _allowed(grid: Grid, rule: DecisionRule) -> Grid:
+    allows = declared(rule).allows
+    if allows is None:
+        return grid
+    if not (allowed := allows(**grid.values)).any():
+        raise ValueError(f"No point of lambda_grid is a setting that {type(rule).__name__} allows.")
+    return grid.take(allowed)

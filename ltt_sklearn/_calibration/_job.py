@@ -1,0 +1,94 @@
+"""What a calibrator was asked to do, with the defaults that follow from the task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ltt_sklearn._certification._objective import Objective
+from ltt_sklearn._core._grid import Grid
+from ltt_sklearn._model._task import Task
+from ltt_sklearn._utils._declarations import declared
+from ltt_sklearn._utils._parallel import Workers
+from ltt_sklearn.risks import (
+    Accuracy,
+    Coverage,
+    FalseDiscoveryRate,
+    Precision,
+    RiskFunction,
+    RiskStructure,
+)
+from ltt_sklearn.rules import (
+    AbstentionBand,
+    ConfidenceAbstention,
+    DecisionRule,
+    LabelSet,
+    PredictionInterval,
+    PredictionSet,
+    Threshold,
+    UncertaintyAbstention,
+)
+from ltt_sklearn.rules._bound import BoundRule
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """The settings of a fit. None stands for a default that depends on the sample's size."""
+
+    risks: list[RiskFunction]
+    rule: BoundRule
+    kind: str  # Of decision.
+    objectives: list[Objective]  # Several, if the one that opposes the risk is still to be found.
+    grid: Grid | None
+    p_value: Any
+    procedure: Any
+    workers: Workers
+
+
+def default_risk(task: Task) -> RiskFunction:
+    """Return the usual guarantee for the task."""
+    if task.kind == "regression":
+        return Coverage(0.9)
+    if task.kind == "multilabel":
+        return FalseDiscoveryRate(0.1)
+    return Accuracy(0.9) if task.positive is None else Precision(0.9)
+
+
+def default_rule(task: Task, risks: list[RiskFunction]) -> DecisionRule:
+    """Return the one rule that the task and the risks call for."""
+    if task.kind == "multilabel":
+        return LabelSet()
+    point, wide = ("value", "interval") if task.kind == "regression" else ("label", "set")
+    served = [declared(risk).kinds for risk in risks]
+    if any(point not in kinds and wide in kinds for kinds in served):
+        return PredictionInterval() if task.kind == "regression" else PredictionSet()
+    shapes = [kinds[point] for kinds in served if point in kinds]
+    parts = {shape.part for shape in shapes}
+    if task.kind == "regression":
+        if "answered" in parts:
+            return UncertaintyAbstention()
+    elif task.kind == "binary" and any(s.part == "answered" and s.safer > 0 for s in shapes):
+        return AbstentionBand() if parts & {"selected", "rejected"} else ConfidenceAbstention()
+    elif task.kind == "multiclass" and "answered" in parts:
+        return ConfidenceAbstention()
+    elif task.positive is not None or parts != {None}:
+        return Threshold()
+    other = ", or pos_label for one class against the rest" if task.kind == "multiclass" else ""
+    raise ValueError(
+        f"No rule follows from {risks} on a {task.kind} task. Pass one from ltt_sklearn.rules"
+        f"{other}."
+    )
+
+
+def default_objectives(risks: list[RiskFunction], rule: BoundRule, kind: str) -> tuple[str, ...]:
+    """Return the objective's name, or several if the one that opposes the risk is to be found."""
+    shapes = [declared(risk).kinds.get(kind, RiskStructure()) for risk in risks]
+    about_answers = any(shape.part == "answered" for shape in shapes)
+    if kind in ("label", "value") and (rule.tags.declines if rule.tags.kind else about_answers):
+        if all(shape.part == "answered" and shape.safer > 0 for shape in shapes):
+            return ("accuracy" if kind == "label" else "error",)  # Only abstention is limited.
+        return ("answered",)
+    for shape in shapes:
+        if shape.objective is not None:
+            return (shape.objective,)
+    if kind == "label" and rule.task.positive is not None:
+        return ("recall", "specificity", "answered")
+    return {"set": ("set_size", "recall"), "interval": ("width",)}.get(kind, ("answered",))

@@ -1,0 +1,1 @@
+"""The public certificate: its data, its JSON, its text and its page."""

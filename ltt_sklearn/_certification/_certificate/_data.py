@@ -1,0 +1,286 @@
+"""What is guaranteed, and about which rule, as plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ltt_sklearn._certification._certificate._html import render_html
+from ltt_sklearn._certification._certificate._json import dump, load, plain
+from ltt_sklearn._certification._certificate._running import apply_certificate
+from ltt_sklearn._certification._certificate._text import render_text
+from ltt_sklearn._core._outcome import Decision
+from ltt_sklearn._utils._saving import Saved
+from ltt_sklearn._utils._typing import Array
+
+
+@dataclass(frozen=True)
+class Claim(Saved):
+    """One statement in a :class:`Certificate`, with the evidence for it at the chosen λ.
+
+    Attributes
+    ----------
+    name : str
+        The prefix of its columns in ``results_``.
+    statement : str
+        The claim in words.
+    metric : str
+        What is measured.
+    relation : {"at least", "at most"}
+        How the metric compares with the target.
+    target : float
+        The target.
+    group : str or None
+        The group that it is about.
+    certified : bool
+        Whether it is certified. If not, the evidence is None.
+    estimate : float or None
+        The metric on the tested rows.
+    count : int or None
+        The number of rows, or of groups, that count towards it.
+    p_value : float or None
+        The p-value that was tested.
+    observed : str or None
+        The estimate and the count, in words.
+
+    See Also
+    --------
+    Certificate : Holds one for each risk, or each risk and group.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import Recall
+    >>> flagger = LTTCalibrator("precomputed", Recall(0.9)).fit([0.1, 0.8] * 50, [0, 1] * 50)
+    >>> (claim,) = flagger.certificate_.claims
+    >>> claim.statement, claim.estimate, claim.count
+    ('recall is at least 0.9', 1.0, 50)
+    """
+
+    name: str
+    statement: str
+    metric: str
+    relation: str
+    target: float
+    group: str | None = None
+    certified: bool = False
+    estimate: float | None = None
+    count: int | None = None
+    p_value: float | None = None
+    observed: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Certificate(Saved):
+    """What an estimator guarantees, and the exact rule that it is about.
+
+    It is frozen plain data, with no model and no rows. Each estimator that certifies has one as
+    ``certificate_``, also when nothing passed. Hand it to a reviewer with :meth:`to_html`, or to a
+    service in another language with :meth:`to_json`.
+
+    Attributes
+    ----------
+    certified : bool
+        Whether every claim is certified.
+    guarantee : {"finite-sample", "asymptotic", "in expectation"}
+        The kind of promise.
+    delta : float or None
+        The most that the chance of a false certificate may be.
+    promise : str
+        The promise in words, or the statement that there is none.
+    claims : tuple of Claim
+        One for each risk, or each risk and group.
+    assumptions : tuple of str
+        What the promise rests on.
+    notes : tuple of str
+        What else a reader should know.
+    cautions : tuple of str
+        Signs that the inputs were not what was meant.
+    diagnosis : tuple of str
+        Why nothing was certified, and what would help.
+    rule : str
+        The rule's name. A rule of your own is named here, and never run from here.
+    runnable : bool
+        Whether the rule is a built-in one that :meth:`predict` can apply.
+    setting : mapping
+        The λ in use: the chosen one or, if nothing is certified, the safest.
+    comparison : str or None
+        The rule as a formula in the score and λ. Numbers are compared as float64.
+    decision : str or None
+        The rule in words.
+    task : {"binary", "multiclass", "multilabel", "regression"}
+        The kind of target.
+    response_method : str
+        The model's method whose outputs are compared, or ``"precomputed"``.
+    outputs_are_labels : bool
+        Whether that method gives labels, which score 1 for their class and 0 for the others.
+    n_columns : int or None
+        The number of columns that the outputs had.
+    column_names : tuple
+        Their names, if they were precomputed and had any.
+    constant_columns : tuple of int
+        The labels of a multi-output model that were never true in training, and score 0.
+    score_column : int or None
+        The column, from 0, that holds the score of ``pos_label``. None for a single column.
+    score_sign, score_offset : int
+        That score is ``score_offset + score_sign * output``.
+    classes : tuple
+        The labels, in the order of the columns.
+    label_dtype : str
+        Their NumPy type.
+    pos_label : object
+        The positive class, or None.
+    abstain_label : object
+        What a declined row gets; None if it gets the model's own answer, or none is declined.
+    method : mapping
+        How it was tested and chosen: ``p_values``, ``procedure``, ``grid``, ``n_settings``,
+        ``n_certified``, ``n_rows``, ``n_tested``, ``objective``, ``objective_value``,
+        ``objective_is_cost`` and ``chosen_by``, as far as they apply.
+    versions : mapping
+        The versions of this package and of its dependencies at ``fit``.
+    data_sha256 : str or None
+        Identifies the calibration outputs and labels: the SHA-256 of the two SHA-256 digests of
+        the outputs and of the encoded labels, each as little-endian float64 or class positions.
+    saved_summary : str or None
+        The summary of an estimator that was saved before there were certificates. Those lack the
+        versions, the digest and the numbers of rows.
+
+    See Also
+    --------
+    LTTCalibrator : Issues one as ``certificate_``.
+    Claim : One of its statements.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import Certificate, LTTCalibrator
+    >>> from ltt_sklearn.risks import Precision
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.5, 0.5, 2000)
+    >>> y = rng.random(2000) < scores
+    >>> flagger = LTTCalibrator("precomputed", Precision(0.9)).fit(scores, y)
+    >>> certificate = Certificate.from_json(flagger.certificate_.to_json())
+    >>> certificate == flagger.certificate_
+    True
+    >>> certificate.predict([0.2, 0.99])
+    array([False,  True])
+    """
+
+    certified: bool
+    guarantee: str
+    delta: float | None
+    promise: str
+    claims: tuple[Claim, ...]
+    assumptions: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()
+    diagnosis: tuple[str, ...] = ()
+    rule: str
+    runnable: bool = False
+    setting: Mapping[str, Any] = field(default_factory=dict)
+    comparison: str | None = None
+    decision: str | None = None
+    task: str
+    response_method: str
+    outputs_are_labels: bool = False
+    n_columns: int | None = None
+    column_names: tuple[Any, ...] = ()
+    constant_columns: tuple[int, ...] = ()
+    score_column: int | None = None
+    score_sign: int = 1
+    score_offset: int = 0
+    classes: tuple[Any, ...] = ()
+    label_dtype: str = "object"
+    pos_label: Any = None
+    abstain_label: Any = None
+    method: Mapping[str, Any] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
+    data_sha256: str | None = None
+    saved_summary: str | None = None
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            object.__setattr__(self, each.name, plain(getattr(self, each.name), keep=Claim))
+
+    def __hash__(self) -> int:
+        return hash(self.to_json())
+
+    def to_json(self) -> str:
+        """Write the certificate as strict JSON, with a format version and a checksum.
+
+        Returns
+        -------
+        text : str
+            An infinite number is written as ``{"number": "inf"}`` or ``{"number": "-inf"}``.
+        """
+        return dump(self)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Certificate":
+        """Read what :meth:`to_json` wrote. No code is run from it.
+
+        Parameters
+        ----------
+        text : str or bytes
+            The JSON itself, not a path.
+
+        Returns
+        -------
+        certificate : Certificate
+            Equal to the one that was written.
+
+        Raises
+        ------
+        ValueError
+            If the text is damaged or edited, or comes from a newer release.
+        """
+        return load(text, cls, Claim)
+
+    def to_html(self) -> str:
+        """Write one self-contained page for a reviewer.
+
+        Returns
+        -------
+        page : str
+            HTML with no script and no link to any other file.
+        """
+        return render_html(self)
+
+    def summary(self) -> str:
+        """Say what is guaranteed, at which λ and on how many rows, or why nothing is.
+
+        Returns
+        -------
+        summary : str
+            Plain text, to print or to log.
+        """
+        return self.saved_summary or render_text(self)
+
+    def predict(self, outputs: Any) -> Array:
+        """Apply the rule to a model's outputs, as the estimator's ``predict`` does.
+
+        Parameters
+        ----------
+        outputs : array-like of shape (n_rows,) or (n_rows, n_columns)
+            What the model's ``response_method`` returns. A rule that reads a spread or an
+            uncertainty takes two columns, or the pair from ``predict(X, return_std=True)``.
+
+        Returns
+        -------
+        y : ndarray of shape (n_rows,) or (n_rows, n_labels)
+            Your own labels, with ``abstain_label`` for the rows declined.
+        """
+        return apply_certificate(self, outputs, Decision.prediction, None)
+
+    def predict_set(self, outputs: Any) -> Array:
+        """Give each row its set of labels, from ``outputs`` as in :meth:`predict`."""
+        return apply_certificate(self, outputs, Decision.shown, "set")
+
+    def predict_interval(self, outputs: Any) -> Array:
+        """Give each row its interval, from ``outputs`` as in :meth:`predict`."""
+        return apply_certificate(self, outputs, Decision.shown, "interval")
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return render_html(self, whole_page=False)

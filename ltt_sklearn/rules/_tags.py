@@ -1,0 +1,102 @@
+"""What a rule declares about itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ltt_sklearn._model._outputs import model_outputs
+from ltt_sklearn._model._task import Task
+from ltt_sklearn._utils._declarations import PluginTags
+from ltt_sklearn._utils._typing import Array, Setting
+
+
+@dataclass(frozen=True)
+class RuleTags(PluginTags):
+    """What a rule declares, from its ``__ltt_tags__`` method.
+
+    ``kind`` and ``growth`` let the proofs apply, and ``cuts`` adds a default grid and one fast
+    pass over the rows. A subclass that overrides ``decide`` loses all three, and ``fit``
+    spot-checks yours.
+
+    Parameters
+    ----------
+    kind : {"label", "set", "interval", "value"}, default=None
+        What ``decide`` returns.
+    growth : dict, default={}
+        For each part of the decision (see :class:`~ltt_sklearn.risks.RiskStructure`), the
+        parameters that it depends on: 1 if it only grows with the parameter, row by row, and -1
+        if it only shrinks. A threshold has ``{"selected": {"threshold": -1}, "rejected":
+        {"threshold": 1}}``.
+    cuts : callable, default=None
+        ``cuts(outputs, y)`` gives the parameter's value at which each row's decision changes; for
+        sets, at which each label joins; for intervals, at which the truth ``y`` is covered. Only
+        intervals may read ``y``. Several parameters share the cuts, and each must be at most the
+        next.
+    sign : {1, -1}, default=1
+        1 if the change has happened once the parameter is at most the cut, as in
+        ``score >= threshold``, and -1 once it is at least the cut.
+    ends : tuple of dict, default=()
+        The rule's extreme settings, the most cautious first. One of them is used when nothing is
+        certified.
+    allows : callable, default=None
+        ``allows(**values)`` marks the grid points that make sense.
+    declines : bool, default=False
+        Whether it may decline rows.
+    comparison : str, default=None
+        The rule as a formula, for the certificate.
+    describe : callable, default=None
+        ``describe(task, setting)`` says in words what the rule does.
+    tasks : tuple of str, default=all four
+        The kinds of :class:`Task` that it serves.
+    reads : {"score", "class_scores", "outputs"}, default=None
+        What ``decide`` and ``cuts`` get: the score of ``pos_label``, a score for each class, or
+        a regressor's one or two columns. None is described in :meth:`DecisionRule.decide`.
+    gives_positions : bool, default=False
+        Whether ``decide`` returns positions in ``classes_``, and the rows answered.
+    parameters : list of str, default=None
+        The names of the parameters. None reads them from ``decide``.
+    models : tuple of str, default=()
+        The constructor arguments that hold fitted models, which cloning must not reset.
+    outputs : callable, default=the model's outputs
+        ``outputs(model, method, X)`` runs the models, and returns one array.
+    check : callable, default=None
+        ``check(task, outputs)`` raises an error on calibration outputs that the rule would misread.
+
+    See Also
+    --------
+    DecisionRule : The base class that returns these.
+    ltt_sklearn.risks.RiskTags : What a risk declares.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.rules import DecisionRule, RuleTags
+    >>> class Above(DecisionRule):
+    ...     def decide(self, outputs, cut):
+    ...         return outputs >= cut
+    ...     def __ltt_tags__(self):
+    ...         growth = {"selected": {"cut": -1}, "rejected": {"cut": 1}}
+    ...         return RuleTags("label", growth, cuts=lambda scores, y: scores, reads="score")
+    """
+
+    kind: str | None = None
+    growth: dict[str, dict[str, int]] = field(default_factory=dict)
+    cuts: Callable[[Array, Array], Array] | None = None
+    sign: int = 1
+    ends: tuple[Setting, ...] = ()
+    allows: Callable[..., Array] | None = None
+    declines: bool = False
+    comparison: str | None = None
+    describe: Callable[[Task, Setting], str] | None = None
+    tasks: tuple[str, ...] = ("binary", "multiclass", "multilabel", "regression")
+    reads: str | None = None
+    gives_positions: bool = False
+    parameters: list[str] | None = None
+    models: tuple[str, ...] = ()
+    outputs: Callable[[Any, str, Any], Array] = model_outputs
+    check: Callable[[Task, Array], None] | None = None
+
+    _claims_are_about = ("decide",)
+
+    def _without_claims(self) -> "RuleTags":
+        lost: dict[str, Any] = dict.fromkeys(("kind", "cuts", "allows", "comparison", "describe"))
+        return replace(self, growth={}, ends=(), declines=False, **lost)
