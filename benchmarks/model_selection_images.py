@@ -1,4 +1,4 @@
-"""Draw the pictures of docs/planning_and_plotting.md from that page's own code."""
+"""Draw the pictures of docs/guide/plots.md from that page's own code."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 DOCS = Path(__file__).parents[1] / "docs"
 
 if __name__ == "__main__":
-    page = (DOCS / "planning_and_plotting.md").read_text(encoding="utf-8")
+    page = (DOCS / "guide" / "plots.md").read_text(encoding="utf-8")
     code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     exec(code.replace('plt.close("all")', ""), {})
     # The first figure's place on the page is taken by that of examples/churn.py.

@@ -7,7 +7,7 @@ import pytest
 from tests.helpers import ROOT
 from tests.programs import code_of, run_program
 
-PAGES = [p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if code_of(p)]
+PAGES = [p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if code_of(p)]
 
 
 def test_the_code_is_found():
@@ -15,7 +15,7 @@ def test_the_code_is_found():
     assert len(PAGES) > 1
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_page(page, tmp_path, monkeypatch):
     """Warnings are errors here; a fit may fail to certify only to show the error."""
     code = code_of(page)
