@@ -130,7 +130,8 @@ class Certificate(Saved):
     pos_label : object
         The positive class, or None.
     abstain_label : object
-        What a declined row gets; None if it gets the model's own answer, or none is declined.
+        What a declined row gets; None if it gets the model's own answer, or none is declined. The
+        text ``"NaN"`` stands for the number.
     method : mapping
         How it was tested and chosen: ``p_values``, ``procedure``, ``grid``, ``n_settings``,
         ``n_certified``, ``n_rows``, ``n_tested``, ``objective``, ``objective_value``,
@@ -202,7 +203,7 @@ class Certificate(Saved):
             object.__setattr__(self, each.name, plain(getattr(self, each.name), keep=Claim))
 
     def __hash__(self) -> int:
-        return hash(self.to_json())
+        return hash((self.promise, self.claims, self.data_sha256))
 
     def to_json(self) -> str:
         """Write the certificate as strict JSON, with a format version and a checksum.
@@ -231,7 +232,8 @@ class Certificate(Saved):
         Raises
         ------
         ValueError
-            If the text is damaged or edited, or comes from a newer release.
+            If the text is damaged or edited, or comes from a newer release. The checksum catches
+            accidents; it is not a signature.
         """
         return load(text, cls, Claim)
 

@@ -15,7 +15,8 @@ _STYLE = """
 .ltt h1.yes{border-color:#009E73}.ltt h2{font-size:1.1em;margin:1.2em 0 .3em}
 .ltt table{border-collapse:collapse;width:100%}
 .ltt td,.ltt th{text-align:left;vertical-align:top;padding:.25em .6em;border-top:1px solid #8884}
-.ltt td{overflow-wrap:anywhere}
+.ltt td:first-child{width:30%}.ltt td:nth-child(2):last-child{overflow-wrap:anywhere}
+.ltt th,.ltt td:nth-child(4){white-space:nowrap}
 """
 
 
@@ -92,4 +93,5 @@ def _list(items: Iterable[str]) -> str:
 def _table(rows: Iterable[Iterable[Any]], header: tuple[str, ...] = ()) -> str:
     content = "".join(f"<tr>{''.join(_tag('td', cell) for cell in row)}</tr>" for row in rows)
     titles = "".join(_tag("th", title) for title in header)
-    return f"<table><tr>{titles}</tr>{content}</table>" if content else ""
+    head = f"<tr>{titles}</tr>" if titles else ""
+    return f"<table>{head}{content}</table>" if content else ""

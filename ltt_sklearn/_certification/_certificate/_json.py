@@ -62,8 +62,13 @@ def dump(certificate: Any) -> str:
 
 def load(text: str | bytes, certificate_class: Any, claim_class: Any) -> Any:
     """Read a certificate."""
+    if not isinstance(text, (str, bytes, bytearray)):
+        raise TypeError(
+            f"from_json takes the text that to_json returned, got a {type(text).__name__}. For a "
+            "file, pass path.read_text()."
+        )
     try:
-        content = json.loads(text)
+        content = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     except (ValueError, RecursionError) as error:
         raise ValueError(
             f"This is not valid JSON ({error}). Pass the whole text that to_json returned."
@@ -89,8 +94,13 @@ def load(text: str | bytes, certificate_class: Any, claim_class: Any) -> Any:
 
 def _checksum(content: Any) -> str:
     """Hash the values, whatever the layout of the text or its spelling of whole numbers."""
-    numbers = json.loads(json.dumps(content), parse_int=float)
+    numbers = json.loads(json.dumps(content), parse_float=_whole_as_int)
     return hashlib.sha256(json.dumps(numbers, sort_keys=True).encode()).hexdigest()
+
+
+def _whole_as_int(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _encode(value: Any) -> Any:

@@ -1,15 +1,18 @@
 """Applying a certificate's built-in rule to a model's outputs."""
 
 from collections.abc import Callable
+from numbers import Real
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ltt_sklearn import rules
+from ltt_sklearn._certification._certificate._json import plain
 from ltt_sklearn._core._outcome import KINDS, Decision
 from ltt_sklearn._model._outputs import clean_outputs
 from ltt_sklearn._model._task import Task
-from ltt_sklearn._utils._containers import check_columns
+from ltt_sklearn._utils._containers import check_columns, column_names
 from ltt_sklearn._utils._declarations import is_built_in
 from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._typing import Array
@@ -24,6 +27,11 @@ def is_runnable(rule: BoundRule) -> bool:
     """Tell whether a certificate's plain data are enough to apply the rule."""
     labels = rule.task.classes
     are_plain = labels.dtype.kind in "biufUM" or all(isinstance(each, str) for each in labels)
+    if rule.tags.declines:
+        declined = rule.task.declined_label()
+        # The text "NaN" stands for the number, so it cannot also stand for itself.
+        is_text = isinstance(declined, str) and declined != "NaN"
+        are_plain &= declined is None or is_text or isinstance(declined, (Real, np.bool_))
     return is_built_in(rule.rule) and rule.tags.kind is not None and are_plain
 
 
@@ -37,31 +45,49 @@ def apply_certificate(
     c = certificate
     if not c.runnable or c.rule not in rules.__all__:
         raise ValueError(
-            f"The certificate names the rule {c.rule}, and holds no code to run it. Use the fitted "
-            "estimator, or apply your own rule with certificate.setting."
+            f"This certificate cannot run the rule {c.rule}. It runs only a calibrator's built-in "
+            "rules, with labels that JSON can hold. Use the fitted estimator, or apply the rule "
+            "yourself with certificate.setting."
         )
-    classes = np.array(c.classes, dtype=c.label_dtype)
-    positive = None if c.pos_label is None else c.classes.index(c.pos_label)
-    abstain = (
-        float("nan") if c.task == "regression" and c.abstain_label == "NaN" else c.abstain_label
-    )
-    task = Task(c.task, c.response_method, classes, positive, abstain)
+    task = _task(c)
     rule = BoundRule(getattr(rules, c.rule)(), task)
     if kind not in (None, rule.tags.kind):
         raise ValueError(f"The rule {c.rule} does not give {KINDS[kind or '']}. Use predict.")
-    check_columns(list(c.column_names), raw)
-    if c.task == "regression" and isinstance(raw, tuple) and np.ndim(raw) == 2:
-        raw = np.column_stack(raw)
-    outputs = clean_outputs(raw, classes if c.outputs_are_labels else None, c.constant_columns)
+    outputs = _outputs(c, raw, task)
+    # An interval's centre needs no spread.
     is_centre = rule.tags.kind == "interval" and kind is None and outputs.ndim == 1
-    if c.n_columns is not None and not is_centre:
-        task.check_outputs(
-            outputs, rule.takes_extra_columns, (c.n_columns,) if c.n_columns > 1 else ()
+    width = None if is_centre else 2 if rule.tags.kind == "value" else c.n_columns
+    if c.task == "regression" and width == 2 and outputs.ndim == 1:
+        raise ValueError(
+            f"The rule {c.rule} needs each row's prediction and its spread or uncertainty, and got "
+            "one column. Pass both, as two columns or as the pair from predict(X, return_std=True)."
         )
+    shape = None if width is None else (width,) if width > 1 else ()
+    task.check_outputs(outputs, rule.takes_extra_columns, shape)
     if not c.certified:
         warn_user(c.summary(), NotCertifiedWarning)
-    return reading(
-        rule.decide(task.check_outputs(outputs, rule.takes_extra_columns), dict(c.setting)),
-        task,
-        outputs,
-    )
+    return reading(rule.decide(outputs, dict(c.setting)), task, outputs)
+
+
+def _task(c: "Certificate") -> Task:
+    classes = np.array(c.classes, dtype=c.label_dtype)
+    # With no positive class, a binary model's single column is about its second class.
+    positive = 1 if c.task == "binary" else None
+    if c.pos_label is not None:
+        positive = classes.tolist().index(np.array(c.pos_label, c.label_dtype).item())
+    abstain = np.nan if c.abstain_label == "NaN" else c.abstain_label
+    return Task(c.task, c.response_method, classes, positive, abstain)
+
+
+def _outputs(c: "Certificate", raw: Any, task: Task) -> Array:
+    if names := column_names(raw):  # Dates and the like are compared as the text that was kept.
+        check_columns(list(c.column_names), SimpleNamespace(columns=list(plain(names))))
+    is_pair = isinstance(raw, tuple) and len(raw) == 2 and all(map(_is_vector, raw))
+    if c.task == "regression" and is_pair:
+        raw = np.column_stack(raw)
+    return clean_outputs(raw, task.classes if c.outputs_are_labels else None, c.constant_columns)
+
+
+def _is_vector(value: Any) -> bool:
+    """Tell an array of one output from a row that is written as a tuple or a list."""
+    return len(getattr(value, "shape", ())) == 1

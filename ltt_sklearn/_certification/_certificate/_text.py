@@ -47,7 +47,7 @@ def how_it_was_made(certificate: "Certificate") -> dict[str, str]:
         "Rule" if promised_claims(certificate) else "Predictions fall back on the safest setting"
     )
     parts[title] = f"{rule}: {certificate.decision}" if certificate.decision else rule
-    if certificate.pos_label is not None:
+    if certificate.pos_label is not None and certificate.rule != "PredictionSet":
         parts["Positive class"] = repr(certificate.pos_label)
     among = f"among {counted(method.get('n_certified', 0), 'certified setting')}"
     if method.get("chosen_by") == "user":
