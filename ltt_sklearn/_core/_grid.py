@@ -31,6 +31,18 @@ class Grid(Saved):
     origin : {"user", "fixed", "reserved", "observed"}
         Where the values come from: the user, a constant, rows that are not tested, or the scores
         of the tested rows. Only a procedure with a proof for it may test an observed grid.
+
+    See Also
+    --------
+    Problem : Holds the grid that a procedure tests.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn.procedures import Grid
+    >>> grid = Grid({"threshold": np.array([0.5, 0.7, 0.9])}, shape=(3,), cells=np.arange(3))
+    >>> len(grid), grid[1]
+    (3, {'threshold': 0.7})
     """
 
     values: dict[str, Array]

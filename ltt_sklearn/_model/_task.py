@@ -43,6 +43,20 @@ class Task(Saved):
         The position of ``pos_label`` in ``classes``, if there is one.
     abstain_label : object
         The calibrator's setting of that name.
+
+    See Also
+    --------
+    RuleTags : Its ``describe`` and ``check`` functions are given the task.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn.rules import Task
+    >>> task = Task("binary", "predict_proba", np.array(["fraud", "ok"]), positive=0)
+    >>> task.pos_label
+    'fraud'
+    >>> task.score(np.array([[0.9, 0.1], [0.2, 0.8]]))
+    array([0.9, 0.2])
     """
 
     kind: str

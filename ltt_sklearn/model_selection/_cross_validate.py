@@ -82,6 +82,11 @@ def cross_validate_risk(
     report : RiskReport
         One row of results for each split, and the verdict.
 
+    See Also
+    --------
+    RiskReport : What it returns.
+    ltt_sklearn.plotting.RiskSpreadDisplay : Draws the report.
+
     Examples
     --------
     >>> import numpy as np

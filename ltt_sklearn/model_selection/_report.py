@@ -36,6 +36,24 @@ class RiskReport(Saved):
     promise_broken : bool
         Whether misses are more frequent than δ, by a binomial test at 5%. With no δ the promise
         is about the mean, and this is whether most splits miss. False does not prove validity.
+
+    See Also
+    --------
+    cross_validate_risk : Makes the report.
+    ltt_sklearn.plotting.RiskSpreadDisplay : Draws it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.model_selection import cross_validate_risk
+    >>> from ltt_sklearn.risks import Recall
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.5, 0.5, 2000)
+    >>> y = rng.random(2000) < scores
+    >>> report = cross_validate_risk(LTTCalibrator("precomputed", Recall(0.9)), scores, y, cv=5)
+    >>> report.results["certified"].tolist(), report.promise_broken
+    ([True, True, True, True, True], False)
     """
 
     results: dict[str, Array]

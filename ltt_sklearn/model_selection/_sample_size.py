@@ -95,6 +95,10 @@ def required_sample_size(
         The rows that count; for a list of risks, one number for each, which together give
         ``power``.
 
+    See Also
+    --------
+    cross_validate_risk : How often the rows that you have are enough.
+
     Examples
     --------
     >>> from ltt_sklearn.model_selection import required_sample_size

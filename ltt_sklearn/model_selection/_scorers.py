@@ -17,6 +17,24 @@ class Scorer(Saved):
     """One held-out figure, higher being better. :func:`make_scorers` builds these.
 
     Call it as ``scorer(estimator, X, y, **metadata)``. It requests its metadata by itself.
+
+    See Also
+    --------
+    make_scorers : Builds the scorers of an estimator.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.model_selection import make_scorers
+    >>> from ltt_sklearn.risks import Recall
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.5, 0.5, 2000)
+    >>> y = rng.random(2000) < scores
+    >>> flagger = LTTCalibrator("precomputed", Recall(0.9)).fit(scores[:1000], y[:1000])
+    >>> scorer = make_scorers(flagger)["recall"]
+    >>> round(scorer(flagger, scores[1000:], y[1000:]), 1)
+    0.9
     """
 
     def __init__(
@@ -110,6 +128,11 @@ def make_scorers(estimator: Any) -> dict[str, Scorer]:
         For a selector: ``"neg_false_selection_proportion"``, ``"n_selected"``, and where they
         apply ``"neg_cost"``, ``"neg_similarity"``, ``"neg_stopping_time"`` (NaN if the rows run
         out first) and ``"certified"``.
+
+    See Also
+    --------
+    Scorer : One of the scorers.
+    LTTCalibratorCV : A search that keeps the guarantee.
 
     Examples
     --------

@@ -107,6 +107,11 @@ class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
         ``certified_lambdas_``,
         ``results_``, ``classes_`` and the calibrator's other fitted attributes are the winner's.
 
+    See Also
+    --------
+    ltt_sklearn.LTTCalibrator : The estimator that it tunes.
+    make_scorers : Figures to search by.
+
     Examples
     --------
     >>> from sklearn.datasets import make_classification

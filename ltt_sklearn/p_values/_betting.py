@@ -12,6 +12,32 @@ class Betting(PValue):
     A gambler goes through the shuffled rows and bets that each loss is below α, staking more the
     smaller the variance so far. The p-value is 1 over the greatest wealth reached. It is the
     default for fractional losses, and takes time proportional to rows times grid points.
+
+    See Also
+    --------
+    HoeffdingBentkus : Faster, and usually weaker.
+    Binomial : Exact for losses that are 0 or 1.
+
+    References
+    ----------
+    Waudby-Smith and Ramdas, *Estimating means of bounded random variables by betting*, Journal of
+    the Royal Statistical Society B, 2024.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.p_values import Betting
+    >>> from ltt_sklearn.risks import MeanAbsoluteError
+    >>> rng = np.random.default_rng(0)
+    >>> predictions = rng.normal(size=2000)
+    >>> spread = rng.random(2000)
+    >>> y = predictions + spread * rng.normal(size=2000)
+    >>> risk = MeanAbsoluteError(0.3, max_loss=2)
+    >>> gate = LTTCalibrator("precomputed", risk, p_value=Betting())
+    >>> gate = gate.fit(np.column_stack([predictions, spread]), y)
+    >>> gate.certified_, gate.certificate_.guarantee
+    (True, 'finite-sample')
     """
 
     def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:

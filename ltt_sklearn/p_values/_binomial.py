@@ -40,6 +40,20 @@ class Binomial(PValue):
 
     The p-value is P(Bin(n, α) <= errors). It is valid in finite samples, and the default for
     such losses.
+
+    See Also
+    --------
+    Betting : The default for losses between 0 and 1.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.p_values import Binomial
+    >>> from ltt_sklearn.risks import Recall
+    >>> flagger = LTTCalibrator("precomputed", Recall(0.9), p_value=Binomial())
+    >>> (claim,) = flagger.fit([0.1, 0.8] * 50, [0, 1] * 50).certificate_.claims
+    >>> round(claim.p_value, 4), round(0.9**50, 4)  # No miss among 50 positive rows.
+    (0.0052, 0.0052)
     """
 
     requires_binary = True
@@ -60,6 +74,31 @@ class HoeffdingBentkus(PValue):
 
     It is min(exp(-n KL(min(mean, α), α)), e P(Bin(n, α) <= ceil(n mean))), from Proposition 1 of
     Learn then Test. It reads sums alone, so it is fast, but gains nothing from a small variance.
+
+    See Also
+    --------
+    Betting : Slower, and usually stronger.
+    Binomial : Exact for losses that are 0 or 1.
+
+    References
+    ----------
+    Angelopoulos, Bates, Candès, Jordan and Lei, *Learn then Test*, arXiv:2110.01052.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.p_values import HoeffdingBentkus
+    >>> from ltt_sklearn.risks import MeanAbsoluteError
+    >>> rng = np.random.default_rng(0)
+    >>> predictions = rng.normal(size=2000)
+    >>> spread = rng.random(2000)
+    >>> y = predictions + spread * rng.normal(size=2000)
+    >>> risk = MeanAbsoluteError(0.3, max_loss=2)
+    >>> gate = LTTCalibrator("precomputed", risk, p_value=HoeffdingBentkus())
+    >>> gate = gate.fit(np.column_stack([predictions, spread]), y)
+    >>> gate.certified_, gate.certificate_.guarantee
+    (True, 'finite-sample')
     """
 
     def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:

@@ -12,6 +12,30 @@ class CentralLimit(PValue):
 
     It is the only built-in p-value for unbounded losses. With few rows, a small α or a skewed
     loss it can certify falsely far more often than δ. Where the losses do not vary, it is 1.
+
+    See Also
+    --------
+    Betting : Valid in finite samples, if the loss has a bound.
+
+    References
+    ----------
+    Angelopoulos, Bates, Candès, Jordan and Lei, *Learn then Test*, arXiv:2110.01052.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.p_values import CentralLimit
+    >>> from ltt_sklearn.risks import MeanAbsoluteError
+    >>> rng = np.random.default_rng(0)
+    >>> predictions = rng.normal(size=2000)
+    >>> spread = rng.random(2000)
+    >>> y = predictions + spread * rng.normal(size=2000)
+    >>> risk = MeanAbsoluteError(0.3)
+    >>> gate = LTTCalibrator("precomputed", risk, p_value=CentralLimit())
+    >>> gate = gate.fit(np.column_stack([predictions, spread]), y)
+    >>> gate.certified_, gate.certificate_.guarantee
+    (True, 'asymptotic')
     """
 
     requires_bounds = False

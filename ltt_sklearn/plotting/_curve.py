@@ -64,6 +64,11 @@ class RiskCurveDisplay(Saved):
     objective_ax_ : matplotlib Axes or None
         The second axis.
 
+    See Also
+    --------
+    CertifiedRegionDisplay : The certified settings of two parameters.
+    RiskSpreadDisplay : The held-out risk over repeated splits.
+
     Examples
     --------
     >>> import matplotlib.pyplot as plt

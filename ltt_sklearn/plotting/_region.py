@@ -51,6 +51,10 @@ class CertifiedRegionDisplay(Saved):
     mesh_ : matplotlib QuadMesh
         The certified cells.
 
+    See Also
+    --------
+    RiskCurveDisplay : The risks along one parameter.
+
     Examples
     --------
     >>> import matplotlib.pyplot as plt

@@ -37,6 +37,11 @@ class RiskSpreadDisplay(Saved):
     values_ : ndarray of shape (n_splits,)
         What the first panel draws; NaN where a split has no certificate or no row that counts.
 
+    See Also
+    --------
+    ltt_sklearn.model_selection.cross_validate_risk : Computes the figures that this draws.
+    RiskCurveDisplay : The risks of one fit along its parameter.
+
     Examples
     --------
     >>> import matplotlib.pyplot as plt

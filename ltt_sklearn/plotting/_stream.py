@@ -45,6 +45,11 @@ class StreamDisplay(Saved):
     figure_ : matplotlib Figure
         The figure.
 
+    See Also
+    --------
+    ltt_sklearn.IICOSSelector : The estimator whose stream this draws.
+    RiskSpreadDisplay : The held-out risk over repeated splits.
+
     Examples
     --------
     >>> import matplotlib.pyplot as plt

@@ -21,6 +21,24 @@ class UniformBand(FWERProcedure):
     no grid from you and no split, and it assumes nothing about how the risk varies with the
     threshold. Several risks or groups get equal shares of δ. It refuses any rule, risk or
     p-value that its proof, in the manual's page on guarantees, does not cover.
+
+    See Also
+    --------
+    FixedSequence : The default for risks such as recall.
+    PerRisk : Combines the two for several risks.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.procedures import UniformBand
+    >>> from ltt_sklearn.risks import Precision
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.5, 0.5, 2000)
+    >>> y = rng.random(2000) < scores
+    >>> flagger = LTTCalibrator("precomputed", Precision(0.8), procedure=UniformBand())
+    >>> flagger.fit(scores, y).certified_
+    True
     """
 
     def __ltt_tags__(self) -> ProcedureTags:

@@ -36,6 +36,25 @@ class Verdict:
         The number of rows that were tested.
     is_band : bool
         Whether the levels of nested constraints fall as rows are added, as in ``UniformBand``.
+
+    See Also
+    --------
+    FWERProcedure : Its ``certify`` returns a verdict, or a plain mask.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.procedures import Holm
+    >>> from ltt_sklearn.risks import Recall
+    >>> class PrintingHolm(Holm):
+    ...     def certify(self, problem, delta):
+    ...         verdict = super().certify(problem, delta)
+    ...         print(verdict.certified, verdict.n_rows)
+    ...         return verdict
+    >>> options = {"lambda_grid": [0.5, 0.9], "procedure": PrintingHolm()}
+    >>> flagger = LTTCalibrator("precomputed", Recall(0.9), **options)
+    >>> flagger = flagger.fit([0.1, 0.8] * 50, [0, 1] * 50)
+    [ True False] 100
     """
 
     certified: Array
@@ -134,6 +153,11 @@ class FWERProcedure(Saved, BaseEstimator):
 
     With probability at least 1 - δ, no λ that misses a target may be certified. A procedure that
     needs only p-values writes ``reject``; one that needs more of the problem writes ``certify``.
+
+    See Also
+    --------
+    ProcedureTags : What a procedure may declare.
+    Problem : What ``certify`` is given.
 
     Examples
     --------

@@ -10,6 +10,10 @@ from ltt_sklearn.procedures._base import FWERProcedure, ProcedureTags, as_p_valu
 class Bonferroni(FWERProcedure):
     """Certify each λ whose p-value is at most δ over the number of grid points.
 
+    See Also
+    --------
+    Holm : Certifies at least as much, with the same guarantee.
+
     Examples
     --------
     >>> from ltt_sklearn.procedures import Bonferroni
@@ -28,6 +32,16 @@ class Bonferroni(FWERProcedure):
 
 class Holm(FWERProcedure):
     """Bonferroni that shares δ among the λ not yet certified, and so never certifies less.
+
+    See Also
+    --------
+    Bonferroni : The simpler procedure that it improves.
+    FixedSequence : Stronger when the order of the settings is known.
+
+    References
+    ----------
+    Holm, *A simple sequentially rejective multiple test procedure*, Scandinavian Journal of
+    Statistics, 1979.
 
     Examples
     --------

@@ -52,6 +52,16 @@ class SequentialGraphical(FWERProcedure):
         Entry (i, j) is the share of i's budget that j receives. The diagonal is 0, and each row
         sums to at most 1.
 
+    See Also
+    --------
+    HammingGraph : A ready-made graph for a product grid.
+    Fallback : The graph that is one chain.
+
+    References
+    ----------
+    Bretz, Maurer, Brannath and Posch, *A graphical approach to sequentially rejective multiple test
+    procedures*, Statistics in Medicine, 2009.
+
     Examples
     --------
     >>> from ltt_sklearn.procedures import SequentialGraphical
@@ -109,6 +119,14 @@ class HammingGraph(FWERProcedure):
     its budget to (i + 1, j) and the rest to (i, j + 1), and likewise in more dimensions. Each
     parameter runs from its safe end if the risks declare one and agree, and otherwise in the
     order of your ``lambda_grid``. It takes one pass, and no matrix.
+
+    See Also
+    --------
+    SequentialGraphical : The same test on a graph of your own.
+
+    References
+    ----------
+    Angelopoulos, Bates, Candès, Jordan and Lei, *Learn then Test*, arXiv:2110.01052.
 
     Examples
     --------

@@ -26,6 +26,11 @@ class PerRisk(FWERProcedure):
     procedures : sequence of FWERProcedure
         One for each risk, in the order of the risks.
 
+    See Also
+    --------
+    FixedSequence : Suits a risk such as recall.
+    UniformBand : Suits a risk such as precision.
+
     Examples
     --------
     >>> from ltt_sklearn.procedures import FixedSequence, PerRisk, UniformBand

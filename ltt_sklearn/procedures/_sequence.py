@@ -31,6 +31,15 @@ class FixedSequence(FWERProcedure):
         Walk in the order of your ``lambda_grid``, or from the risk's safe end. A default grid is
         always walked from the safe end.
 
+    See Also
+    --------
+    Fallback : Goes on after a failure.
+    SplitFixedSequence : Learns the order from a part of the rows.
+
+    References
+    ----------
+    Angelopoulos, Bates, Candès, Jordan and Lei, *Learn then Test*, arXiv:2110.01052.
+
     Examples
     --------
     >>> from ltt_sklearn.procedures import FixedSequence
@@ -114,6 +123,16 @@ class Fallback(FWERProcedure):
     ----------
     weights : array-like of shape (n_settings,), default=None
         Each λ's share of δ, summing to at most 1. By default the shares are equal.
+
+    See Also
+    --------
+    FixedSequence : Stops at the first failure.
+    SequentialGraphical : Passes budgets along any graph.
+
+    References
+    ----------
+    Wiens, *A fixed sequence Bonferroni procedure for testing multiple endpoints*, Pharmaceutical
+    Statistics, 2003.
 
     Examples
     --------

@@ -44,6 +44,28 @@ class SplitFixedSequence(_LearnedSequence):
         The share of rows that learn the order, and are not tested.
     n_steps : int, default=100
         The number of values of β.
+
+    See Also
+    --------
+    ParetoTesting : Also uses the objective to learn the order.
+    FixedSequence : Tests all the rows, in an order known in advance.
+
+    References
+    ----------
+    Angelopoulos, Bates, Candès, Jordan and Lei, *Learn then Test*, arXiv:2110.01052.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.procedures import SplitFixedSequence
+    >>> from ltt_sklearn.risks import Precision
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.5, 0.5, 2000)
+    >>> y = rng.random(2000) < scores
+    >>> flagger = LTTCalibrator("precomputed", Precision(0.8), procedure=SplitFixedSequence())
+    >>> flagger.fit(scores, y).certified_
+    True
     """
 
     def __init__(self, train_size: float = 0.3, n_steps: int = 100) -> None:
@@ -71,6 +93,28 @@ class ParetoTesting(_LearnedSequence):
     ----------
     train_size : float, default=0.3
         The share of rows that learn the order, and are not tested.
+
+    See Also
+    --------
+    SplitFixedSequence : Learns the order from the p-values alone.
+
+    References
+    ----------
+    Laufer-Goldshtein, Fisch, Barzilay and Jaakkola, *Efficiently Controlling Multiple Risks with
+    Pareto Testing*, ICLR 2023.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.procedures import ParetoTesting
+    >>> from ltt_sklearn.risks import Precision
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.5, 0.5, 2000)
+    >>> y = rng.random(2000) < scores
+    >>> flagger = LTTCalibrator("precomputed", Precision(0.8), procedure=ParetoTesting())
+    >>> flagger.fit(scores, y).certified_
+    True
     """
 
     def __init__(self, train_size: float = 0.3) -> None:

@@ -22,6 +22,11 @@ class DecisionRule(Saved, BaseEstimator, ABC):
     a ``lambda_grid``, and is evaluated λ by λ, unless its ``__ltt_tags__`` method returns
     :class:`RuleTags` that declare more. Each row's decision must depend on that row alone.
 
+    See Also
+    --------
+    FunctionRule : Makes a rule from a function, with no class to write.
+    RuleTags : What a rule may declare.
+
     Examples
     --------
     >>> import numpy as np

@@ -20,6 +20,10 @@ class FunctionRule(DecisionRule):
         ``func(outputs, **λ)``, as :meth:`DecisionRule.decide`. Use a module-level function if you
         will pickle the rule.
 
+    See Also
+    --------
+    DecisionRule : The base class, for a rule that declares its structure.
+
     Examples
     --------
     >>> from ltt_sklearn.rules import FunctionRule

@@ -14,6 +14,24 @@ class Threshold(DecisionRule):
     """Predict ``pos_label`` where its score is at least ``threshold``.
 
     Other rows get the other class or, with several, the best of the others.
+
+    See Also
+    --------
+    AbstentionBand : Also declines the rows in the middle.
+    ltt_sklearn.risks.Precision : A risk that uses this rule by default.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import Precision
+    >>> from ltt_sklearn.rules import Threshold
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.5, 0.5, 2000)
+    >>> y = rng.random(2000) < scores
+    >>> flagger = LTTCalibrator("precomputed", Precision(0.9), rule=Threshold()).fit(scores, y)
+    >>> flagger.predict([0.2, 0.99])
+    array([False,  True])
     """
 
     def decide(self, outputs: Array, threshold: float) -> Array:
@@ -44,6 +62,25 @@ class AbstentionBand(DecisionRule):
     """Predict ``pos_label`` from ``high`` up and the other class below ``low``; decline between.
 
     Grid points with ``low`` above ``high`` are left out.
+
+    See Also
+    --------
+    Threshold : Answers every row.
+    ConfidenceAbstention : Declines with one threshold, for any number of classes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import NegativePredictiveValue, Precision
+    >>> from ltt_sklearn.rules import AbstentionBand
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.5, 0.5, 2000)
+    >>> y = rng.random(2000) < scores
+    >>> risks = [Precision(0.9), NegativePredictiveValue(0.9)]
+    >>> triage = LTTCalibrator("precomputed", risks, rule=AbstentionBand())
+    >>> triage.fit(scores, np.where(y, "yes", "no")).predict([0.01, 0.5, 0.99]).tolist()
+    ['no', 'abstain', 'yes']
     """
 
     def decide(self, outputs: Array, low: float, high: float) -> tuple[Array, Array]:
@@ -74,7 +111,26 @@ class AbstentionBand(DecisionRule):
 
 
 class ConfidenceAbstention(DecisionRule):
-    """Predict the top class where its score is at least ``threshold``, and decline elsewhere."""
+    """Predict the top class where its score is at least ``threshold``, and decline elsewhere.
+
+    See Also
+    --------
+    PredictionSet : Gives an unsure row several classes instead.
+    ltt_sklearn.risks.Accuracy : The accuracy among the rows answered.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import Accuracy
+    >>> from ltt_sklearn.rules import ConfidenceAbstention
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.dirichlet([0.2, 0.2, 0.2], 2000)
+    >>> y = [rng.choice(["cat", "dog", "fox"], p=row) for row in scores]
+    >>> gate = LTTCalibrator("precomputed", Accuracy(0.9), rule=ConfidenceAbstention())
+    >>> gate.fit(scores, y).predict([[0.98, 0.01, 0.01], [0.4, 0.3, 0.3]]).tolist()
+    ['cat', 'abstain']
+    """
 
     def decide(self, outputs: Array, threshold: float) -> tuple[Array, Array]:
         """Return each row's top column and the rows answered."""

@@ -68,6 +68,26 @@ class UncertaintyAbstention(DecisionRule):
         A second model whose ``predict`` is larger where errors are, fitted on rows other than
         the calibration rows. None means ``predict(X, return_std=True)``, or the second column of
         precomputed outputs.
+
+    See Also
+    --------
+    PredictionInterval : Gives every row an interval instead.
+    ltt_sklearn.risks.ErrorAbove : The share of large errors among the rows answered.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import ErrorAbove
+    >>> from ltt_sklearn.rules import UncertaintyAbstention
+    >>> rng = np.random.default_rng(0)
+    >>> predictions = rng.normal(size=2000)
+    >>> uncertainty = rng.random(2000)
+    >>> y = predictions + uncertainty * rng.normal(size=2000)
+    >>> gate = LTTCalibrator("precomputed", ErrorAbove(0.5, 0.1), rule=UncertaintyAbstention())
+    >>> gate = gate.fit(np.column_stack([predictions, uncertainty]), y)
+    >>> gate.predict([[3.0, 0.1], [3.0, 0.9]]).tolist()
+    [3.0, nan]
     """
 
     def __init__(self, uncertainty: Any = None) -> None:
@@ -105,6 +125,24 @@ class PredictionInterval(DecisionRule):
         A second model that predicts the size of the error, fitted on rows other than the
         calibration rows, or ``predict(X, return_std=True)``. None means a constant width, or the
         second column of precomputed outputs if there is one. A negative spread is read as 0.
+
+    See Also
+    --------
+    UncertaintyAbstention : Declines the unsure rows instead.
+    ltt_sklearn.risks.Coverage : How often the interval holds the truth.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import Coverage
+    >>> from ltt_sklearn.rules import PredictionInterval
+    >>> rng = np.random.default_rng(0)
+    >>> predictions = rng.normal(size=2000)
+    >>> y = predictions + rng.normal(size=2000)
+    >>> ranges = LTTCalibrator("precomputed", Coverage(0.9), rule=PredictionInterval())
+    >>> ranges.fit(predictions, y).predict_interval([10.0]).round(1).tolist()
+    [[8.3, 11.7]]
     """
 
     def __init__(self, spread: Any = None) -> None:
