@@ -1,6 +1,7 @@
 """Decline outliers, then predict a set: two risks on a 2-D grid, through FunctionRule.
 
-The data is Alpaydin and Kaynak's handwritten digits.
+The data is Alpaydin and Kaynak's handwritten digits. It needs the plot extra, and writes a picture
+to the current directory.
 """
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.neighbors import NearestNeighbors
 
 from ltt_sklearn import LTTCalibrator
+from ltt_sklearn.plotting import CertifiedRegionDisplay
 from ltt_sklearn.risks import AbstentionRate, Coverage
 from ltt_sklearn.rules import FunctionRule
 
@@ -41,6 +43,7 @@ calibrator = LTTCalibrator(
     lambda_grid=grid,
 ).fit(outputs_of(X_cal), y_cal)
 print(calibrator.summary())
+CertifiedRegionDisplay.from_estimator(calibrator).figure_.savefig("plot_two_stage.png", dpi=90)
 
 outputs = outputs_of(X_test)
 answered, sets = calibrator.answered(outputs), calibrator.predict_set(outputs)
