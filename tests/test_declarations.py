@@ -201,10 +201,7 @@ FALSE_STRUCTURES = [
         *({"risk": MyPrecision(0.15, structure)} for structure in FALSE_STRUCTURES),
         {"rule": MyThreshold({"growth": {"selected": {"threshold": 1}}})},
         {"rule": MyThreshold({"cuts": lambda scores, y: scores / 2})},
-        pytest.param(
-            {"rule": MyThreshold({"sign": -1})},
-            marks=pytest.mark.xfail(strict=True, reason="No spot check looks at ties."),
-        ),
+        {"rule": MyThreshold({"sign": -1})},
         {"p_value": MyBinomial(0.5)},
     ],
 )

@@ -10,6 +10,7 @@ from ltt_sklearn._calibration._job import Job, default_objectives
 from ltt_sklearn._calibration._migration import from_format_1
 from ltt_sklearn._calibration._reading import Request, read_rows_for
 from ltt_sklearn._calibration._sample import Sample
+from ltt_sklearn._calibration._sampling import read_design, read_sampling
 from ltt_sklearn._certification._objective import make_objective
 from ltt_sklearn._core._outcome import Rows
 from ltt_sklearn._model._outputs import resolve_method
@@ -56,8 +57,8 @@ class LTTCalibrator(BaseCalibrator):
         How δ is spent over the grid.
     objective : str, RiskFunction or callable, default=None
         What to optimise among the certified λ: "recall", "precision", "specificity",
-        "negative_predictive_value", "accuracy", "answered", "selected", "set_size", "width" or
-        "error"; a risk, to make it best; or ``objective(y, decision)``, higher being better.
+        "negative_predictive_value", "accuracy", "f1", "answered", "selected", "set_size", "width"
+        or "error"; a risk, to make it best; or ``objective(y, decision)``, higher being better.
         Ties go to the smaller p-value, and then to the safer λ.
     pos_label : object, default=None
         The class that precision and its kin are about. None means ``classes_[1]`` of a binary
@@ -74,6 +75,13 @@ class LTTCalibrator(BaseCalibrator):
     on_failure : {"warn", "raise"}, default="warn"
         When nothing is certified, warn at ``fit`` and at each prediction and use the λ that is
         safest for the first risk, or raise ``NotCertifiedError`` at ``fit``.
+    max_rows_per_group : int, default=1
+        With ``groups`` at ``fit``, the most rows that one group counts for. At 1 each group counts
+        once. At the most rows that any group can have, every row counts, which takes more groups.
+    max_sample_weight : float, default=None
+        The largest ``sample_weight`` that any row could have had. ``sample_weight`` needs it.
+    sampling_rate : dict, default=None
+        For each class that was down-sampled, the chance that a row was kept: ``{"ok": 0.1}``.
     batch_size : int, default=None
         The number of rows in one call of the model. None means all, shared among the jobs.
     n_jobs : int, default=None
@@ -115,6 +123,12 @@ class LTTCalibrator(BaseCalibrator):
     objective_ : str, RiskFunction or callable
         The objective.
 
+    See Also
+    --------
+    Certificate : What it guarantees, as plain data.
+    ltt_sklearn.model_selection.LTTCalibratorCV : Searches its settings and keeps the guarantee.
+    IICOSSelector : Picks rows from a stream.
+
     Examples
     --------
     >>> from sklearn.datasets import make_classification
@@ -146,6 +160,9 @@ class LTTCalibrator(BaseCalibrator):
         cv: Any = "prefit",
         abstain_label: Any = "auto",
         on_failure: str = "warn",
+        max_rows_per_group: int = 1,
+        max_sample_weight: float | None = None,
+        sampling_rate: dict[Any, float] | None = None,
         batch_size: int | None = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -164,6 +181,9 @@ class LTTCalibrator(BaseCalibrator):
         self.cv = cv
         self.abstain_label = abstain_label
         self.on_failure = on_failure
+        self.max_rows_per_group = max_rows_per_group
+        self.max_sample_weight = max_sample_weight
+        self.sampling_rate = sampling_rate
         self.batch_size = batch_size
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -179,7 +199,10 @@ class LTTCalibrator(BaseCalibrator):
         y : array-like of shape (n_rows,) or (n_rows, n_labels)
             The truth, matched to X by position.
         **params : array-like of shape (n_rows,)
-            The per-row metadata that the risks need, and ``groups`` for ``cv``.
+            ``groups``, the customer or document of each row, where rows are independent only
+            between groups; ``sample_weight``, 1 over the chance that a row was sampled; and the
+            per-row metadata that the risks need. Where ``cv`` trains the model,
+            ``estimator__<name>`` goes to its ``fit``.
 
         Returns
         -------
@@ -191,9 +214,8 @@ class LTTCalibrator(BaseCalibrator):
         reader, sample, job = self._read_sample(X, y, params)
         cautions = sample.cautions(job.rule)
         found = calibrate(sample, job, delta)
-        groups = [each and each.labels for each in sample.groups]
         self._adopt(
-            reader, job, found, groups, delta=delta, cautions=cautions, data_sha256=sample.sha256()
+            reader, sample, job, found, delta=delta, cautions=cautions, data_sha256=sample.sha256()
         )
         if not self.certified_:
             self._announce_failure()
@@ -216,21 +238,22 @@ class LTTCalibrator(BaseCalibrator):
         request = Request(
             model, method, risks, rule, grid, self.pos_label, self.abstain_label, workers
         )
-        rows, risks, bound = read_rows_for(request, X, y, data)
+        rows, risks, bound = read_rows_for(request, X, y, {n: data[n] for n in self._needs()})
 
         task, columns = rows.task, column_names(X)
         if task.kind != "multilabel" or (method == "precomputed" and columns):
             label_columns = columns if task.kind == "multilabel" else []
         shape = rows.outputs.shape[1:] if isinstance(rows, Rows) else task.classes.shape
-        sample = Sample(rows, [find_groups(risk, task, y, data) for risk in risks], seed)
+        drawn = {name: data[name] for name in self._design_needs() if name in data}
+        sampling = read_sampling(read_design(self, task, drawn), len(rows), drawn)
+        sample = Sample(rows, [find_groups(risk, task, y, data) for risk in risks], sampling, seed)
 
         grid = grid or user_grid(self.lambda_grid, bound.rule)
         kind = bound.tags.kind or bound.decide(rows.load().outputs, (grid or [{}])[0]).kind
         if bound.tags.declines:
             task.declined_label()  # Fail now, and not in production, if there is none.
-        state_risks(
-            risks, kind, bound.tags.growth, bound.name
-        )  # Name a mismatch before its effects.
+        # Name a risk that the rule cannot serve, before its objective is found not to fit.
+        state_risks(risks, kind, bound.tags.growth, bound.name)
         settings = (
             [self.objective]
             if self.objective is not None
@@ -239,6 +262,9 @@ class LTTCalibrator(BaseCalibrator):
         objectives = [make_objective(setting, kind, task) for setting in settings]
         job = Job(risks, bound, kind, objectives, grid, self.p_value, self.procedure, workers)
         return ModelReader(model, task, columns, label_columns, shape), sample, job
+
+    def _design_needs(self) -> tuple[str, ...]:
+        return tuple(name for name in ("groups", "sample_weight") if name not in self._needs())
 
     def _migrate(self, version: int) -> None:
         if "certified_" in vars(self):

@@ -3,23 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from sklearn.base import clone
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._calibration._flow import Calibration
+from ltt_sklearn._calibration._held_out import observe, usefulness_of
 from ltt_sklearn._calibration._job import Job
 from ltt_sklearn._calibration._predictor import Predictor, Reading, answered_rows, selected_rows
+from ltt_sklearn._calibration._sample import Sample
+from ltt_sklearn._calibration._sampling import Sampling, read_sampling
 from ltt_sklearn._calibration._wording import complete_certificate, draft_certificate
 from ltt_sklearn._certification._certificate._data import Certificate
 from ltt_sklearn._certification._certify import parameter_columns
-from ltt_sklearn._certification._estimator import Certifier, Figure, HeldOut, Observed, one_column
+from ltt_sklearn._certification._estimator import Certifier, Figure, HeldOut
 from ltt_sklearn._certification._objective import make_objective
 from ltt_sklearn._core._grid import setting_at
-from ltt_sklearn._core._outcome import KINDS, Decision, Outcome
-from ltt_sklearn._model._labels import as_target
+from ltt_sklearn._core._outcome import KINDS, Decision, Outcome, Rows
 from ltt_sklearn._model._reader import ModelReader
 from ltt_sklearn._utils._containers import check_columns, unmask
 from ltt_sklearn._utils._declarations import declared
@@ -29,8 +30,8 @@ from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import needs_of
-from ltt_sklearn.risks._groups import by_group, find_groups, groups_in, in_groups
-from ltt_sklearn.risks._stating import as_risks, checked_losses, column_prefixes, state_risks
+from ltt_sklearn.risks._groups import groups_in
+from ltt_sklearn.risks._stating import as_risks, column_prefixes
 from ltt_sklearn.rules import DecisionRule
 from ltt_sklearn.rules._bound import BoundRule
 
@@ -68,9 +69,11 @@ class BaseCalibrator(Certifier):
     verbose: int
 
     def _adopt(
-        self, reader: ModelReader, job: Job, found: Calibration, groups: list[Any], **fields: Any
+        self, reader: ModelReader, sample: Sample, job: Job, found: Calibration, **fields: Any
     ) -> None:
         """Keep what a calibration found; ``fields`` go to the certificate."""
+        self._design = sample.sampling.design
+        groups = [each and each.labels for each in sample.groups]
         findings, p_values = found.findings, found.p_values
         self.risks_, self.rule_, self.procedure_ = job.risks, job.rule.rule, found.procedure
         is_shared = len(p_values) == 1 or len(set(map(repr, p_values))) == 1
@@ -81,9 +84,12 @@ class BaseCalibrator(Certifier):
             self.classes_ = reader.task.classes
         self._reader, self._kind, self._notes = reader, job.kind, found.notes
         self._setting, self._known_groups = found.fallback, groups
+        if self._design.is_grouped:
+            findings.method.update(n_groups=len(sample), n_rows=len(sample.rows))
         objective = make_objective(found.objective, job.kind, reader.task)
         self._deploy(
-            findings.best, draft_certificate(findings, reader, job.rule, objective, **fields)
+            findings.best,
+            draft_certificate(findings, reader, job.rule, objective, self._design, **fields),
         )
 
     def _chosen(self) -> Setting:
@@ -224,7 +230,8 @@ class BaseCalibrator(Certifier):
         y : array-like of shape (n_rows,) or (n_rows, n_labels)
             The truth.
         **params : array-like of shape (n_rows,)
-            The per-row metadata that the objective needs, if it is a risk.
+            ``groups`` and ``sample_weight``, as for ``fit``, and the per-row metadata that the
+            objective needs if it is a risk. ``sampling_rate`` applies to these rows too.
 
         Returns
         -------
@@ -232,10 +239,8 @@ class BaseCalibrator(Certifier):
             Sizes, widths and risks are negated. It is the objective's worst value where that is
             undefined or nothing is certified.
         """
-        check_is_fitted(self)
-        if params.get("sample_weight") is not None:
-            raise ValueError("sample_weight is not supported: the objective is unweighted.")
-        return self._usefulness(self._predictor.outcome(X, y, self._score_needs(), params))
+        outcome, rows = self._predictor.outcome(X, y, self._score_needs(), params)
+        return self._usefulness(outcome, rows, self._sampling(rows, params))
 
     @property
     def _workers(self) -> Workers:
@@ -274,31 +279,33 @@ class BaseCalibrator(Certifier):
     def _held_out(
         self, X: Any, y: Any, params: dict[str, Any], risk: RiskFunction | None
     ) -> HeldOut:
-        risks, task = self.risks_ if risk is None else [risk], self._reader.task
-        objective = self.objective_ if risk is None else None
-        outcome = self._predictor.outcome(X, y, needs_of(*risks, objective), params)
-        constraints = state_risks(risks, outcome.kind, {}, type(self.rule_).__name__)
-        observed: list[Observed] = []
-        for each, constraint in zip(risks, constraints, strict=True):
-            losses = one_column(*checked_losses(each, constraint, outcome))
-            groups = find_groups(each, task, as_target(y), outcome.data)
-            observed += map(Observed, in_groups(constraint, groups), by_group(losses, groups))
-        return HeldOut(
-            observed, {} if objective is None else {"objective": self._usefulness(outcome)}
+        risks, objective = (self.risks_, self.objective_) if risk is None else ([risk], None)
+        outcome, rows = self._predictor.outcome(X, y, needs_of(*risks, objective), params)
+        sampling = self._sampling(rows, params)
+        figures = (
+            {} if objective is None else {"objective": self._usefulness(outcome, rows, sampling)}
         )
+        return HeldOut(observe(risks, outcome, rows, sampling, type(self.rule_).__name__), figures)
 
-    def _usefulness(self, outcome: Outcome) -> float:
+    def _sampling(self, rows: Rows, params: dict[str, Any]) -> Sampling:
+        given = {name: params.get(name) for name in self._design_needs()}
+        return read_sampling(self._design, len(rows), given)
+
+    def _usefulness(self, outcome: Outcome, rows: Rows, sampling: Sampling) -> float:
         objective = make_objective(self.objective_, self._kind, self._reader.task)
-        value = objective.on(outcome)
-        return value if self.certified_ and not np.isnan(value) else objective.worst
+        return (
+            usefulness_of(objective, outcome, rows, sampling)
+            if self.certified_
+            else objective.worst
+        )
 
     def _figures(self) -> dict[str, Figure]:
         risks = [] if self.risk is None else as_risks(self.risk)
         found = {} if risks else {"neg_risk": Figure("risk")}
         for risk, name in zip(risks, column_prefixes(risks), strict=True):
             name = name if declared(risk).higher_is_better else f"neg_{name}"
-            found[name] = Figure("risk", clone(risk), needs_of(risk))
-        objective = Figure("objective", needs=self._score_needs())
+            found[name] = Figure("risk", clone(risk), (*needs_of(risk), *self._design_needs()))
+        objective = Figure("objective", needs=(*self._score_needs(), *self._design_needs()))
         return {**found, "objective": objective, "certified": Figure("certified")}
 
     def __sklearn_tags__(self) -> Tags:

@@ -1,16 +1,20 @@
 """One calibration, from labelled rows to the chosen λ. ``calibrate`` reads top to bottom."""
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._calibration._evidence import Evidence, weigh
 from ltt_sklearn._calibration._grids import default_grid
 from ltt_sklearn._calibration._job import Job
-from ltt_sklearn._calibration._measure import Quantity, join_batches, measure, outcome_at
+from ltt_sklearn._calibration._measure import Quantity, join_batches, measure
 from ltt_sklearn._calibration._sample import Sample
 from ltt_sklearn._calibration._spot_checks import spot_check
+from ltt_sklearn._calibration._usefulness import Usefulness
 from ltt_sklearn._certification._certify import certify
 from ltt_sklearn._certification._defaults import Case, choose_p_values, choose_procedure
 from ltt_sklearn._certification._issuing import Findings, report
@@ -21,7 +25,8 @@ from ltt_sklearn._utils._declarations import declared, is_built_in
 from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures import FWERProcedure, Problem
-from ltt_sklearn.risks._groups import by_group, in_groups
+from ltt_sklearn.risks import RiskTags
+from ltt_sklearn.risks._groups import in_groups
 from ltt_sklearn.risks._stating import checked_losses, runs_user_code, state_risks
 from ltt_sklearn.rules._bound import BoundRule
 
@@ -32,7 +37,7 @@ class Calibration:
 
     findings: Findings
     fallback: Setting  # The safest λ for the first risk.
-    notes: dict[str, Array]  # Sentences for the summary, each with its figure at each λ.
+    notes: dict[str, Array | None]  # Sentences for the summary, each with its figure at each λ.
     p_values: list[PValue]  # One for each risk.
     procedure: FWERProcedure
     objective: Any  # In the form that a user would pass.
@@ -40,12 +45,13 @@ class Calibration:
 
 def calibrate(sample: Sample, job: Job, delta: float) -> Calibration:
     """Test each λ on the sample, and choose among those certified."""
-    risks = state_risks(job.risks, job.kind, job.rule.tags.growth, job.rule.name)
-    constraints = [
-        each
-        for risk, groups in zip(risks, sample.groups, strict=True)
-        for each in in_groups(risk, groups)
+    stated = state_risks(job.risks, job.kind, job.rule.tags.growth, job.rule.name)
+    evidence = [
+        weigh(each, declared(risk), job.kind, sample.sampling, sample.rows)
+        for risk, each in zip(job.risks, stated, strict=True)
     ]
+    risks = [each.constraint for each in evidence]
+    constraints = _flatten(map(in_groups, risks, sample.groups))
     n_settings = None if job.grid is None else len(job.grid)
     p_values = choose_p_values(job.p_value, risks, len(sample), n_settings)
     case = Case(constraints, [p_values[each.risk_index] for each in constraints], n_settings)
@@ -54,18 +60,14 @@ def calibrate(sample: Sample, job: Job, delta: float) -> Calibration:
         (job.grid, 0) if job.grid else default_grid(job.rule, sample, case, procedure)
     )
 
-    losses, objectives, notes = _measure(sample, job, risks, grid)
-    chosen, usefulness = _objective_on(sample, job, grid, losses[0], objectives, None)
+    losses, measured, notes = _measure(sample, job, stated, grid)
+    usefulness = Usefulness(sample, job, grid, evidence[0].of(losses[0]), measured)
     problem = Problem(
         grid,
         constraints,
         case.tests,
-        [each for pair in zip(losses, sample.groups, strict=True) for each in by_group(*pair)],
-        lambda rows: (
-            usefulness
-            if rows is None
-            else _objective_on(sample, job, grid, losses[0], objectives, rows)[1]
-        ),
+        _flatten(map(Evidence.in_groups, evidence, losses, sample.groups)),
+        usefulness.on,
         len(sample),
         sample.seed,
         n_reserved,
@@ -75,17 +77,21 @@ def calibrate(sample: Sample, job: Job, delta: float) -> Calibration:
     return Calibration(
         report(tested),
         _safest_setting(job.rule, grid, risks[0], losses[0]),
-        {sentence: each.mean() for sentence, each in notes.items()},
+        notes | _notes_on_groups(evidence, losses),
         p_values,
         procedure,
-        job.objectives[chosen].setting,
+        usefulness.objective.setting,
     )
+
+
+def _flatten(lists: Iterable[list[Any]]) -> list[Any]:
+    return list(itertools.chain.from_iterable(lists))
 
 
 def _measure(
     sample: Sample, job: Job, risks: list[Constraint], grid: Grid
-) -> tuple[list[Losses], list[Losses], dict[str, Losses]]:
-    """Return the losses of the risks, of the candidate objectives and of the summary's notes."""
+) -> tuple[list[Losses], list[Losses], dict[str, Array | None]]:
+    """Return the losses of the risks, and of the candidate objectives, and the summary's notes."""
     stated = list(zip(job.risks, risks, strict=True))
     notes = dict(n[job.kind] for risk in job.risks if job.kind in (n := declared(risk).notes))
     quantities = [
@@ -103,28 +109,30 @@ def _measure(
     if len(batches) > 1:
         found = [join_batches(each) for each in zip(*batches, strict=True)]
     end = len(found) - len(notes)
-    return found[: len(risks)], found[len(risks) : end], dict(zip(notes, found[end:], strict=True))
+    shares = [
+        weigh(Constraint("", 0.0), RiskTags(), job.kind, sample.sampling, sample.rows)
+        .of(each)
+        .mean()
+        for each in found[end:]
+    ]
+    return found[: len(risks)], found[len(risks) : end], dict(zip(notes, shares, strict=True))
 
 
-def _objective_on(
-    sample: Sample, job: Job, grid: Grid, risk: Losses, measured: list[Losses], rows: Array | None
-) -> tuple[int, Array]:
-    """Return which candidate is the objective, and its values, from these rows alone."""
-    if not measured:
-        part = (sample.rows if rows is None else sample.rows.take(rows)).load()
-        outcomes = (outcome_at(job.rule, job.kind, part, setting) for setting in grid)
-        return 0, np.array([job.objectives[0].on(outcome) for outcome in outcomes])
-
-    def mean(losses: Losses) -> Array:
-        return (losses if rows is None else losses.take(rows)).mean()
-
-    values = [o.from_mean(mean(m)) for o, m in zip(job.objectives, measured, strict=True)]
-    if len(values) == 1:
-        return 0, values[0]
-    # The useful one is that whose best value costs the most risk.
-    cost, filled = np.nan_to_num(mean(risk)), np.nan_to_num(values, nan=-np.inf)
-    chosen = int(np.argmax([cost[each == each.max()].min() for each in filled]))
-    return chosen, values[chosen]
+def _notes_on_groups(evidence: list[Evidence], losses: list[Losses]) -> dict[str, Array | None]:
+    """Say how groups count, and give each risk's estimate with every row counted."""
+    sampling = evidence[0].sampling
+    if sampling.codes is None:
+        return {}
+    how = "Each group counts once: a claim is about a random row that counts, in a random group."
+    if (cap := sampling.design.cap) > 1:
+        how = f"Each row counts, up to {cap:,} in a group; a larger group is scaled down to that."
+    notes: dict[str, Array | None] = {how: None}
+    for each, rows in zip(evidence, losses, strict=True):
+        metric = each.constraint.metric.replace("{", "{{").replace("}", "}}")
+        notes[
+            f"With every row counted, the {metric} is {{:.4g}}; that figure is not certified."
+        ] = each.by_row(rows)
+    return notes
 
 
 def _safest_setting(rule: BoundRule, grid: Grid, risk: Constraint, losses: Losses) -> Setting:

@@ -64,7 +64,7 @@ def default_grid(
         wanted = wanted or min(RESERVED_SHARE * len(sample), _MOST_RESERVED)
         n_reserved = max(int(min(wanted, BATCH_CELLS // max(len(task.classes), 1))), 1)
         head = np.sort(shuffled_rows(len(sample), sample.seed)[:n_reserved])
-        scores = grid_scores(rule, sample.rows.take(head).load())
+        scores = grid_scores(rule, sample.rows_of(head))
         origin, axis = "reserved", reserved_axis(scores, size, -sign)
     axes = {name: axis[::-1] if safer.get(name, 0) > 0 else axis for name in names}
     return _allowed(product_grid(axes, origin), rule.rule), n_reserved

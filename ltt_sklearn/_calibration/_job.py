@@ -16,6 +16,7 @@ from ltt_sklearn.risks import (
     RiskFunction,
     RiskStructure,
 )
+from ltt_sklearn.risks._stating import ungrouped
 from ltt_sklearn.rules import (
     AbstentionBand,
     ConfidenceAbstention,
@@ -78,7 +79,7 @@ def default_rule(task: Task, risks: list[RiskFunction]) -> DecisionRule:
     )
 
 
-def default_objectives(risks: list[RiskFunction], rule: BoundRule, kind: str) -> tuple[str, ...]:
+def default_objectives(risks: list[RiskFunction], rule: BoundRule, kind: str) -> tuple[Any, ...]:
     """Return the objective's name, or several if the one that opposes the risk is to be found."""
     shapes = [declared(risk).kinds.get(kind, RiskStructure()) for risk in risks]
     about_answers = any(shape.part == "answered" for shape in shapes)
@@ -86,9 +87,9 @@ def default_objectives(risks: list[RiskFunction], rule: BoundRule, kind: str) ->
         if all(shape.part == "answered" and shape.safer > 0 for shape in shapes):
             return ("accuracy" if kind == "label" else "error",)  # Only abstention is limited.
         return ("answered",)
-    for shape in shapes:
+    for risk, shape in zip(risks, shapes, strict=True):
         if shape.objective is not None:
-            return (shape.objective,)
+            return (ungrouped(risk) if shape.objective == "risk" else shape.objective,)
     if kind == "label" and rule.task.positive is not None:
         return ("recall", "specificity", "answered")
     return {"set": ("set_size", "recall"), "interval": ("width",)}.get(kind, ("answered",))

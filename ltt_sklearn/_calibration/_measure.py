@@ -139,6 +139,10 @@ class OpaqueLosses(Losses):
     def count(self) -> Array:
         return self.sheet.sums[:, self.index, 0].astype(np.int64)
 
+    @property
+    def n_settings(self) -> int:
+        return len(self.sheet.grid)
+
     def total(self, power: int = 1) -> Array:
         return self.sheet.sums[:, self.index, power]
 

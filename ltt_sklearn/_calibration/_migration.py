@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ltt_sklearn._calibration._sampling import Design
 from ltt_sklearn._calibration._wording import draft_certificate
 from ltt_sklearn._certification._certify import find_certified
 from ltt_sklearn._certification._issuing import Findings, describe_method
@@ -18,7 +19,7 @@ def from_format_1(calibrator: Any) -> None:
     reader = ModelReader(
         state["estimator_"], task, columns, label_columns, state.pop("_output_shape")
     )
-    state.update(_reader=reader, _notes={})
+    state.update(_reader=reader, _notes={}, _design=Design())
     del state["certified_"]
     tests = state["p_value_"] if isinstance(state["p_value_"], list) else [state["p_value_"]]
     size, origin = len(results["certified"]), state.pop("_grid_origin")
@@ -32,5 +33,7 @@ def from_format_1(calibrator: Any) -> None:
     )
     known = {"delta": state.pop("_delta"), "saved_summary": state.pop("_summary"), "versions": {}}
     objective = make_objective(state["objective_"], state["_kind"], task)
-    draft = draft_certificate(findings, reader, BoundRule(state["rule_"], task), objective, **known)
+    draft = draft_certificate(
+        findings, reader, BoundRule(state["rule_"], task), objective, Design(), **known
+    )
     calibrator._deploy(findings.best, draft)

@@ -46,12 +46,15 @@ class Predictor:
         parts = ((take_rows(X, batch), reading) for batch in batches)
         return np.concatenate(workers.map(self._read_batch, parts, len(batches), "predicting"))
 
-    def outcome(self, X: Any, y: Any, needs: tuple[str, ...], params: dict[str, Any]) -> Outcome:
+    def outcome(
+        self, X: Any, y: Any, needs: tuple[str, ...], params: dict[str, Any]
+    ) -> tuple[Outcome, Rows]:
         """Set the decisions on labelled rows beside their truth."""
         (decision, outputs), truth = self.decide(X), self.reader.truth(y)
         data = collect_metadata(X, needs, params)
         check_rows(outputs, y=truth, **{k: v for k, v in data.items() if k != "X"})
-        return Rows(self.reader.task, outputs, truth, data).outcome(decision)
+        rows = Rows(self.reader.task, outputs, truth, data)
+        return rows.outcome(decision), rows
 
     def _read_batch(self, X: Any, reading: Reading) -> Array:
         decision, outputs = self.decide(X)

@@ -12,7 +12,7 @@ from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._outcome import Rows
 from ltt_sklearn._model._classes import infer_classes
 from ltt_sklearn._model._labels import distinct_labels
-from ltt_sklearn._model._outputs import is_regression_model, model_classes, model_outputs
+from ltt_sklearn._model._outputs import is_regression_model, model_classes, model_scores
 from ltt_sklearn._model._reader import run_in_batches
 from ltt_sklearn._model._task import Task, classification_task
 from ltt_sklearn._utils._containers import column_names
@@ -49,12 +49,12 @@ def read_rows_for(
     elif _says_regression(request):
         task = _plain_task(request, "regression", np.empty(0))
     else:
-        run = declared(request.rule).outputs if request.rule else model_outputs
+        run = declared(request.rule).outputs if request.rule else model_scores
         outputs = run_in_batches(run, model, method, X, workers)
         task = _task_from_outputs(request, X, y, outputs)
     risks = request.risks or [default_risk(task)]
     rule = BoundRule(request.rule or default_rule(task, risks), task)
-    if task.kind == "multilabel" and rule.tags.cuts and rule.tags.outputs is model_outputs:
+    if task.kind == "multilabel" and rule.tags.cuts and rule.tags.outputs is model_scores:
         is_large = method == "precomputed" and math.prod(y.shape) > BATCH_CELLS
         if is_large or workers.batch_size is not None:
             return PendingRows(task, model, X, y, data), risks, rule

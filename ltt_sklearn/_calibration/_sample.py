@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ltt_sklearn._calibration._sampling import Sampling
 from ltt_sklearn._certification._issuing import DataDigest
 from ltt_sklearn._core._outcome import Rows
 from ltt_sklearn._model._chance import warn_if_worse_than_chance
-from ltt_sklearn._model._outputs import model_outputs
+from ltt_sklearn._model._outputs import model_scores
 from ltt_sklearn._model._task import Task
 from ltt_sklearn._utils._containers import take_rows
 from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
@@ -37,7 +38,7 @@ class PendingRows:
 
     def load(self) -> Rows:
         """Run the model."""
-        outputs = self.task.check_outputs(model_outputs(self.model, self.task.method, self.X))
+        outputs = self.task.check_outputs(model_scores(self.model, self.task.method, self.X))
         return Rows(self.task, outputs, self.task.encode(self.y), self.data)
 
 
@@ -47,18 +48,26 @@ class Sample:
 
     rows: Rows | PendingRows
     groups: list[Groups | None]
+    sampling: Sampling
     seed: Seed
     _digest: DataDigest = field(default_factory=DataDigest)  # Of pending rows, as they pass.
 
     def __len__(self) -> int:
-        return len(self.rows)
+        """Return the number of independent units: the groups, or else the rows."""
+        return self.sampling.n_units
+
+    def rows_of(self, units: Array) -> Rows:
+        """Return the rows of some units."""
+        return self.rows.take(self.sampling.rows_of(units)).load()
 
     def batches(self, workers: Workers) -> Iterator[Rows]:
         """Yield the rows in order: all at once, or as few batches as the jobs can run at a time."""
         if isinstance(self.rows, Rows):
             yield self.rows
             return
-        batches = workers.batches(len(self), max(BATCH_CELLS // len(self.rows.task.classes), 1))
+        batches = workers.batches(
+            len(self.rows), max(BATCH_CELLS // len(self.rows.task.classes), 1)
+        )
         parts = ((self.rows.take(batch),) for batch in batches)
         for rows in workers.each(PendingRows.load, parts, len(batches), "sweeping rows"):
             self._digest.update(rows.outputs, rows.truth)

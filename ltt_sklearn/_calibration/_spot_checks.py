@@ -5,7 +5,7 @@ import numpy as np
 from ltt_sklearn._calibration._measure import Quantity
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
-from ltt_sklearn._core._losses import Losses
+from ltt_sklearn._core._losses import Losses, SweptLosses
 from ltt_sklearn._core._outcome import Rows
 from ltt_sklearn._utils._declarations import is_built_in
 from ltt_sklearn._utils._typing import Array
@@ -33,12 +33,20 @@ def spot_check(
     indices = np.array([len(grid) // 2])
     if constraint.structure or shape.errors_in or (rule.tags.cuts and not is_built_in(rule.rule)):
         indices = np.unique(np.linspace(0, len(grid) - 1, _N_SETTINGS).round().astype(int))
-    among_all = [losses.column(index) for index in indices]
+    settings, among_all = [grid[j] for j in indices], [losses.column(j) for j in indices]
+    if (
+        isinstance(losses, SweptLosses)
+        and rule.tags.kind != "interval"
+        and not is_built_in(rule.rule)
+    ):
+        cut = rule.cuts(rows.outputs, rows.truth)[order[0]].max()  # A tie shows a wrong sign.
+        settings.append(dict.fromkeys(grid.values, cut))
+        among_all.append(losses.at(settings[-1]))
     for half in np.array_split(order, min(len(order), 2)):
         some = half[:: len(half) // _MOST_ROWS + 1]
         part, found = rows.take(some), []
-        for index, expected in zip(indices, among_all, strict=True):
-            outcome = part.outcome(rule.decide(part.outputs, grid[index]))
+        for setting, expected in zip(settings, among_all, strict=True):
+            outcome = part.outcome(rule.decide(part.outputs, setting))
             found.append(alone := quantity.evaluate(outcome))
             pairs = zip(alone, expected, strict=True)
             if not all(np.allclose(a, b[some], 1e-6, 1e-9, equal_nan=True) for a, b in pairs):
@@ -48,7 +56,9 @@ def spot_check(
                     "quantile, rank or scale in advance, and pass any noise as a column; for a "
                     "ratio such as precision, mark the rows that count with `where`."
                 )
-        values, counted = (np.array(each, dtype=np.float64) for each in zip(*found, strict=True))
+        values, counted = (
+            np.array(each, dtype=np.float64) for each in zip(*found[: len(indices)], strict=True)
+        )
         _check_structure(constraint, grid.take(indices), values, counted)
         _check_classes(constraint, shape, part, values, counted)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ltt_sklearn._core._grid import Grid
-from ltt_sklearn._core._losses import Flips, Losses, SetSizes, Widths, count_at_least
+from ltt_sklearn._core._losses import Flips, Losses, SetSizes, Widths, count_at_least, lowest_finite
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.rules._base import parameters_of
@@ -70,7 +70,7 @@ def _answers(rule: BoundRule, rows: Rows) -> Sweep:
 
 
 def _signed(rule: BoundRule, values: Array) -> Array:
-    return values if rule.tags.sign > 0 else -values
+    return values if rule.tags.sign > 0 else -values.astype(np.float64)
 
 
 def _coverage_states(rows: Rows, kind: str, reachable: Array) -> Iterator[Outcome]:
@@ -103,7 +103,7 @@ def _intervals(rule: BoundRule, rows: Rows, grid: Grid) -> Sweep:
     at_zero, at_one = (np.diff(bounds(at))[:, 0] for at in (0.0, 1.0))
     widths = Widths(at_zero, at_one - at_zero, -sign * values)
     states = _coverage_states(rows, "interval", np.ones(len(rows), bool))
-    return Sweep(states, (Flips(name, -points[first][None], sign),), widths)
+    return Sweep(states, (Flips(name, lowest_finite(-points[first])[None], sign),), widths)
 
 
 def _true_class(rule: BoundRule, rows: Rows, grid: Grid) -> Sweep:
@@ -111,7 +111,7 @@ def _true_class(rule: BoundRule, rows: Rows, grid: Grid) -> Sweep:
     cuts = _signed(rule, rule.cuts(rows.outputs, rows.truth))
     true = cuts[np.arange(len(rows)), rows.truth]
     states = _coverage_states(rows, "set", true > -np.inf)
-    sizes = SetSizes(cuts, _signed(rule, values.astype(np.float64)))
+    sizes = SetSizes(cuts, lowest_finite(_signed(rule, values)))
     return Sweep(states, (Flips(name, true[None], rule.tags.sign),), sizes)
 
 
@@ -122,7 +122,7 @@ def _sets(rule: BoundRule, rows: Rows, grid: Grid) -> Sweep:
     if truth.ndim == 1:
         truth = truth[:, None] == np.arange(scores.shape[1])
     if scores.shape[1] > max(len(grid), _WIDE):
-        points = np.sort(_signed(rule, values.astype(np.float64)))[::-1]
+        points = np.sort(lowest_finite(_signed(rule, values)))[::-1]
         cuts = np.repeat(points[:, None], len(rows), axis=1)
         sizes = np.transpose([count_at_least(row, points) for row in scores])
         hits = np.transpose(
@@ -147,7 +147,7 @@ def _set_states(
     """
 
     def sets_from(cut: Array) -> Decision:
-        return Decision("set", scores >= cut[:, None])
+        return Decision("set", scores >= lowest_finite(cut)[:, None])
 
     state = partial(Outcome, rows, "set", answered=np.ones(len(rows), bool), n_true=n_true)
     nothing = np.zeros(len(rows), int)

@@ -30,9 +30,7 @@ class Tested:
 
     def estimates(self, k: int) -> Array:
         """Return constraint k's metric on the tested rows, at each λ; NaN where none counts."""
-        summary = self.verdict.summaries[k]
-        metric = self.problem.constraints[k].to_metric(summary.mean)
-        return np.where(summary.count > 0, metric, np.nan)
+        return self.problem.constraints[k].to_metric(self.verdict.summaries[k].estimate)
 
     def results(self) -> dict[str, Array]:
         """Return the table behind ``results_``."""

@@ -11,12 +11,13 @@ from sklearn.base import clone
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._utils._declarations import declared
-from ltt_sklearn.p_values import Betting, Binomial, HoeffdingBentkus, PValue
+from ltt_sklearn.p_values import BestBet, Binomial, HoeffdingBentkus, PValue
 from ltt_sklearn.p_values._base import check_p_value
 from ltt_sklearn.procedures import (
     FixedSequence,
     FWERProcedure,
     Holm,
+    Ladder,
     ParetoTesting,
     PerRisk,
     UniformBand,
@@ -50,11 +51,11 @@ def choose_procedure(given: Any, case: "Case") -> FWERProcedure:
 
 
 def default_p_value(constraint: Constraint, n_rows: int, n_settings: int | None) -> PValue:
-    """Return the exact test for a 0/1 loss, and betting for others while it stays quick."""
+    """Return the exact test for a 0/1 loss, and the best bet for others while it stays quick."""
     if constraint.binary:
         return Binomial()
     is_quick = n_rows * (n_settings or _BETTING_GRID_SIZE) <= _BETTING_CELLS
-    return Betting() if is_quick else HoeffdingBentkus()
+    return BestBet() if is_quick or constraint.by_unit else HoeffdingBentkus()
 
 
 def default_grid_size(procedure: FWERProcedure, tests: list[PValue]) -> int:
@@ -91,6 +92,14 @@ class Case(NamedTuple):
             and all(declared(test).on_counts for test in self.tests)
         )
 
+    def suits_the_ladder(self) -> bool:
+        """Tell whether groups or weights keep at most two precision-like risks from the band."""
+        safer = self.constraints[0].safer
+        return len(self.constraints) <= 2 and all(
+            each.by_unit and each.bounded and each.structure == "nested" and each.safer == safer
+            for each in self.constraints
+        )
+
     def by_risk(self) -> list["Case"]:
         """Return one case for each risk, with its groups."""
         cases: dict[int, Case] = {}
@@ -101,9 +110,11 @@ class Case(NamedTuple):
         return list(cases.values())
 
     def each_has_a_proof(self) -> bool:
-        """Tell whether there are several risks, each fit for a fixed sequence or the band."""
+        """Tell whether there are several risks, each fit for a procedure of its own."""
         cases = self.by_risk()
-        return len(cases) > 1 and all(c.one_safe_end() or c.suits_the_band() for c in cases)
+        return len(cases) > 1 and all(
+            c.one_safe_end() or c.suits_the_band() or c.suits_the_ladder() for c in cases
+        )
 
 
 # The first line that applies gives the procedure. docs/benchmarks.md has the measurements.
@@ -114,6 +125,8 @@ _PROCEDURES: list[tuple[Callable[[Case], bool], Callable[[Case], FWERProcedure]]
     (lambda case: case.has_at_most(4 * min(len(case.constraints), 3)), lambda case: Holm()),
     # Precision, negative predictive value, accuracy among answered rows, ErrorAbove.
     (Case.suits_the_band, lambda case: UniformBand()),
+    # The same, with groups or weights.
+    (Case.suits_the_ladder, lambda case: Ladder()),
     # Precision with recall, and the like: a share of δ for each.
     (Case.each_has_a_proof, lambda case: PerRisk([default_procedure(c) for c in case.by_risk()])),
     # Anything else: a small grid costs less than the rows set aside to learn an order.

@@ -24,7 +24,7 @@ def describe_evidence(constraint: Constraint, estimate: float, count: int) -> st
     """Give the estimate and the counts behind one constraint at one λ."""
     if not count:
         return f"no {constraint.noun}"
-    if constraint.binary and constraint.bounds == (0, 1):
+    if constraint.binary and constraint.bounds == (0, 1) and constraint.error_weight == 1:
         return (
             f"{round(estimate * count):,} of {count:,} {constraint.noun}, or {100 * estimate:.4g}%"
         )
@@ -134,6 +134,12 @@ class _Evidence:
                 f"There are no {constraint.noun} to test: it takes at least {fewest:,}, so more "
                 "rows, or a grid with settings at which rows count."
             )
+        if self.is_promising(index) and constraint.by_unit:
+            return (
+                "The estimate meets the target, with too little evidence. With groups or weights "
+                "it takes more independent groups or rows, in proportion to the bounds "
+                "(max_rows_per_group, max_sample_weight, max_weight)."
+            )
         if self.is_promising(index):
             return self._more_rows(binding[:3], index)
         if self.counts[k].max() < fewest and self.excess[k, index] < 2:
@@ -218,7 +224,8 @@ class _Evidence:
         """Name the groups that could not be certified even without a single error."""
         small = []
         for k, constraint in enumerate(self.constraints):
-            usable = round((self.counts[k] * (1 - self.means[k])).max())
+            errors = np.nan_to_num(self.verdict.summaries[k].estimate)
+            usable = round((self.counts[k] * (1 - errors)).max())
             fewest = self.fewest(k, self.levels[k].max())
             if constraint.group is not None and constraint.bounded and usable < fewest:
                 small.append(

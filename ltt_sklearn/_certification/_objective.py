@@ -1,17 +1,20 @@
 """Objectives: how useful a λ is, higher being better."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._outcome import KINDS, Outcome
 from ltt_sklearn._model._task import Task
 from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_option
 from ltt_sklearn.risks import (
+    F1,
     Accuracy,
     NegativePredictiveValue,
     PerGroup,
@@ -25,46 +28,50 @@ from ltt_sklearn.risks._tags import Measure
 
 
 class Objective(NamedTuple):
-    """``offset + slope`` times the mean of a per-row measure, or else a ``metric`` of all rows."""
+    """The mean of a per-row ``measure``, read as ``constraint`` says, or else a user's function."""
 
     setting: Any  # As a user would pass it.
-    name: str
+    constraint: Constraint  # Its name and its scale. The target means nothing.
     worst: float
+    is_cost: bool = False  # Then it is negated, though people state it as a positive figure.
     measure: Measure | None = None
+    risk: RiskFunction | None = None
     is_size: bool = False
-    slope: float = 1.0
-    offset: float = 0.0
-    metric: Callable[[Array, Array], float] | None = None
 
     @property
-    def is_cost(self) -> bool:
-        """Whether it is a negated figure, which people state as a positive one."""
-        return self.slope < 0 and self.offset <= 0
+    def name(self) -> str:
+        """What is measured, in words."""
+        return self.constraint.metric
 
-    def from_mean(self, mean: Any) -> Any:
-        """Return the objective, given the mean of the measure."""
-        return self.offset + self.slope * mean
+    def signed(self, metric: Any) -> Any:
+        """Return the objective, given the figure as people state it."""
+        return -metric if self.is_cost else metric
 
-    def on(self, outcome: Outcome) -> float:
-        """Return the objective of one outcome; NaN where it is undefined."""
-        if self.measure is None:
-            assert self.metric is not None
-            return float(self.metric(outcome.y, outcome.decision))
-        values, counted = self.measure(outcome)
-        values = values if counted is None else values[counted]
-        return float(self.from_mean(values.mean())) if len(values) else np.nan
+    def call(self, outcome: Outcome, weights: Array | None) -> float:
+        """Return the value of an objective that is a user's function."""
+        if weights is None:
+            return float(self.setting(outcome.y, outcome.decision))
+        try:
+            inspect.signature(self.setting).bind(None, None, sample_weight=None)
+        except TypeError:
+            raise TypeError(
+                f"With groups or weights, the objective {self.name} must take sample_weight, as "
+                "scikit-learn's metrics do. Add that argument, or pass a name or a risk."
+            ) from None
+        return float(self.setting(outcome.y, outcome.decision, sample_weight=weights))
 
 
 def _read(name: str, among_answered: bool, outcome: Outcome) -> tuple[Array, Array | None]:
     return getattr(outcome, name), outcome.answered if among_answered else None
 
 
-_RISKS = {
+_RISKS: dict[str, Callable[[], RiskFunction]] = {
     "recall": Recall,
     "precision": Precision,
     "specificity": Specificity,
     "negative_predictive_value": NegativePredictiveValue,
     "accuracy": Accuracy,
+    "f1": F1,
 }
 # Name: the attribute of the outcome, the decisions that have it, and the words for it.
 _SHARES = {
@@ -86,33 +93,30 @@ def make_objective(setting: Any, kind: str, task: Task) -> Objective:
             return make_objective(_RISKS[setting](), kind, task)._replace(setting=setting)
         attribute, kinds, name = {**_SHARES, **_COSTS}[setting]
         _check_kind(setting, kind, kinds)
-        measure = partial(_read, attribute, setting in _COSTS)
-        if setting in _SHARES:
-            return Objective(setting, name, 0.0, measure)
-        worst = -len(task.classes) if setting == "set_size" else -np.inf
-        return Objective(setting, name, float(worst), measure, attribute == "size", slope=-1.0)
+        is_cost = setting in _COSTS
+        worst = -len(task.classes) if setting == "set_size" else -np.inf if is_cost else 0
+        measure, is_size = partial(_read, attribute, is_cost), attribute == "size"
+        return Objective(setting, _figure(name), float(worst), is_cost, measure, None, is_size)
     if isinstance(setting, RiskFunction) and not isinstance(setting, PerGroup):
         _check_kind(column_prefixes([setting])[0], kind, tuple(declared(setting).kinds))
-        constraint = state_risk(setting, kind, {})
-        sign = 1.0 if constraint.higher_is_better else -1.0
-        at_zero, at_one = (sign * constraint.to_metric(loss) for loss in (0.0, 1.0))
-        return Objective(
-            setting,
-            constraint.metric,
-            at_one if constraint.bounded else -np.inf,
-            partial(checked_losses, setting, constraint),
-            slope=at_one - at_zero,
-            offset=at_zero,
+        constraint = state_risk(setting, kind, {}, needs_target=False)
+        is_cost = not constraint.higher_is_better
+        worst = (
+            constraint.to_metric(1.0) * (-1 if is_cost else 1) if constraint.bounded else -np.inf
         )
+        measure = partial(checked_losses, setting, constraint)
+        return Objective(setting, constraint, worst, is_cost, measure, setting)
     if callable(setting) and not hasattr(setting, "get_metadata_routing"):  # As scorers have.
-        return Objective(
-            setting, getattr(setting, "__name__", "objective"), -np.inf, metric=setting
-        )
+        return Objective(setting, _figure(getattr(setting, "__name__", "objective")), -np.inf)
     raise TypeError(
         "objective must be a name such as 'recall', a risk without groups, or a function of "
-        f"(y, decision) that is higher when better, such as f1_score itself and not a scorer made "
+        "(y, decision) that is higher when better, such as f1_score itself and not a scorer made "
         f"from it; got {setting!r}."
     )
+
+
+def _figure(name: str) -> Constraint:
+    return Constraint(name, 0.0, (-np.inf, np.inf), metric=name)
 
 
 def _check_kind(name: str, kind: str, kinds: tuple[str, ...]) -> None:

@@ -10,7 +10,7 @@ from scipy.special import bdtr, ndtri
 from ltt_sklearn._core._losses import CountedLosses
 from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.p_values import Betting, HoeffdingBentkus, LossSummary, PValue
+from ltt_sklearn.p_values import BestBet, Betting, HoeffdingBentkus, LossSummary, PValue
 from ltt_sklearn.p_values._base import checked_p_values
 
 MAX_ROWS = 10**9
@@ -41,8 +41,9 @@ def rows_needed(
     passes: Callable[[float, Array], Array]
     if test.asymptotic:
         passes = partial(_normal_passes, alpha - mean, spread, power)
-    elif isinstance(test, Betting):
-        passes = partial(_betting_passes, alpha, mean, spread, power, delta)
+    elif isinstance(test, (BestBet, Betting)):
+        tuning = delta if isinstance(test, Betting) else None
+        passes = partial(_betting_passes, alpha, mean, spread, power, tuning)
     else:
         known = test if declared(test).on_counts else HoeffdingBentkus()
         passes = partial(_total_passes, known, alpha, mean, variance, power)
@@ -125,7 +126,7 @@ def _betting_passes(
     mean: float,
     variance: float,
     power: float,
-    delta: float,
+    delta: float | None,
     level: float,
     counts: Array,
 ) -> Array:
@@ -136,9 +137,12 @@ def _betting_passes(
     variance = min(variance, mean * (1 - mean))
     small = mean - variance / (1 - mean)
     chance = (mean - small) / (1 - small)
-    seen = (np.arange(32)[:, None] + 0.5) / 32 * counts
-    estimate = (0.25 + seen * variance) / (seen + 1)
-    bets = np.minimum(1, np.sqrt(2 * math.log(1 / delta) / counts / estimate))
+    if delta is None:  # The one best bet, short of ruin.
+        bets = np.full((1, 1), min((alpha - mean) / (alpha - small), 1 - 1e-12) / (1 - alpha))
+    else:
+        seen = (np.arange(32)[:, None] + 0.5) / 32 * counts
+        estimate = (0.25 + seen * variance) / (seen + 1)
+        bets = np.minimum(1, np.sqrt(2 * math.log(1 / delta) / counts / estimate))
     win, loss = np.log1p(bets * (alpha - small)), np.log1p(bets * (alpha - 1))
     growth = counts * (win + chance * (loss - win)).mean(axis=0)
     noise = np.sqrt(counts * chance * (1 - chance) * ((win - loss) ** 2).mean(axis=0))

@@ -40,11 +40,26 @@ class Constraint(Saved):
         The group that it is about, in words.
     source : str
         The risk and the rule that it comes from, for error messages.
+    error_weight : float
+        What an error weighs beside a correct row, for a 0/1 loss. It is tested unweighted, at the
+        level that corresponds to α.
+    by_unit : bool
+        Whether it is tested on one loss for each group or weighted row.
     n_rows : int or None
         The size of its group.
     grouping : int or None
         Numbers the ways in which rows are put in groups that were found in the sample; None for
         all rows, or for the model's classes.
+
+    See Also
+    --------
+    Problem : Holds one for each risk, or each risk and group.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.procedures import Constraint
+    >>> Constraint("recall", 0.1, metric="recall", higher_is_better=True).statement()
+    'recall is at least 0.9'
     """
 
     name: str
@@ -59,6 +74,8 @@ class Constraint(Saved):
     higher_is_better: bool = False
     group: str | None = None
     source: str = "a table of losses"
+    error_weight: float = 1.0
+    by_unit: bool = False
     n_rows: int | None = None
     grouping: int | None = None
 
@@ -75,7 +92,7 @@ class Constraint(Saved):
     @property
     def unit_alpha(self) -> float:
         """The target on the scale that p-values see."""
-        return self.to_unit(self.alpha)
+        return _reweigh(self.to_unit(self.alpha), 1 / self.error_weight)
 
     def to_unit(self, loss: Any) -> Any:
         """Map a bounded loss onto [0, 1]; an unbounded one stays as it is."""
@@ -85,8 +102,14 @@ class Constraint(Saved):
     def to_metric(self, unit_loss: Any) -> Any:
         """Map a loss on the p-values' scale to the metric that the user named."""
         low, high = self.bounds
+        unit_loss = _reweigh(unit_loss, self.error_weight)
         loss = low + unit_loss * (high - low) if self.bounded else unit_loss
         return 1 - loss if self.higher_is_better else loss
+
+    def from_metric(self, metric: Any) -> Any:
+        """Undo :meth:`to_metric`."""
+        loss = self.to_unit(1 - metric if self.higher_is_better else metric)
+        return _reweigh(loss, 1 / self.error_weight)
 
     def subject(self) -> str:
         """Name the metric, and any group."""
@@ -96,6 +119,11 @@ class Constraint(Saved):
         """Say what is claimed."""
         relation = "at least" if self.higher_is_better else "at most"
         return f"{self.subject()} is {relation} {self.target:.6g}"
+
+
+def _reweigh(share: Any, weight: float) -> Any:
+    """Return the share of errors once each weighs ``weight`` times a correct row."""
+    return share if weight == 1 else weight * share / (weight * share + 1 - share)
 
 
 def common_direction(constraints: list[Constraint]) -> dict[str, int]:

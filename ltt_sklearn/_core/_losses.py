@@ -1,9 +1,10 @@
 """The losses of one risk at every λ of a grid, however they are held."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,38 @@ class Losses(ABC):
     def at(self, setting: Setting) -> tuple[Array, Array]:
         """Return each row's loss at a λ off the grid, and whether the row counts."""
         raise NotImplementedError(f"{type(self).__name__} knows the grid alone.")
+
+    @property
+    def largest(self) -> float:
+        """The most that one loss can be, if they are bounded."""
+        return 1.0
+
+    @property
+    def mass(self) -> Array:
+        """What counts at each λ, as a multiple of the most that one unit's errors can weigh."""
+        return self.count
+
+    def steps(self) -> Iterator[tuple[int, Array | slice, Array, Array]]:
+        """Go through the grid in any order, starting from no loss and no row that counts.
+
+        Yield each λ's position, some rows, and the changes in their loss and in whether they count.
+        """
+        before: Any = 0.0, 0.0
+        for index in range(self.n_settings):
+            after = [each.astype(np.float64) for each in self.column(index)]
+            yield index, slice(None), after[0] - before[0], after[1] - before[1]
+            before = after
+
+    def each(self) -> Iterator[tuple[int, Array]]:
+        """Yield each λ's position, in any order, with the losses of the rows that count there."""
+        for index in range(self.n_settings):
+            values, counted = self.column(index)
+            yield index, values[counted].astype(np.float64, copy=False)
+
+    @property
+    def n_settings(self) -> int:
+        """The size of the grid."""
+        return len(self.count)
 
     def mean(self) -> Array:
         """Return the mean loss at each λ; NaN where no row counts."""
@@ -66,12 +99,11 @@ class GroupLosses(Losses):
     """The losses of the rows in one group."""
 
     losses: Losses
-    codes: Array
-    group: int
+    members: Array  # Their positions among all rows, rising.
 
     @cached_property
     def _members(self) -> Losses:
-        return self.losses.take(np.flatnonzero(self.codes == self.group))
+        return self.losses.take(self.members)
 
     @property
     def count(self) -> Array:
@@ -87,7 +119,11 @@ class GroupLosses(Losses):
         return self._members.at(setting)
 
     def take(self, rows: Array) -> Losses:
-        return self.losses.take(rows[self.codes[rows] == self.group])
+        found = rows.take(np.searchsorted(rows, self.members), mode="clip") if len(rows) else -1
+        return self.losses.take(self.members[found == self.members])
+
+    def each(self) -> Iterator[tuple[int, Array]]:
+        return self._members.each()
 
 
 class Flips(NamedTuple):
@@ -131,13 +167,53 @@ class SweptLosses(Losses):
         return self.at(self.grid[index])
 
     def at(self, setting: Setting) -> tuple[Array, Array]:
-        taken = [cuts >= sign * setting[name] for name, cuts, sign in self.flips]
+        taken = [cuts >= lowest_finite(sign * setting[name]) for name, cuts, sign in self.flips]
         if len(self.values) == 2:
             step = taken[0][0]
             return _either(step, self.values), _either(step, self.counted)
         state = sum(steps.sum(axis=0) for steps in taken)
         rows = np.arange(self.values.shape[1])
         return self.values[state, rows], self.counted[state, rows]
+
+    @property
+    def n_settings(self) -> int:
+        return len(self.grid)
+
+    def steps(self) -> Iterator[tuple[int, Array | slice, Array, Array]]:
+        if len(self.flips) > 1:
+            yield from super().steps()
+            return
+        ((name, cuts, sign),) = self.flips
+        points = lowest_finite(sign * self.grid.values[name].astype(np.float64))
+        order, n_rows = np.argsort(-points), cuts.shape[1]
+        states = [
+            each.view(np.int8) if each.dtype == bool else each
+            for each in (self.values, self.counted)
+        ]
+        changes = [np.diff(each, axis=0).ravel() for each in states]
+        # Each step that changes something, sorted by the first λ at which it has been taken.
+        taken = np.flatnonzero((changes[0] != 0) | (changes[1] != 0))
+        first = np.searchsorted(-points[order], -cuts.take(taken))
+        first = first.astype(np.min_scalar_type(len(order)))
+        taken, ends = (
+            taken[np.argsort(first, kind="stable")],
+            np.bincount(first, minlength=len(order)).cumsum(),
+        )
+        yield int(order[0]), slice(None), *self.column(order[0])
+        for index, start, end in zip(order[1:].tolist(), ends, ends[1:], strict=False):
+            some = taken[start:end]
+            yield index, some % n_rows, changes[0][some], changes[1][some]
+
+    def each(self) -> Iterator[tuple[int, Array]]:
+        values, counted = np.zeros((2, self.values.shape[1]))
+        for index, rows, *changes in self.steps():
+            add_at(values, rows, changes[0])
+            add_at(counted, rows, changes[1])
+            yield index, values.compress(counted > 0).clip(self._range[0], self._range[1])
+
+    @cached_property
+    def _range(self) -> tuple[float, float]:
+        return float(self.values.min(initial=0)), float(self.values.max(initial=0))
 
     def take(self, rows: Array) -> "SweptLosses":
         flips = tuple(flip._replace(cuts=flip.cuts.take(rows, axis=1)) for flip in self.flips)
@@ -154,7 +230,7 @@ class SweptLosses(Losses):
             before = states[first : first + len(cuts)]
             after = states[first + 1 : first + len(cuts) + 1]
             first += len(cuts)
-            points = sign * self.grid.values[name].astype(np.float64)
+            points = lowest_finite(sign * self.grid.values[name].astype(np.float64))
             if is_mask:
                 sums += _count_chosen(cuts, after > before, points)
                 sums -= _count_chosen(cuts, after < before, points)
@@ -165,6 +241,19 @@ class SweptLosses(Losses):
         if not is_mask:  # Changes that cancel leave rounding error where the sum is really 0.
             sums[np.abs(sums) < 16 * np.finfo(float).eps * magnitude] = 0
         return sums
+
+
+def add_at(totals: Array, rows: Array | slice, changes: Array) -> None:
+    """Add changes in place; a row may come several times."""
+    if isinstance(rows, slice):
+        totals[rows] += changes
+    else:
+        np.add.at(totals, rows, changes.astype(np.float64, copy=False))
+
+
+def lowest_finite(threshold: Any) -> Any:
+    """Raise a threshold of -inf just enough that a score of -inf stays below it."""
+    return np.maximum(threshold, np.finfo(np.float64).min, dtype=np.float64)
 
 
 def _either(step: Array, states: Array) -> Array:

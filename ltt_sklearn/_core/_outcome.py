@@ -158,6 +158,18 @@ class Outcome:
         What the rule returns: a class, a set of classes, an interval or a number.
     data : dict
         The metadata named in the risk's ``needs``.
+
+    See Also
+    --------
+    RiskFunction : Receives one in ``loss`` and ``where``.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.risks import RiskFunction
+    >>> class Misses(RiskFunction):
+    ...     alpha = 0.05
+    ...     def loss(self, outcome):
+    ...         return outcome.positive & ~outcome.selected
     """
 
     def __init__(

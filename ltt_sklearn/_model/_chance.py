@@ -45,6 +45,7 @@ def warn_if_worse_than_chance(task: Task, outputs: Array, truth: Array) -> list[
 
 def _auc_if_clearly_low(true: Array, false: Array) -> float | None:
     true, false = (np.sort(each[:: len(each) // _SAMPLE + 1]) for each in (true, false))
+    true, false = true[true > -np.inf], false[false > -np.inf]
     n_pairs = len(true) * len(false)
     if not n_pairs:
         return None

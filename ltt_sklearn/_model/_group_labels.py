@@ -17,7 +17,7 @@ def encode_groups(values: Any, name: str) -> tuple[Array, list[Any]]:
     array = _one_a_row(values, name)
     if array.dtype.kind != "O":
         _check_known(missing(array), name)
-        distinct, codes = _unique(array)
+        distinct, codes = unique_codes(array)
         return codes, _plain(distinct)
     position: dict[Any, int] = {}
     codes = np.array([position.setdefault(label, len(position)) for label in array.tolist()])
@@ -56,9 +56,13 @@ def _one_a_row(values: Any, name: str) -> Array:
     return np.fromiter(zip(*map(_plain, array.T), strict=True), object, len(array))
 
 
-def _unique(array: Array) -> tuple[Array, Array]:
+def unique_codes(array: Array) -> tuple[Array, Array]:
     """Do what ``np.unique`` does with ``return_inverse``, without a sort for dense integers."""
-    if array.dtype.kind != "i" or int(array.max()) - int(array.min()) > 4 * len(array):
+    if (
+        array.dtype.kind != "i"
+        or not len(array)
+        or int(array.max()) - int(array.min()) > 4 * len(array)
+    ):
         return np.unique(array, return_inverse=True)
     offsets = array.astype(np.intp) - array.min()
     is_present = np.bincount(offsets) > 0

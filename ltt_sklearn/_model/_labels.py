@@ -124,7 +124,7 @@ def resolve_abstain_label(setting: Any, classes: Array) -> Any:
                 f"abstain_label='auto' is not defined for the labels {known}. Pass a label of "
                 "your own, such as abstain_label=-1."
             )
-    if label in known:
+    if not missing(np.array([label], object)).all() and label in known:
         raise ValueError(
             f"The abstain_label {label!r} is also one of the classes {known}. Pass another "
             "abstain_label."

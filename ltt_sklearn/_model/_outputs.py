@@ -15,7 +15,7 @@ from sklearn.utils import Tags, get_tags
 from ltt_sklearn._model._labels import encode_labels
 from ltt_sklearn._utils._containers import as_array, check_columns, column_names, count_rows, unmask
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import as_floats, check_option
+from ltt_sklearn._utils._validation import as_floats, check_finite, check_option
 
 METHODS = ("predict_proba", "decision_function", "predict")
 
@@ -83,6 +83,11 @@ def _check_not_pairwise(model: Any) -> None:
 
 def model_outputs(model: Any, method: str, X: Any) -> Array:
     """Run the model once, and return finite float64 outputs of one or two dimensions."""
+    return check_finite(model_scores(model, method, X), "The scores")
+
+
+def model_scores(model: Any, method: str, X: Any) -> Array:
+    """Do the same, but allow -inf: the score of a row that no threshold selects."""
     X = unmask(X)
     try:
         raw = X if method == "precomputed" else getattr(model, method)(X)
@@ -104,7 +109,7 @@ def clean_outputs(raw: Any, classes: Array | None = None, constant: Sequence[int
     if classes is not None and np.shape(raw)[1:] in ((), (1,)):
         codes = encode_labels(as_array(raw).ravel(), classes, "predict's output")
         return (codes[:, None] == np.arange(len(classes))).astype(np.float64)
-    outputs = as_floats(_join_labels(raw, constant), "The scores")
+    outputs = as_floats(_join_labels(raw, constant), "The scores", lowest=True)
     return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
 
 

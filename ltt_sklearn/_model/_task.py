@@ -13,7 +13,7 @@ from ltt_sklearn._model._labels import (
 )
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import as_floats
+from ltt_sklearn._utils._validation import as_floats, check_finite
 
 _PROBABILITY_SLACK = 1e-3  # Rounded probabilities reach 1.00001.
 
@@ -91,6 +91,11 @@ class Task(Saved):
                 f"The scores have shape {outputs.shape}, but this {self.kind} task needs "
                 f"{' or '.join(map(str, allowed))} columns."
             )
+        is_flipped = (
+            width == 1 and self.positive == 0 and self.method not in ("precomputed", "predict")
+        )
+        if self.kind == "regression" or is_flipped:  # There, -inf does not mean "never".
+            check_finite(outputs, "The scores")
         # One column of a binary model stands for two class probabilities, and for nothing else.
         is_pair = self.kind == "binary" and not extra_columns and self.method == "precomputed"
         if fitted in (None, outputs.shape[1:]) or (

@@ -20,7 +20,9 @@ from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_share
 
 
-def split_once(cv: Any, X: Any, y: Any, groups: Any, seed: Seed) -> tuple[Array, Array]:
+def split_once(
+    cv: Any, X: Any, y: Any, groups: Any, seed: Seed, are_units: bool = True
+) -> tuple[Array, Array]:
     """Return the rows to learn on and the disjoint rows to hold out.
 
     A float is the share held out. It is never stratified: held-out rows must be independent.
@@ -44,6 +46,11 @@ def split_once(cv: Any, X: Any, y: Any, groups: Any, seed: Seed) -> tuple[Array,
     train, held_out = (rows[part] for part in splits[0])
     if np.isin(held_out, train).any() or len(np.unique(held_out)) < len(held_out):
         raise ValueError("cv must hold out each row at most once, and none that it trains on.")
+    if codes is not None and are_units and np.isin(codes[held_out], codes[train]).any():
+        raise ValueError(
+            "The split puts rows of one group on both sides, so the held-out groups are not new. "
+            "Pass a share, such as 0.3, or a splitter that keeps groups whole."
+        )
     return train, held_out
 
 
@@ -68,10 +75,18 @@ def untrained_copy(model: Any) -> Any:
     return twin
 
 
-def train(model: Any, X: Any, y: Any, rows: Array) -> Any:
-    """Fit the model on some of the rows."""
-    model.fit(take_rows(X, rows), y[rows].toarray() if sparse.issparse(y) else y[rows])
+def train(model: Any, X: Any, y: Any, rows: Array, params: dict[str, Any]) -> Any:
+    """Fit the model on some of the rows; of ``params``, those with one entry a row follow them."""
+    own = {k: take_rows(v, rows) if is_per_row(v, y.shape[0]) else v for k, v in params.items()}
+    model.fit(take_rows(X, rows), y[rows].toarray() if sparse.issparse(y) else y[rows], **own)
     return model
+
+
+def is_per_row(value: Any, n_rows: int) -> bool:
+    """Tell whether an argument of a model's ``fit`` has one entry for each row."""
+    if isinstance(value, (list, tuple)):
+        return len(value) == n_rows
+    return tuple(getattr(value, "shape", ()))[:1] == (n_rows,)
 
 
 def _predictors(value: Any) -> Iterator[Any]:

@@ -3,9 +3,11 @@
 import copy
 from typing import Any, TypeVar
 
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import ClassifierTags, Tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._model._labels import as_target, check_label_columns
@@ -67,22 +69,40 @@ def is_prefit(cv: Any) -> bool:
 
 def requested(estimator: Any, method: str) -> dict[str, str]:
     """Return the metadata that a method reads, each with the name that a router knows it by."""
-    requests = getattr(estimator.get_metadata_routing(), method).requests
+    is_wrapper = isinstance(estimator, ModelWrapper)
+    own = estimator._own_requests() if is_wrapper else estimator.get_metadata_routing()
+    requests = getattr(own, method).requests
     return {
         name: alias if isinstance(alias, str) else name for name, alias in requests.items() if alias
     }
 
 
-def check_metadata(estimator: "ModelWrapper", params: dict[str, Any]) -> None:
-    """Refuse metadata that ``fit`` would not read."""
-    if "sample_weight" in params:
+def split_metadata(
+    estimator: "ModelWrapper", params: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the arguments of ``fit`` that the estimator reads, and those for its model's."""
+    params = {name: value for name, value in params.items() if value is not None}
+    own = {name: params[name] for name in estimator._requested_metadata() if name in params}
+    used, for_model = set(own), {}
+    if not estimator._is_prefit:
+        used |= (prefixed := {name for name in params if name.startswith("estimator__")})
+        for_model = {name.removeprefix("estimator__"): params[name] for name in prefixed}
+    if estimator._routes_to_model:
+        router = MetadataRouter(owner=type(estimator).__name__).add(**estimator._model_route())
+        used |= (routed := router.consumes("fit", params))
+        found = router.route_params(caller="fit", params={name: params[name] for name in routed})
+        for_model |= found["estimator"]["fit"]
+    if "sample_weight" in set(params) - used:
         raise ValueError(
-            "sample_weight is not supported: the guarantee needs independent, unweighted "
-            "calibration rows drawn like the future ones. Calibrate on a plain random sample."
+            f"{type(estimator).__name__} does not support sample_weight: its guarantee needs "
+            "independent, unweighted rows drawn like the future ones. Use a plain random sample."
         )
-    if unused := sorted(set(params) - set(estimator._requested_metadata())):
+    if unused := sorted(set(params) - used):
         hint = " groups only guides the split made by cv." if "groups" in unused else ""
+        if any(name.startswith("estimator__") for name in unused):
+            hint = " With cv='prefit' the model is never trained."
         raise TypeError(f"fit got {', '.join(unused)}, which no risk names in its needs.{hint}")
+    return own, for_model
 
 
 def forget_fit(estimator: BaseEstimator) -> None:
@@ -138,8 +158,7 @@ class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         self, X: Any, y: Any, params: dict[str, Any]
     ) -> tuple[Any, Any, dict[str, Any], Seed]:
         """Set ``estimator_``; return the X, y and metadata left to calibrate on, and the seed."""
-        params = {name: value for name, value in params.items() if value is not None}
-        check_metadata(self, params)
+        params, for_model = split_metadata(self, params)
         X, target = read_rows(self.estimator, X, y, params)
         if target.ndim == 1 and len(getattr(y, "shape", ())) == 2:
             message = "A column-vector y was passed when a 1d array was expected; it is read as 1d."
@@ -147,30 +166,49 @@ class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         seed = make_seed(self.random_state, target)
         if self._is_prefit:
             self.estimator_ = private_copy(self.estimator)
-            return X, target, collect_metadata(X, self._needs(), params), seed
-        model = untrained_copy(self.estimator)
-        rows, held_out = split_once(self.cv, X, target, params.get("groups"), seed)
-        self.estimator_ = train(model, X, target, rows)
-        X = take_rows(X, held_out)
-        params = {name: take_rows(value, held_out) for name, value in params.items()}
-        return X, target[held_out], collect_metadata(X, self._needs(), params), seed
+        else:
+            model, are_units = untrained_copy(self.estimator), "groups" not in self._needs()
+            rows, held_out = split_once(self.cv, X, target, params.get("groups"), seed, are_units)
+            self.estimator_ = train(model, X, target, rows, for_model)
+            X, target = take_rows(X, held_out), target[held_out]
+            params = {name: take_rows(value, held_out) for name, value in params.items()}
+        design = {name: params[name] for name in self._design_needs() if name in params}
+        return X, target, collect_metadata(X, self._needs(), params) | design, seed
+
+    def _design_needs(self) -> tuple[str, ...]:
+        """Return the optional metadata, in ``fit`` and ``score``, that say how rows were drawn."""
+        return ()
 
     def _requested_metadata(self) -> list[str]:
-        names = [name for name in self._needs() if name != "X"]
+        names = [name for name in (*self._needs(), *self._design_needs()) if name != "X"]
         return names if self._is_prefit else [*names, "groups"]
 
     def get_metadata_routing(self) -> Any:
-        """Request what the risks read from ``fit``, and ``groups`` when ``cv`` splits the rows.
+        """Request what this estimator reads and, where ``cv`` trains the model, what that requests.
 
         Returns
         -------
-        routing : MetadataRequest
-            The metadata that this estimator consumes.
+        routing : MetadataRequest or MetadataRouter
+            The metadata that this estimator consumes or passes on.
         """
+        if not self._routes_to_model:
+            return self._own_requests()
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self._own_requests())
+        return router.add(**self._model_route())
+
+    @property
+    def _routes_to_model(self) -> bool:
+        return not self._is_prefit and get_config()["enable_metadata_routing"]
+
+    def _model_route(self) -> dict[str, Any]:
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        return {"estimator": self.estimator, "method_mapping": mapping}
+
+    def _own_requests(self) -> Any:
         routing = super().get_metadata_routing()
         for request, names in [
             (routing.fit, self._requested_metadata()),
-            (routing.score, self._score_needs()),
+            (routing.score, (*self._score_needs(), *self._design_needs())),
         ]:
             for name in names:
                 if name != "X" and request.requests.get(name) is None:

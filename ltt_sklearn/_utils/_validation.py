@@ -74,8 +74,8 @@ def check_finite(values: Array, what: str) -> Array:
     return values
 
 
-def as_floats(values: Any, what: str) -> Array:
-    """Convert any container of finite numbers to float64."""
+def as_floats(values: Any, what: str, lowest: bool = False) -> Array:
+    """Convert any container of finite numbers to float64; ``lowest`` allows -inf too."""
     array = as_array(values)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {what} must be real numbers.")
@@ -85,4 +85,7 @@ def as_floats(values: Any, what: str) -> Array:
         array = array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} must be numbers: {error}") from error
-    return check_finite(np.atleast_1d(array), what)
+    array = np.atleast_1d(array)
+    if not (lowest and array.max(initial=0) < np.inf):
+        check_finite(np.where(array == -np.inf, 0, array) if lowest else array, what)
+    return array

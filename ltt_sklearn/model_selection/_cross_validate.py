@@ -19,7 +19,7 @@ from ltt_sklearn._utils._validation import check_count, check_share
 from ltt_sklearn.model_selection._folds import Table, quiet, read_table
 from ltt_sklearn.model_selection._report import RiskReport
 from ltt_sklearn.model_selection._unwrap import unwrap
-from ltt_sklearn.p_values import Betting, Binomial, CentralLimit, LossSummary, PValue
+from ltt_sklearn.p_values import BestBet, Binomial, CentralLimit, LossSummary, PValue
 from ltt_sklearn.p_values._base import checked_p_values
 
 _DOUBT = 0.05  # The level of the verdict, and of each split's test where there is no δ.
@@ -66,10 +66,12 @@ def cross_validate_risk(
     test_size : float, default=0.5
         The share of rows that each random split tests on.
     groups : array-like of shape (n_rows,), default=None
-        Rows to keep on one side of each split.
+        The independent units. Each stays on one side of each split, and a calibrator is fitted and
+        measured with them.
     params : dict, default=None
-        The per-row metadata that the risks need, sliced with the rows whether metadata routing is
-        on or off. A selector's ``X_unlabeled`` is passed whole.
+        ``sample_weight`` and the per-row metadata that the risks need, sliced with the rows whether
+        metadata routing is on or off.
+        A selector's ``X_unlabeled`` is passed whole.
     n_jobs : int, default=None
         The number of joblib jobs. It changes no result.
     random_state : int, RandomState or None, default=0
@@ -104,8 +106,7 @@ def cross_validate_risk(
     params = {**(params or {})}
     if groups is not None:
         params["groups"] = groups
-    whole = {name: params.pop(name) for name in list(params) if name.endswith("X_unlabeled")}
-    table = read_table(inner.estimator, X, y, params)
+    table = read_table(inner, X, y, params)
     if isinstance(cv, numbers.Real):
         splitter = ShuffleSplit if table.groups is None else GroupShuffleSplit
         size = check_share(test_size, "test_size")
@@ -120,7 +121,7 @@ def cross_validate_risk(
         raise ValueError("cv gave no splits.")
 
     delta = None if inner.delta is None else check_share(inner.delta, "delta")
-    arguments = ((estimator, table, whole, *split, delta or _DOUBT) for split in splits)
+    arguments = ((estimator, table, *split, delta or _DOUBT) for split in splits)
     with quiet():
         workers = Workers(None, n_jobs, verbose)
         found = workers.map(_run_split, arguments, len(splits), "calibration and test splits")
@@ -136,13 +137,11 @@ def cross_validate_risk(
     return RiskReport(results, constraints, delta, bool(is_broken))
 
 
-def _run_split(
-    estimator: Any, table: Table, whole: dict[str, Any], train: Array, test: Array, level: float
-) -> _Split:
+def _run_split(estimator: Any, table: Table, train: Array, test: Array, level: float) -> _Split:
     model, seen, unseen = clone(estimator), table.take(train), table.take(test)
     unwrap(model)[0].set_params(on_failure="warn")
     with quiet():
-        model.fit(seen.X, seen.y, **seen.fit_params(model), **whole)
+        model.fit(seen.X, seen.y, **seen.fit_params(model))
         fitted, X = unwrap(model, unseen.X)
         observed, figures, is_covered = held_out(
             fitted, X, unseen.y, unseen.score_params(requested(fitted, "fit"))
@@ -165,10 +164,10 @@ def _run_split(
 
 def _p_of_a_miss(observed: Observed) -> float:
     """Test the null hypothesis that the target is met, by turning the loss upside down."""
-    constraint, values = observed.constraint, LossSummary(observed.losses).losses(0)
+    constraint, values = observed.constraint, next(observed.losses.each())[1]
     if not len(values):
         return 1.0
-    test: PValue = Betting() if constraint.bounded else CentralLimit()
+    test: PValue = BestBet() if constraint.bounded else CentralLimit()
     test = Binomial() if constraint.binary else test
     flipped = LossSummary(one_column(1 - values))
     return float(checked_p_values(test, flipped, 1 - constraint.unit_alpha, _DOUBT)[0])

@@ -7,8 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
+from sklearn.pipeline import Pipeline
 
 from ltt_sklearn._model._group_labels import encode_groups
+from ltt_sklearn._model._labels import as_target
+from ltt_sklearn._model._training import is_per_row
 from ltt_sklearn._model._wrapper import read_rows, requested
 from ltt_sklearn._utils._containers import column_names, count_rows, is_dict, take_rows
 from ltt_sklearn._utils._saving import Saved
@@ -19,6 +23,7 @@ from ltt_sklearn.exceptions import (
     SortedRowsWarning,
     WorseThanChanceWarning,
 )
+from ltt_sklearn.model_selection._unwrap import unwrap
 
 _OF_TRIALS = (NotCertifiedWarning, SelectionStallWarning, SortedRowsWarning, WorseThanChanceWarning)
 
@@ -31,6 +36,7 @@ class Table:
     y: Any
     params: dict[str, Any]
     groups: Any
+    whole: dict[str, Any]  # Arguments that are not about these rows, such as an eval_set.
 
     def __len__(self) -> int:
         return count_rows(self.y)
@@ -42,6 +48,7 @@ class Table:
             take_rows(self.y, rows),
             {name: take_rows(values, rows) for name, values in self.params.items()},
             None if self.groups is None else take_rows(self.groups, rows),
+            self.whole,
         )
 
     def split(self, cv: Any) -> list[tuple[Array, Array]]:
@@ -52,26 +59,47 @@ class Table:
 
     def fit_params(self, estimator: Any) -> dict[str, Any]:
         """Return the metadata for ``fit``, with ``groups`` if this estimator reads them."""
-        is_ours = isinstance(estimator, Saved)
-        takes_groups = (
-            self.groups is not None and is_ours and "groups" in requested(estimator, "fit")
-        )
-        return {**self.params, "groups": self.groups} if takes_groups else self.params
+        name = None if self.groups is None else _groups_argument(estimator)
+        return self.params | self.whole | ({name: self.groups} if name else {})
 
     def score_params(self, needs: Iterable[str]) -> dict[str, Any]:
         """Return the metadata named in ``needs``, without the prefix of a Pipeline's step."""
-        given = {name.rpartition("__")[2]: values for name, values in self.params.items()}
+        given = {
+            name.rpartition("__")[2]: values
+            for name, values in self.params.items()
+            if "estimator__" not in name
+        }
         given.update(self.params, groups=self.groups)
         return {name: given[name] for name in needs if given.get(name) is not None}
 
 
-def read_table(model: Any, X: Any, y: Any, params: dict[str, Any]) -> Table:
-    """Check that all have as many rows; ``model`` tells whether X holds scores."""
+def _groups_argument(estimator: Any) -> str | None:
+    """Return the name under which ``fit`` hands groups to the estimator that certifies."""
+    if "groups" not in requested(unwrap(estimator)[0], "fit"):
+        return None
+    if isinstance(estimator, Saved) or get_config()["enable_metadata_routing"]:
+        return "groups"
+    if isinstance(estimator, Pipeline):
+        return f"{estimator.steps[-1][0]}__{_groups_argument(estimator[-1])}"
+    raise ValueError(
+        f"{type(estimator).__name__} would keep the groups from the calibrator inside it. Use "
+        "LTTCalibratorCV, or sklearn.set_config(enable_metadata_routing=True)."
+    )
+
+
+def read_table(certifier: Any, X: Any, y: Any, params: dict[str, Any]) -> Table:
+    """Check that X, y and the per-row arguments for this estimator have as many rows."""
     params = {name: values for name, values in params.items() if values is not None}
-    X, target = read_rows(model, X, y, params)
+    own, n_rows = requested(certifier, "fit"), as_target(y).shape[0]
+    whole = {
+        name: params.pop(name)
+        for name, value in list(params.items())
+        if name.endswith("X_unlabeled") or not (name in own or is_per_row(value, n_rows))
+    }
+    X, target = read_rows(certifier.estimator, X, y, params)
     y = y if target.ndim == 2 and column_names(y) else target  # A frame keeps its names.
     groups = params.pop("groups", None)
-    return Table(X, y, params, groups)
+    return Table(X, y, params, groups, whole)
 
 
 @contextmanager

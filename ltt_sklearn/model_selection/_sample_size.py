@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from ltt_sklearn._core._outcome import KINDS
 from ltt_sklearn._model._task import Task, classification_task
 from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._validation import check_count, check_number, check_plugin, check_share
-from ltt_sklearn.p_values import Betting, PValue
+from ltt_sklearn.p_values import BestBet, Betting, PValue
 from ltt_sklearn.procedures import FixedSequence, FWERProcedure, PerRisk, UniformBand
 from ltt_sklearn.procedures._boundary import band_levels
 from ltt_sklearn.risks import PerGroup, RiskFunction
@@ -114,6 +115,7 @@ def required_sample_size(
     n_settings = None if n_settings is None else check_count(n_settings, "n_settings")
     rule, kind = _rule_and_kind(risks, rule)
     overall = state_risks(risks, kind, declared(rule).growth, type(rule).__name__)
+    overall = list(map(_unweighted, overall, risks))
     constraints = [
         constraint
         for constraint, each in zip(overall, risks, strict=True)
@@ -174,6 +176,18 @@ def _rule_and_kind(risks: list[RiskFunction], rule: Any) -> tuple[DecisionRule, 
     return rule, declared(check_plugin(rule, "rule", DecisionRule)).kind or served[0]
 
 
+def _unweighted(constraint: Constraint, risk: RiskFunction) -> Constraint:
+    """Return the constraint as it is tested, if that is on unweighted rows."""
+    tags = declared(risk)
+    on_positive, on_negative, correct, _ = tags.outcome_weights
+    if tags.weight is not None or on_positive != on_negative:
+        raise ValueError(
+            f"There is no forecast for {risk!r}, whose rows have different weights. Simulate it "
+            "with cross_validate_risk, on rows that you will not calibrate on."
+        )
+    return replace(constraint, error_weight=on_positive / correct)
+
+
 def _count_groups(risk: RiskFunction, n_groups: int | None) -> int:
     if not isinstance(risk, PerGroup):
         return 1
@@ -184,7 +198,7 @@ def _count_groups(risk: RiskFunction, n_groups: int | None) -> int:
 
 def _test(given: Any, constraint: Constraint, n_settings: int | None) -> PValue:
     (test,) = choose_p_values(given, [constraint], 1, n_settings)
-    if not (declared(test).on_counts or test.asymptotic or type(test) is Betting):
+    if not (declared(test).on_counts or test.asymptotic or type(test) in (BestBet, Betting)):
         raise ValueError(
             f"The power of {test!r} is not known. Plan with a built-in p-value, or simulate it "
             "with cross_validate_risk."
@@ -218,7 +232,7 @@ def _unit_mean(constraint: Constraint, expected: Any) -> float:
             f"No number of rows can certify that {constraint.statement()} if it is really "
             f"{value:g}. expected must be strictly better than the target."
         )
-    return float(constraint.to_unit(loss))
+    return round(float(constraint.from_metric(value)), 15)
 
 
 def _unit_variance(constraint: Constraint, mean: float, std: Any) -> float | None:

@@ -56,15 +56,14 @@ class Scorer(Saved):
         y : array-like of shape (n_rows,) or (n_rows, n_labels)
             The truth.
         **params : array-like of shape (n_rows,)
-            The per-row metadata that the risk needs.
+            The per-row metadata that the risk needs and, for a calibrator, ``groups`` and
+            ``sample_weight``.
 
         Returns
         -------
         score : float
             NaN where it is undefined.
         """
-        if params.get("sample_weight") is not None:
-            raise ValueError("sample_weight is not supported: risks are unweighted.")
         estimator, X = unwrap(estimator, X)
         check_is_fitted(estimator)
         if self._figure == "certified":
@@ -98,7 +97,7 @@ class Scorer(Saved):
         return routing
 
     def _accept_sample_weight(self) -> bool:
-        return False  # GridSearchCV asks each scorer of a dict, before fit can refuse weights.
+        return "sample_weight" in self._needs  # GridSearchCV asks, when routing is off.
 
     def __repr__(self) -> str:
         return f"Scorer({self._figure if self._risk is None else self._risk!r})"

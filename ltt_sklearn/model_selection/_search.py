@@ -8,17 +8,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import GroupKFold, KFold, ParameterGrid, PredefinedSplit
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._calibration._calibrator import LTTCalibrator
 from ltt_sklearn._model._labels import as_target
 from ltt_sklearn._model._training import split_once, untrained_copy
-from ltt_sklearn._model._wrapper import check_metadata, forget_fit, is_prefit, requested
+from ltt_sklearn._model._wrapper import forget_fit, is_prefit, requested, split_metadata
 from ltt_sklearn._utils._messages import counted, warn_user
 from ltt_sklearn._utils._random import Seed, make_seed
 from ltt_sklearn._utils._saving import Saved
@@ -28,6 +30,7 @@ from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.model_selection._folds import Table, read_table
 from ltt_sklearn.model_selection._scorers import make_scorers
 from ltt_sklearn.model_selection._trials import Trial, configured, run_trials
+from ltt_sklearn.risks._base import needs_of
 
 _PROMISE = (
     "it is part of the promise, and a search would pick the weakest. Set it on the calibrator"
@@ -36,6 +39,9 @@ _REFUSED = {
     "delta": _PROMISE,
     "risk": _PROMISE,
     "pos_label": _PROMISE,
+    "max_rows_per_group": _PROMISE,
+    "max_sample_weight": _PROMISE,
+    "sampling_rate": _PROMISE,
     "cv": "the winner is certified on the rows that calibration_size sets aside. Set that",
 }
 
@@ -160,8 +166,8 @@ class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
         y : array-like of shape (n_rows,) or (n_rows, n_labels)
             The truth, matched to X by position.
         **params : array-like of shape (n_rows,)
-            The per-row metadata that the risks need, and ``groups`` to keep together in each
-            split. They are sliced with the rows, whether metadata routing is on or off.
+            What the calibrator's ``fit`` takes. ``groups`` also stay together in each split.
+            They are sliced with the rows, whether metadata routing is on or off.
 
         Returns
         -------
@@ -171,8 +177,8 @@ class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
         forget_fit(self)
         calibrator = check_plugin(self.calibrator, "calibrator", LTTCalibrator)
         grid, scorer = self._checked_grid(), self._checked_scorer()
-        table = read_table(calibrator.estimator, X, y, self._unaliased(params))
-        check_metadata(calibrator, table.params)
+        table = read_table(calibrator, X, y, self._unaliased(params))
+        split_metadata(calibrator, table.params | table.whole)
         seed = make_seed(self.random_state, as_target(table.y))
         search, held_out = self._split(table, seed)
         searched = table.take(search)
@@ -233,7 +239,8 @@ class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
             size = 0.5 if is_prefit(self.calibrator.cv) else self.calibrator.cv
         elif isinstance(size, (numbers.Real, str)):
             size = check_share(size, "calibration_size")
-        search, held_out = split_once(size, table.X, table.y, table.groups, seed)
+        are_units = "groups" not in needs_of(*np.ravel(self.calibrator.risk))
+        search, held_out = split_once(size, table.X, table.y, table.groups, seed, are_units)
         return np.sort(search), np.sort(held_out)
 
     def _folds(
@@ -380,7 +387,11 @@ class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
             routing.fit.add_request(param=name, alias=True)
         for name in requested(self.calibrator, "score"):
             routing.score.add_request(param=name, alias=True)
-        return routing
+        if is_prefit(self.calibrator.cv) or not get_config()["enable_metadata_routing"]:
+            return routing
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(routing)
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        return router.add(estimator=self.calibrator.estimator, method_mapping=mapping)
 
     def __sklearn_clone__(self) -> "LTTCalibratorCV":
         shell = copy.copy(self)

@@ -1,7 +1,7 @@
 """The base of all p-values, and what they are computed from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,7 +24,21 @@ MAX_CELLS = 10**11  # Rows times settings, for work done λ by λ.
 class LossSummary:
     """One risk's losses at every λ, over the rows that count there.
 
-    The estimators build these. A bounded loss is rescaled to [0, 1], and so is its α.
+    The estimators build these. A bounded loss is rescaled to [0, 1], and so is its α. The losses
+    are always independent: with groups or weights, a "row" here is one group or weighted row, whose
+    loss has a mean of at most α exactly when the risk meets its target.
+
+    See Also
+    --------
+    PValue : Receives one in ``compute``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn.p_values import PValue
+    >>> class Markov(PValue):
+    ...     def compute(self, summary, alpha, delta):
+    ...         return (1 - alpha) / (1 - summary.mean)
     """
 
     def __init__(self, losses: Losses, seed: Seed | None = None) -> None:
@@ -46,6 +60,33 @@ class LossSummary:
         """Their mean loss, of shape (n_settings,); 0 where no row counts."""
         return self.total / np.maximum(self.count, 1)
 
+    @property
+    def estimate(self) -> Array:
+        """The estimate of the risk, by its groups and weights; NaN where no row counts."""
+        return self._losses.mean()
+
+    @property
+    def largest(self) -> float:
+        """The most that a bounded loss can be: 1, or less where errors weigh less."""
+        return self._losses.largest
+
+    @property
+    def mass(self) -> Array:
+        """The weight of the rows that count, in units of the most that one error can weigh."""
+        return self._losses.mass
+
+    def each(self) -> Iterator[tuple[int, Array]]:
+        """Yield each λ's position in the grid, with the losses of the rows that count there.
+
+        This is quicker than :meth:`losses`, but neither the λ nor the rows are in a random order.
+        """
+        self._check_size(int(self.count.max()))
+        return self._losses.each()
+
+    def _check_size(self, n_rows: int) -> None:
+        fix = "This p-value reads every row at every λ: use a coarser grid."
+        check_size(n_rows * len(self.count), MAX_CELLS, "rows times grid points", fix)
+
     @cached_property
     def variance(self) -> Array:
         """The sample variance of their losses, of shape (n_settings,); 0 with fewer than two."""
@@ -57,8 +98,7 @@ class LossSummary:
     @cached_property
     def _order(self) -> Array:
         n_rows = len(self._losses.column(0)[0])
-        fix = "This p-value reads every row at every λ: use a coarser grid, or HoeffdingBentkus."
-        check_size(n_rows * len(self.count), MAX_CELLS, "rows times grid points", fix)
+        self._check_size(n_rows)
         return self._seed.stream("row order").permutation(n_rows)
 
     def per_row(self, at: int | Setting) -> tuple[Array, Array]:
@@ -145,6 +185,11 @@ class PValue(Saved, BaseEstimator, ABC):
         Whether it serves only bounded losses.
     asymptotic : bool, default=False
         Whether it is valid only as the number of rows grows. The summary then says so.
+
+    See Also
+    --------
+    PValueTags : What a p-value may declare.
+    LossSummary : What it is computed from.
 
     Examples
     --------

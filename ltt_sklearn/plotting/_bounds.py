@@ -9,13 +9,15 @@ from ltt_sklearn._core._losses import CountedLosses
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.p_values import HoeffdingBentkus, LossSummary
 from ltt_sklearn.p_values._base import checked_p_values
-from ltt_sklearn.plotting._source import Evidence
+from ltt_sklearn.plotting._source import ConstraintResults
 
 
-def confidence_bound(evidence: Evidence, level: float) -> tuple[Array, str]:
+def confidence_bound(evidence: ConstraintResults, level: float) -> tuple[Array, str | None]:
     """Return the bound on the unsafe side of the metric at each λ, and the name of its method."""
     constraint, estimate, count = evidence.constraint, evidence.estimate, evidence.count
-    mean = constraint.to_unit(1 - estimate if constraint.higher_is_better else estimate)
+    mean = constraint.from_metric(estimate)
+    if constraint.by_unit:  # A bound from the count alone would treat the rows as independent.
+        return np.full(len(count), np.nan), None
     if not constraint.bounded:
         # The results hold no variance, but the normal test's p-value gives the standard error.
         z = ndtri(evidence.p_value)

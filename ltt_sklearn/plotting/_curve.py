@@ -13,7 +13,7 @@ from ltt_sklearn.plotting._axis import ParameterAxis
 from ltt_sklearn.plotting._bounds import confidence_bound
 from ltt_sklearn.plotting._curve_panel import CurvePanel
 from ltt_sklearn.plotting._risks import by_risk, groups_to_name
-from ltt_sklearn.plotting._source import Evidence, TestedGrid, read_tested
+from ltt_sklearn.plotting._source import ConstraintResults, GridResults, read_tested
 
 _MOST_CURVES_ABOVE_LEGEND = 4
 
@@ -248,8 +248,8 @@ class RiskCurveDisplay(Saved):
 
 
 def _bounds(
-    tested: TestedGrid, evidence: list[Evidence], named: list[int], kind: str
-) -> tuple[Array, str]:
+    tested: GridResults, evidence: list[ConstraintResults], named: list[int], kind: str
+) -> tuple[Array | None, str]:
     """Return the bounds of the named constraints, NaN for the others, and the legend's label."""
     bounds, level = np.full((len(evidence), len(tested.certified)), np.nan), tested.delta
     if check_option(kind, "bound", ("pointwise", "simultaneous")) == "simultaneous":
@@ -265,4 +265,5 @@ def _bounds(
         bounds[k], method = confidence_bound(evidence[k], level)
         methods.append(method)
     confidence = f"{100 * (1 - tested.delta):.10g}%"
-    return bounds, f"{confidence} {kind} bound ({' or '.join(dict.fromkeys(methods))})"
+    known = " or ".join(dict.fromkeys(filter(None, methods)))
+    return (bounds, f"{confidence} {kind} bound ({known})") if known else (None, "")

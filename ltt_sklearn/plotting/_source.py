@@ -13,7 +13,7 @@ from ltt_sklearn.model_selection._unwrap import unwrap
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class ConstraintResults:
     """One constraint on the tested rows: its metric, the rows that count and its test at each λ."""
 
     constraint: Constraint
@@ -23,11 +23,11 @@ class Evidence:
 
 
 @dataclass(frozen=True, eq=False)
-class TestedGrid:
+class GridResults:
     """The λ that an estimator tested, and the outcome. Each array has one value for each λ."""
 
     parameters: dict[str, Array]
-    evidence: list[Evidence]
+    evidence: list[ConstraintResults]
     certified: Array
     best_index: int | None
     closest_index: int  # The chosen λ or, with none, the one with the smallest p-value.
@@ -37,7 +37,7 @@ class TestedGrid:
     grid_is_observed: bool
 
 
-def read_tested(estimator: Any) -> TestedGrid:
+def read_tested(estimator: Any) -> GridResults:
     """Read a fitted calibrator, or a fitted selector that certifies."""
     fitted, _ = unwrap(estimator)
     check_is_fitted(fitted)
@@ -48,10 +48,12 @@ def read_tested(estimator: Any) -> TestedGrid:
         )
     best, method = find_certified(results, fitted.best_lambda_), certificate.method
     objective = np.where(np.isfinite(results["objective"]), results["objective"], np.nan)
-    return TestedGrid(
+    return GridResults(
         parameters=parameter_columns(results),
         evidence=[
-            Evidence(c, *(results[f"{c.name}_{key}"] for key in ("estimate", "count", "p_value")))
+            ConstraintResults(
+                c, *(results[f"{c.name}_{key}"] for key in ("estimate", "count", "p_value"))
+            )
             for c in fitted.constraints_
         ],
         certified=results["certified"],

@@ -6,6 +6,7 @@ from ltt_sklearn.procedures._band import UniformBand
 from ltt_sklearn.procedures._base import FWERProcedure, ProcedureTags, Verdict
 from ltt_sklearn.procedures._bonferroni import Bonferroni, Holm
 from ltt_sklearn.procedures._graphs import HammingGraph, SequentialGraphical
+from ltt_sklearn.procedures._ladder import Ladder
 from ltt_sklearn.procedures._per_risk import PerRisk
 from ltt_sklearn.procedures._problem import Problem
 from ltt_sklearn.procedures._sequence import Fallback, FixedSequence
@@ -20,6 +21,7 @@ __all__ = [
     "Grid",
     "HammingGraph",
     "Holm",
+    "Ladder",
     "ParetoTesting",
     "PerRisk",
     "Problem",

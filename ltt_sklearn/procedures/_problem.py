@@ -25,7 +25,8 @@ def shuffled_rows(n_rows: int, seed: Seed) -> Array:
 class Problem:
     """The grid, the statements to certify at each λ, and the evidence.
 
-    The estimators build these. Rows that shaped the grid are left out of everything below.
+    The estimators build these. Rows that shaped the grid are left out of everything below. With
+    ``groups``, a "row" here is a whole group, so a split never divides one.
 
     Attributes
     ----------
@@ -35,6 +36,20 @@ class Problem:
         The targets and their declared structure: one for each risk, or each risk and group.
     tests : list of PValue
         The p-value for each constraint.
+
+    See Also
+    --------
+    FWERProcedure : Receives one in ``certify``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn.procedures import FWERProcedure
+    >>> class BestGuess(FWERProcedure):
+    ...     def certify(self, problem, delta):
+    ...         first, second = problem.split(0.3)
+    ...         guess = np.arange(len(problem.grid)) == first.p_values(delta).argmin()
+    ...         return guess & (second.p_values(delta) <= delta)
     """
 
     grid: Grid
@@ -61,7 +76,11 @@ class Problem:
     @property
     def whole(self) -> "Problem":
         """The problem on all the rows, those that shaped the grid too. Never test on it."""
-        return replace(self, _n_reserved=0, _part=None)
+        return (
+            self
+            if self._part is None and not self._n_reserved
+            else replace(self, _n_reserved=0, _part=None)
+        )
 
     @cached_property
     def summaries(self) -> list[LossSummary]:

@@ -13,6 +13,7 @@ from ltt_sklearn.risks._classification import (
     SelectionRate,
     Specificity,
 )
+from ltt_sklearn.risks._confusion import F1, FBeta, MisclassificationCost
 from ltt_sklearn.risks._cost import SelectionCost
 from ltt_sklearn.risks._coverage import AbstentionRate, Coverage
 from ltt_sklearn.risks._custom import FunctionRisk, make_risk
@@ -21,16 +22,19 @@ from ltt_sklearn.risks._regression import ErrorAbove, MeanAbsoluteError, MeanSqu
 from ltt_sklearn.risks._tags import RiskStructure, RiskTags
 
 __all__ = [
+    "F1",
     "AbstentionRate",
     "Accuracy",
     "Coverage",
     "ErrorAbove",
+    "FBeta",
     "FalseDiscoveryRate",
     "FalseNegativeRate",
     "FalsePositiveRate",
     "FunctionRisk",
     "MeanAbsoluteError",
     "MeanSquaredError",
+    "MisclassificationCost",
     "NegativePredictiveValue",
     "Outcome",
     "PerGroup",

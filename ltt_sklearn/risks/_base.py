@@ -1,6 +1,7 @@
 """The base of all risks."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ from sklearn.base import BaseEstimator
 
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._utils._containers import missing
+from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_share
-from ltt_sklearn.risks._tags import RiskTags
+from ltt_sklearn.risks._tags import RiskTags, Weight
 
 
 class RiskFunction(Saved, BaseEstimator, ABC):
@@ -33,6 +35,11 @@ class RiskFunction(Saved, BaseEstimator, ABC):
     needs : tuple of str, default=()
         The per-row metadata to put in ``outcome.data``: keyword arguments of ``fit``, columns of
         X, or ``"X"`` itself.
+
+    See Also
+    --------
+    make_risk : A risk from a plain function.
+    RiskTags : What a risk may declare.
 
     Examples
     --------
@@ -87,9 +94,22 @@ class RiskFunction(Saved, BaseEstimator, ABC):
 
 def needs_of(*risks: Any) -> tuple[str, ...]:
     """Return the names of the metadata that these risks read; anything else reads none."""
-    needs = [risk.needs for risk in risks if isinstance(risk, RiskFunction)]
-    names = [name for each in needs for name in ([each] if isinstance(each, str) else each)]
+    names: list[str] = []
+    for risk in risks:
+        if isinstance(risk, RiskFunction):
+            names += [risk.needs] if isinstance(risk.needs, str) else risk.needs
+            names += names_read_by(declared(risk).weight)
     return tuple(dict.fromkeys(names))
+
+
+def names_read_by(weight: Weight) -> list[str]:
+    """Return the metadata behind a risk's ``weight``."""
+    if not (weight is None or isinstance(weight, str) or callable(weight)):
+        raise TypeError(
+            "weight must be the name of a column of X or of an argument of fit, or a function of "
+            "X. For an array, use weight='amount' and fit(X, y, amount=array)."
+        )
+    return [] if weight is None else [weight if isinstance(weight, str) else "X"]
 
 
 def one_a_row(risk: RiskFunction, values: Any, n_rows: int, method: str) -> Array:
@@ -118,22 +138,45 @@ def shown(target: float) -> float:
     return float(target) if isinstance(target, _DefaultTarget) else target
 
 
-class AtMost(RiskFunction):
-    """A 0/1 risk with an upper target."""
+class Rate(RiskFunction):
+    """A 0/1 risk, whose rows may be weighted by what they are worth."""
 
     binary = True
+    weight: Weight = None
+    max_weight: float | None = None
 
-    def __init__(self, alpha: float = TENTH) -> None:
+    def _tags(self, *shapes: Any, **others: Any) -> RiskTags:
+        tags = RiskTags(*shapes, **others)
+        is_lower_bound = isinstance(self, AtLeast)
+        return replace(
+            tags, higher_is_better=is_lower_bound, weight=self.weight, max_weight=self.max_weight
+        )
+
+
+class AtMost(Rate):
+    """A rate with an upper target."""
+
+    def __init__(
+        self, alpha: float = TENTH, *, weight: Weight = None, max_weight: float | None = None
+    ) -> None:
         self.alpha = shown(alpha)
+        self.weight = weight
+        self.max_weight = max_weight
 
 
-class AtLeast(RiskFunction):
-    """A 0/1 risk stated as a lower target on 1 minus the risk."""
+class AtLeast(Rate):
+    """A rate stated as a lower target on 1 minus the risk."""
 
-    binary = True
-
-    def __init__(self, at_least: float = NINE_TENTHS) -> None:
+    def __init__(
+        self,
+        at_least: float = NINE_TENTHS,
+        *,
+        weight: Weight = None,
+        max_weight: float | None = None,
+    ) -> None:
         self.at_least = shown(at_least)
+        self.weight = weight
+        self.max_weight = max_weight
 
     @property
     def alpha(self) -> float:

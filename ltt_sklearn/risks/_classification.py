@@ -4,7 +4,7 @@ import numpy as np
 
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.risks._base import AtLeast, AtMost, RiskFunction
+from ltt_sklearn.risks._base import AtLeast, AtMost, Rate
 from ltt_sklearn.risks._tags import RiskStructure, RiskTags
 
 _MISSED_LABELS = RiskStructure(
@@ -32,12 +32,11 @@ def _non_empty(outcome: Outcome) -> tuple[Array, None]:
     return outcome.size > 0, None
 
 
-class _FalseDiscoveries(RiskFunction):
+class _FalseDiscoveries(Rate):
     def __ltt_tags__(self) -> RiskTags:
-        return RiskTags(
+        return self._tags(
             label=_among("selected", "flagged rows", "recall", "negative", "positive"),
             set=RiskStructure("included", -1, "trend", "rows", "recall", fractional=True),
-            higher_is_better=isinstance(self, AtLeast),
             notes={"set": (_EMPTY_SETS, _non_empty)},
         )
 
@@ -61,6 +60,24 @@ class Precision(AtLeast, _FalseDiscoveries):
     ----------
     at_least : float, default=0.9
         The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+    max_weight : float, default=None
+        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
+        calibration rows. The guarantee is about the capped amounts.
+
+    See Also
+    --------
+    FalseDiscoveryRate : The same, as an upper bound on the false share.
+    Recall : The usual objective beside it.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import Precision
+    >>> risk = Precision(at_least=0.9)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
 
@@ -74,6 +91,23 @@ class FalseDiscoveryRate(AtMost, _FalseDiscoveries):
     ----------
     alpha : float, default=0.1
         The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+    max_weight : float, default=None
+        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
+        calibration rows. The guarantee is about the capped amounts.
+
+    See Also
+    --------
+    Precision : The same, as a lower bound on the true share.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import FalseDiscoveryRate
+    >>> risk = FalseDiscoveryRate(alpha=0.05)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
 
@@ -87,10 +121,28 @@ class Recall(AtLeast):
     ----------
     at_least : float, default=0.9
         The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+    max_weight : float, default=None
+        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
+        calibration rows. The guarantee is about the capped amounts.
+
+    See Also
+    --------
+    FalseNegativeRate : Does not count a declined row as a miss.
+    Precision : The usual objective beside it.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import Recall
+    >>> risk = Recall(at_least=0.8, weight="amount", max_weight=500)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
     def __ltt_tags__(self) -> RiskTags:
-        return RiskTags(_in_class("positive", "selected", 1), _MISSED_LABELS, higher_is_better=True)
+        return self._tags(_in_class("positive", "selected", 1), _MISSED_LABELS)
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is not selected, or the share of its labels missed."""
@@ -111,10 +163,27 @@ class FalseNegativeRate(AtMost):
     ----------
     alpha : float, default=0.1
         The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+    max_weight : float, default=None
+        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
+        calibration rows. The guarantee is about the capped amounts.
+
+    See Also
+    --------
+    Recall : Counts a declined row as a miss.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import FalseNegativeRate
+    >>> risk = FalseNegativeRate(alpha=0.05)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
     def __ltt_tags__(self) -> RiskTags:
-        return RiskTags(_in_class("positive", "rejected", -1), _MISSED_LABELS)
+        return self._tags(_in_class("positive", "rejected", -1), _MISSED_LABELS)
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is rejected, or the share of its labels left out."""
@@ -134,10 +203,27 @@ class Specificity(AtLeast):
     ----------
     at_least : float, default=0.9
         The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+    max_weight : float, default=None
+        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
+        calibration rows. The guarantee is about the capped amounts.
+
+    See Also
+    --------
+    FalsePositiveRate : Does not count a declined row as an error.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import Specificity
+    >>> risk = Specificity(at_least=0.99)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
     def __ltt_tags__(self) -> RiskTags:
-        return RiskTags(_in_class("negative", "rejected", 1), higher_is_better=True)
+        return self._tags(_in_class("negative", "rejected", 1))
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is not rejected."""
@@ -155,10 +241,27 @@ class FalsePositiveRate(AtMost):
     ----------
     alpha : float, default=0.1
         The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+    max_weight : float, default=None
+        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
+        calibration rows. The guarantee is about the capped amounts.
+
+    See Also
+    --------
+    Specificity : Counts a declined row as an error.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import FalsePositiveRate
+    >>> risk = FalsePositiveRate(alpha=0.01)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
     def __ltt_tags__(self) -> RiskTags:
-        return RiskTags(_in_class("negative", "selected", -1))
+        return self._tags(_in_class("negative", "selected", -1))
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is selected."""
@@ -176,12 +279,28 @@ class NegativePredictiveValue(AtLeast):
     ----------
     at_least : float, default=0.9
         The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+    max_weight : float, default=None
+        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
+        calibration rows. The guarantee is about the capped amounts.
+
+    See Also
+    --------
+    Precision : The same for the rows given ``pos_label``.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import NegativePredictiveValue
+    >>> risk = NegativePredictiveValue(at_least=0.99)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
     def __ltt_tags__(self) -> RiskTags:
-        return RiskTags(
+        return self._tags(
             _among("rejected", "cleared rows", "specificity", "positive", "negative"),
-            higher_is_better=True,
         )
 
     def loss(self, outcome: Outcome) -> Array:
@@ -200,12 +319,28 @@ class Accuracy(AtLeast):
     ----------
     at_least : float, default=0.9
         The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+    max_weight : float, default=None
+        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
+        calibration rows. The guarantee is about the capped amounts.
+
+    See Also
+    --------
+    ltt_sklearn.rules.ConfidenceAbstention : Declines the unsure rows to meet it.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import Accuracy
+    >>> risk = Accuracy(at_least=0.95)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
     def __ltt_tags__(self) -> RiskTags:
-        return RiskTags(
+        return self._tags(
             RiskStructure("answered", -1, "nested", "answered rows", "recall"),
-            higher_is_better=True,
         )
 
     def loss(self, outcome: Outcome) -> Array:
@@ -224,10 +359,27 @@ class SelectionRate(AtMost):
     ----------
     alpha : float, default=0.1
         The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+    max_weight : float, default=None
+        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
+        calibration rows. The guarantee is about the capped amounts.
+
+    See Also
+    --------
+    AbstentionRate : A budget for declined rows.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import SelectionRate
+    >>> risk = SelectionRate(alpha=0.02)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
     def __ltt_tags__(self) -> RiskTags:
-        return RiskTags(RiskStructure("selected", -1, "monotone", "rows", "recall"))
+        return self._tags(RiskStructure("selected", -1, "monotone", "rows", "recall"))
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is selected."""

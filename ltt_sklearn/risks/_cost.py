@@ -31,6 +31,18 @@ class SelectionCost(RiskFunction):
     max_loss : float, default=None
         The most that a row can cost; the least is then 0. A certificate needs it unless both
         costs are numbers. A cost outside that range is an error.
+
+    See Also
+    --------
+    MisclassificationCost : The mean cost over all rows.
+    ltt_sklearn.IICOSSelector : Bounds it in a stream.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import SelectionCost
+    >>> risk = SelectionCost(2, false_cost="price", max_loss=50)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
     def __init__(

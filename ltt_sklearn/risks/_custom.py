@@ -5,8 +5,8 @@ from typing import Any
 
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.risks._base import RiskFunction, needs_of
-from ltt_sklearn.risks._tags import RiskTags
+from ltt_sklearn.risks._base import RiskFunction
+from ltt_sklearn.risks._tags import RiskTags, Weight
 
 
 class FunctionRisk(RiskFunction):
@@ -26,6 +26,20 @@ class FunctionRisk(RiskFunction):
         The rows that count.
     needs : sequence of str, default=()
         The per-row metadata that both functions receive.
+    weight : str or callable, default=None
+        What each row is worth.
+    max_weight : float, default=None
+        The cap on that worth.
+
+    See Also
+    --------
+    make_risk : The usual way to build one.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn.risks import FunctionRisk
+    >>> error_rate = FunctionRisk(np.not_equal, alpha=0.2, binary=True)
     """
 
     def __init__(
@@ -37,6 +51,8 @@ class FunctionRisk(RiskFunction):
         binary: bool = False,
         condition: Callable[..., Any] | None = None,
         needs: Sequence[str] = (),
+        weight: Weight = None,
+        max_weight: float | None = None,
     ) -> None:
         self.func = func
         self.alpha = alpha
@@ -44,13 +60,17 @@ class FunctionRisk(RiskFunction):
         self.binary = binary
         self.condition = condition
         self.needs = needs
+        self.weight = weight
+        self.max_weight = max_weight
 
     def __ltt_tags__(self) -> RiskTags:
         name = getattr(self.func, "__name__", "")
-        return RiskTags(name=name.strip("_") if name.isidentifier() and name.strip("_") else "risk")
+        name = name.strip("_") if name.isidentifier() and name.strip("_") else "risk"
+        return RiskTags(name=name, weight=self.weight, max_weight=self.max_weight)
 
     def _call(self, func: Callable[..., Any], outcome: Outcome) -> Array:
-        data = {name: outcome.data[name] for name in needs_of(self)}
+        names = [self.needs] if isinstance(self.needs, str) else self.needs
+        data = {name: outcome.data[name] for name in names}
         return func(outcome.y, outcome.decision, **data)
 
     def loss(self, outcome: Outcome) -> Array:
@@ -70,6 +90,8 @@ def make_risk(
     binary: bool = False,
     where: Callable[..., Any] | None = None,
     needs: Sequence[str] = (),
+    weight: Weight = None,
+    max_weight: float | None = None,
 ) -> FunctionRisk:
     """Make a risk from a bounded per-row loss.
 
@@ -92,11 +114,20 @@ def make_risk(
     needs : sequence of str, default=()
         Per-row metadata, passed to both functions by keyword. Each name is a keyword argument of
         ``fit``, a column of X, or ``"X"`` for X itself.
+    weight : str or callable, default=None
+        What each row is worth, as in :class:`Recall`. The risk is then the weighted mean loss. For
+        the chance with which a row was sampled, pass ``sample_weight`` to ``fit`` instead.
+    max_weight : float, default=None
+        The cap on that worth, which ``weight`` needs.
 
     Returns
     -------
     risk : FunctionRisk
         The risk.
+
+    See Also
+    --------
+    RiskFunction : The base class, for a risk that declares its structure.
 
     Examples
     --------
@@ -107,4 +138,13 @@ def make_risk(
     """
     if not callable(loss) or not (where is None or callable(where)):
         raise TypeError("loss and where must be functions of (y, decision), one value a row.")
-    return FunctionRisk(loss, alpha, bounds=bounds, binary=binary, condition=where, needs=needs)
+    return FunctionRisk(
+        loss,
+        alpha,
+        bounds=bounds,
+        binary=binary,
+        condition=where,
+        needs=needs,
+        weight=weight,
+        max_weight=max_weight,
+    )

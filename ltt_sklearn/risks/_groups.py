@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._core._losses import GroupLosses, Losses
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._model._group_labels import distinct_groups, encode_groups, show_group
 from ltt_sklearn._model._task import Task
@@ -122,6 +121,11 @@ class Groups(NamedTuple):
     labels: list[Any]
     title: str
 
+    def members(self) -> list[Array]:
+        """Return the positions of each group's rows."""
+        order = np.argsort(self.codes.astype(np.min_scalar_type(len(self.labels))), kind="stable")
+        return np.split(order, np.bincount(self.codes, minlength=len(self.labels)).cumsum()[:-1])
+
 
 def find_groups(risk: RiskFunction, task: Task, y: Any, data: dict[str, Any]) -> Groups | None:
     """Return the risk's groups among some labelled rows, if it has any."""
@@ -159,7 +163,7 @@ def grouping_of(risk: RiskFunction, risks: list[RiskFunction], kind: str) -> int
         return None
     if not risk._by_class:
         return [getattr(each, "by", None) for each in risks].index(risk.by)
-    if declared(risk).kinds[kind].errors_in:
+    if (shape := declared(risk).kinds[kind]).errors_in or shape.correct_in:
         raise ValueError(
             f"PerGroup({risk.risk!r}, by='y') can never be certified: in one of the classes no "
             "row counts, or every row that counts is an error. Use the risk alone, or "
@@ -182,10 +186,3 @@ def in_groups(constraint: Constraint, groups: Groups | None) -> list[Constraint]
         )
         for label, size in zip(groups.labels, sizes, strict=True)
     ]
-
-
-def by_group(losses: Losses, groups: Groups | None) -> list[Losses]:
-    """Return the losses of each group's rows."""
-    if groups is None:
-        return [losses]
-    return [GroupLosses(losses, groups.codes, code) for code in range(len(groups.labels))]

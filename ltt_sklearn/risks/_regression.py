@@ -5,14 +5,14 @@ import numpy as np
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number
-from ltt_sklearn.risks._base import TENTH, RiskFunction, shown
-from ltt_sklearn.risks._tags import RiskStructure, RiskTags
+from ltt_sklearn.risks._base import TENTH, Rate, RiskFunction, shown
+from ltt_sklearn.risks._tags import RiskStructure, RiskTags, Weight
 
 _AMONG_ANSWERED = RiskStructure("answered", -1, "nested", "answered rows")
 _CAPPED = "The guarantee is about the capped error; {:.1%} of answered rows were capped."
 
 
-class ErrorAbove(RiskFunction):
+class ErrorAbove(Rate):
     """Of the rows answered, the share whose absolute error exceeds a tolerance.
 
     The loss is 0 or 1, so the test is exact however large the errors are.
@@ -23,13 +23,37 @@ class ErrorAbove(RiskFunction):
         The largest acceptable absolute error, in the units of y.
     alpha : float, default=0.1
         The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+    max_weight : float, default=None
+        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
+        calibration rows. The guarantee is about the capped amounts.
+
+    See Also
+    --------
+    MeanAbsoluteError : A bound on the mean error.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import ErrorAbove
+    >>> risk = ErrorAbove(tolerance=5, alpha=0.1)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
-    binary = True
-
-    def __init__(self, tolerance: float, alpha: float = TENTH) -> None:
+    def __init__(
+        self,
+        tolerance: float,
+        alpha: float = TENTH,
+        *,
+        weight: Weight = None,
+        max_weight: float | None = None,
+    ) -> None:
         self.tolerance = tolerance
         self.alpha = shown(alpha)
+        self.weight = weight
+        self.max_weight = max_weight
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row's error exceeds the tolerance."""
@@ -43,7 +67,7 @@ class ErrorAbove(RiskFunction):
         return 0.0 if self.tolerance == 0 else check_number(self.tolerance, "tolerance", 0)
 
     def __ltt_tags__(self) -> RiskTags:
-        return RiskTags(
+        return self._tags(
             value=_AMONG_ANSWERED, metric=f"share of errors above {self._tolerance():g}"
         )
 
@@ -92,6 +116,18 @@ class MeanAbsoluteError(_MeanError):
     max_loss : float, default=None
         The cap, chosen before seeing the calibration rows. A finite-sample guarantee needs one,
         and is then about the capped error. Without it only ``CentralLimit`` can serve.
+
+    See Also
+    --------
+    ErrorAbove : Exact however large the errors are.
+    MeanSquaredError : The same for squared errors.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import MeanAbsoluteError
+    >>> risk = MeanAbsoluteError(alpha=2, max_loss=10)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
     _power = 1
@@ -108,6 +144,17 @@ class MeanSquaredError(_MeanError):
         The cap on a row's squared error, chosen before seeing the calibration rows. A
         finite-sample guarantee needs one, and is then about the capped error. Without it only
         ``CentralLimit`` can serve.
+
+    See Also
+    --------
+    MeanAbsoluteError : The same for absolute errors.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import MeanSquaredError
+    >>> risk = MeanSquaredError(alpha=4, max_loss=100)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
     """
 
     _power = 2

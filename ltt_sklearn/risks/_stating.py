@@ -51,7 +51,9 @@ def _name(risk: RiskFunction) -> str:
     return declared(risk).name or words.lower().strip("_")
 
 
-def state_risk(risk: RiskFunction, kind: str, growth: Growth) -> Constraint:
+def state_risk(
+    risk: RiskFunction, kind: str, growth: Growth, needs_target: bool = True
+) -> Constraint:
     """State a risk for a rule that returns ``kind``, and whose parts grow as given."""
     tags, name, source = declared(risk), _name(risk), type(ungrouped(risk)).__name__
     shape = tags.kinds[kind]
@@ -61,14 +63,20 @@ def state_risk(risk: RiskFunction, kind: str, growth: Growth) -> Constraint:
     safer = {each: sign * shape.safer for each, sign in growth.get(shape.part, {}).items()}
     safer = safer if shape.safer else {}
     has_structure = len(safer) == 1 or (bool(safer) and shape.structure != "nested")
+    metric = tags.metric or name.replace("_", " ")
+    if tags.weight is not None:
+        worth = tags.weight if isinstance(tags.weight, str) else "weight"
+        metric += f" by {worth} (each row's capped at {tags.max_weight})"
+    elif tags.max_weight is not None:
+        raise ValueError(f"{source} has max_weight but no weight. Name it, as in weight='amount'.")
     return Constraint(
         name=name,
-        alpha=check_number(risk.alpha, f"alpha of {source}", *bounds),
+        alpha=check_number(risk.alpha, f"alpha of {source}", *bounds) if needs_target else 0.0,
         bounds=bounds,
         binary=bool(risk.binary) and not shape.fractional,
         structure=shape.structure if has_structure else None,
         safer=safer,
-        metric=tags.metric or name.replace("_", " "),
+        metric=metric,
         noun=shape.noun,
         higher_is_better=tags.higher_is_better,
         source=source,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ltt_sklearn._core._outcome import KINDS, Outcome
 from ltt_sklearn._utils._declarations import PluginTags
@@ -10,6 +11,7 @@ from ltt_sklearn._utils._validation import check_option
 
 # Each row's value, and the mask of the rows that count (None for all).
 Measure = Callable[[Outcome], tuple[Array, Array | None]]
+Weight = str | Callable[[Any], Any] | None
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class RiskStructure:
     noun : str, default="rows"
         The rows that count, in words.
     objective : str, default=None
-        The name of the default objective.
+        The name of the default objective, or "risk" for this risk itself.
     fractional : bool, default=False
         Whether a ``binary`` risk's loss can lie between its bounds on multilabel rows.
     errors_in, correct_in : {"positive", "negative"}, default=None
@@ -90,6 +92,14 @@ class RiskTags(PluginTags):
         The prefix of its columns in ``results_``. None takes it from the class.
     metric : str, default=None
         What is measured, in words. None takes it from the name.
+    weight : str or callable, default=None
+        What each row is worth: the name of a column of X or of an argument of ``fit``, or a
+        function of X. The risk is then the weighted mean of the loss.
+    max_weight : float, default=None
+        The cap on that worth, which ``weight`` needs.
+    outcome_weights : tuple of float, default=(1, 1, 1, 1)
+        For a 0/1 loss, the weights of an error on a positive row and on a negative one, and then
+        of a correct positive and a correct negative row. F1 has (1, 1, 2, 1).
     notes : dict, default={}
         Sentences for the summary, by kind of decision: ``{kind: (sentence, measure)}``. The
         sentence has a slot for the mean of ``measure(outcome)``, which returns each row's value
@@ -122,6 +132,9 @@ class RiskTags(PluginTags):
     higher_is_better: bool = False
     name: str | None = None
     metric: str | None = None
+    weight: Weight = None
+    max_weight: float | None = None
+    outcome_weights: tuple[float, float, float, float] = (1.0, 1.0, 1.0, 1.0)
     notes: dict[str, tuple[str, Measure]] = field(default_factory=dict)
 
     _claims_are_about = ("loss", "where")

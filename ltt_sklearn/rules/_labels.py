@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ltt_sklearn._core._losses import lowest_finite
 from ltt_sklearn._model._task import Task
 from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn.rules._base import DecisionRule, scores_as_cuts, threshold_ends
@@ -13,7 +14,8 @@ _ONE_LABEL = ("binary", "multiclass")
 class Threshold(DecisionRule):
     """Predict ``pos_label`` where its score is at least ``threshold``.
 
-    Other rows get the other class or, with several, the best of the others.
+    Other rows get the other class or, with several, the best of the others. A score of -inf is
+    never selected, not even by a threshold of -inf.
 
     See Also
     --------
@@ -36,7 +38,7 @@ class Threshold(DecisionRule):
 
     def decide(self, outputs: Array, threshold: float) -> Array:
         """Return the mask of the rows selected; see :meth:`DecisionRule.decide`."""
-        return outputs >= threshold
+        return outputs >= lowest_finite(threshold)
 
     def __ltt_tags__(self) -> RuleTags:
         return RuleTags(
@@ -85,8 +87,8 @@ class AbstentionBand(DecisionRule):
 
     def decide(self, outputs: Array, low: float, high: float) -> tuple[Array, Array]:
         """Return the rows selected and the rows answered; see :meth:`DecisionRule.decide`."""
-        selected = outputs >= high
-        return selected, selected | (outputs < low)
+        selected = outputs >= lowest_finite(high)
+        return selected, selected | (outputs < lowest_finite(low))
 
     def __ltt_tags__(self) -> RuleTags:
         return RuleTags(
@@ -134,7 +136,7 @@ class ConfidenceAbstention(DecisionRule):
 
     def decide(self, outputs: Array, threshold: float) -> tuple[Array, Array]:
         """Return each row's top column and the rows answered."""
-        return outputs.argmax(axis=1), outputs.max(axis=1) >= threshold
+        return outputs.argmax(axis=1), outputs.max(axis=1) >= lowest_finite(threshold)
 
     def __ltt_tags__(self) -> RuleTags:
         return RuleTags(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ltt_sklearn._core._losses import lowest_finite
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.rules._base import DecisionRule, scores_as_cuts, threshold_ends
 from ltt_sklearn.rules._tags import RuleTags
@@ -12,7 +13,7 @@ class _ScoresAbove(DecisionRule):
 
     def decide(self, outputs: Array, threshold: float) -> Array:
         """Return the mask of each row's set; see :meth:`DecisionRule.decide`."""
-        return outputs >= threshold
+        return outputs >= lowest_finite(threshold)
 
     def __ltt_tags__(self) -> RuleTags:
         return RuleTags(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ltt_sklearn._model._outputs import model_outputs
+from ltt_sklearn._model._outputs import model_scores
 from ltt_sklearn._model._task import Task
 from ltt_sklearn._utils._declarations import PluginTags
 from ltt_sklearn._utils._typing import Array, Setting
@@ -92,7 +92,7 @@ class RuleTags(PluginTags):
     gives_positions: bool = False
     parameters: list[str] | None = None
     models: tuple[str, ...] = ()
-    outputs: Callable[[Any, str, Any], Array] = model_outputs
+    outputs: Callable[[Any, str, Any], Array] = model_scores
     check: Callable[[Task, Array], None] | None = None
 
     _claims_are_about = ("decide",)

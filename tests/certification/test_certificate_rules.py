@@ -90,10 +90,7 @@ def ported(fields, output):
 @pytest.mark.parametrize("pos_label", ["fraud", "ok"])
 @pytest.mark.parametrize("source", ["pair", "column", "margin", "given column", "given pair"])
 @pytest.mark.parametrize("rule", RULES)
-def test_binary_outputs(rule, source, pos_label, request):
-    if (rule, source, pos_label) == ("sets", "given column", "fraud"):
-        reason = "The certificate of a set rule does not record pos_label."
-        request.applymarker(pytest.mark.xfail(strict=True, reason=reason))
+def test_binary_outputs(rule, source, pos_label):
     X, y = binary_table(500)
     y = LABELS["strings"][y]
     model = {"column": OneColumn, "margin": RidgeClassifier}.get(source, LogisticRegression)()

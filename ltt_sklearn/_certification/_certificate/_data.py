@@ -135,7 +135,8 @@ class Certificate(Saved):
     method : mapping
         How it was tested and chosen: ``p_values``, ``procedure``, ``grid``, ``n_settings``,
         ``n_certified``, ``n_rows``, ``n_tested``, ``objective``, ``objective_value``,
-        ``objective_is_cost`` and ``chosen_by``, as far as they apply.
+        ``objective_is_cost`` and ``chosen_by``; and ``n_groups``, ``max_rows_per_group``,
+        ``max_sample_weight`` and ``sampling_rate``, as far as they apply.
     versions : mapping
         The versions of this package and of its dependencies at ``fit``.
     data_sha256 : str or None

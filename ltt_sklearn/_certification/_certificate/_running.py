@@ -71,8 +71,7 @@ def apply_certificate(
 
 def _task(c: "Certificate") -> Task:
     classes = np.array(c.classes, dtype=c.label_dtype)
-    # With no positive class, a binary model's single column is about its second class.
-    positive = 1 if c.task == "binary" else None
+    positive = None
     if c.pos_label is not None:
         positive = classes.tolist().index(np.array(c.pos_label, c.label_dtype).item())
     abstain = np.nan if c.abstain_label == "NaN" else c.abstain_label

@@ -63,6 +63,11 @@ def how_it_was_made(certificate: "Certificate") -> dict[str, str]:
         if "n_rows" in method:
             part = f"{method['n_tested']:,} of " if method["n_tested"] < method["n_rows"] else ""
             rows = f"{part}{method['n_rows']:,} calibration rows and "
+        if "n_groups" in method:
+            rows = (
+                f"{method['n_tested']:,} of {method['n_groups']:,} groups ({method['n_rows']:,} "
+                "calibration rows) and "
+            )
         parts["Method"] = (
             f"{' and '.join(method['p_values'])} p-values and {method['procedure']}, on {rows}"
             f"{counted(method['n_settings'], 'setting')} {_GRIDS.get(method['grid'], '')}"
