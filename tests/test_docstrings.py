@@ -9,48 +9,6 @@ import pytest
 
 import ltt_sklearn
 
-# Names that still fail. One that passes must leave the list.
-PENDING = [
-    "IICOSSelector",
-    "LTTCalibrator",
-    "LTTResult",
-    "iicos_select",
-    "learn_then_test",
-    "LossSummary",
-    "PValue",
-    "Constraint",
-    "Problem",
-    "AbstentionRate",
-    "Accuracy",
-    "Coverage",
-    "ErrorAbove",
-    "FalseDiscoveryRate",
-    "FalseNegativeRate",
-    "FalsePositiveRate",
-    "FunctionRisk",
-    "MeanAbsoluteError",
-    "MeanSquaredError",
-    "NegativePredictiveValue",
-    "Outcome",
-    "PerGroup",
-    "Precision",
-    "Recall",
-    "RiskFunction",
-    "SelectionCost",
-    "SelectionRate",
-    "Specificity",
-    "make_risk",
-    "ConformalSelector",
-    "Interval",
-    "KernelLFDR",
-    "LocalFDR",
-    "LogisticLFDR",
-    "SelectionReport",
-    "SelectionStream",
-    "Similarity",
-    "evaluate_selection",
-]
-
 MODULES = [ltt_sklearn] + [
     importlib.import_module(f"ltt_sklearn.{each.name}")
     for each in pkgutil.iter_modules(ltt_sklearn.__path__)
@@ -112,10 +70,7 @@ def faults(module, name):
 @pytest.mark.parametrize(("module", "name"), PUBLIC, ids=[name for _, name in PUBLIC])
 def test_a_public_name_is_documented(module, name):
     assert name in inspect.getsource(getattr(module, name))
-    if name in PENDING:
-        assert faults(module, name), f"Remove {name} from PENDING."
-    else:
-        assert faults(module, name) == []
+    assert faults(module, name) == []
 
 
 def test_each_kind_of_fault_is_found(monkeypatch):

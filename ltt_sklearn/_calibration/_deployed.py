@@ -11,7 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 from ltt_sklearn._calibration._flow import Calibration
 from ltt_sklearn._calibration._held_out import observe, usefulness_of
 from ltt_sklearn._calibration._job import Job
-from ltt_sklearn._calibration._predictor import Predictor, Reading, answered_rows, selected_rows
+from ltt_sklearn._calibration._predictor import (
+    Predictor,
+    Reading,
+    answered_rows,
+    selected_rows,
+    stages,
+)
 from ltt_sklearn._calibration._sample import Sample
 from ltt_sklearn._calibration._sampling import Sampling, read_sampling
 from ltt_sklearn._calibration._wording import complete_certificate, draft_certificate
@@ -51,6 +57,10 @@ def _gives(kind: str) -> Callable[["BaseCalibrator"], bool]:
         return True
 
     return check
+
+
+def _has_stages(self: "BaseCalibrator") -> bool:
+    return isinstance(self.rule, DecisionRule) and declared(self.rule).has_stages
 
 
 def _model_has(method: str) -> Callable[["BaseCalibrator"], bool]:
@@ -183,6 +193,22 @@ class BaseCalibrator(Certifier):
             The lower and upper bounds, both included; NaN for a declined row.
         """
         return self._read(X, Decision.shown)
+
+    @available_if(_has_stages)
+    def stage(self, X: Any) -> Array:
+        """Say which model of a cascade answers each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the models take.
+
+        Returns
+        -------
+        stage : ndarray of int of shape (n_rows,)
+            0 for the first model, 1 for the next, and so on.
+        """
+        return self._read(X, stages)
 
     @available_if(_model_has("predict_proba"))
     def predict_proba(self, X: Any) -> Array:

@@ -1,5 +1,6 @@
 """The grid that a calibrator tests: the user's, or the finest default that its proof allows."""
 
+import itertools
 import math
 from typing import Any
 
@@ -53,20 +54,23 @@ def default_grid(
     n_reserved = 0
     # Multilabel scores may be seen only batch by batch, once the grid is known.
     if task.kind != "multilabel" and tags.observed_grid(case.constraints, case.tests):
-        scores = grid_scores(rule, sample.rows.load())
         halfway = sign in safer.values()  # If passing fewer rows is safer, more is useful.
         size = _OBSERVED_SCORES.get(len(names), size)
-        origin, axis = "observed", observed_axis(scores, size, -sign, halfway)
+        scores = grid_scores(rule, sample.rows.load())
+        origin, found = "observed", [observed_axis(each, size, -sign, halfway) for each in scores]
     elif not tags.learning_share and _cuts_are_probabilities(rule, sample):
-        origin, axis = "fixed", probability_axis(size)
+        origin, found = "fixed", [probability_axis(size)]
     else:
         wanted = round(tags.learning_share * len(sample))
         wanted = wanted or min(RESERVED_SHARE * len(sample), _MOST_RESERVED)
         n_reserved = max(int(min(wanted, BATCH_CELLS // max(len(task.classes), 1))), 1)
         head = np.sort(shuffled_rows(len(sample), sample.seed)[:n_reserved])
         scores = grid_scores(rule, sample.rows_of(head))
-        origin, axis = "reserved", reserved_axis(scores, size, -sign)
-    axes = {name: axis[::-1] if safer.get(name, 0) > 0 else axis for name in names}
+        origin, found = "reserved", [reserved_axis(each, size, -sign) for each in scores]
+    axes = {
+        name: axis[::-1] if safer.get(name, 0) > 0 else axis
+        for name, axis in zip(names, itertools.cycle(found), strict=False)
+    }
     return _allowed(product_grid(axes, origin), rule.rule), n_reserved
 
 
@@ -74,7 +78,7 @@ def _cuts_are_probabilities(rule: BoundRule, sample: Sample) -> bool:
     """Look at the model's scale: some ``predict_proba`` give log-probabilities or percentages."""
     if rule.task.method != "predict_proba":
         return False
-    return are_probabilities(grid_scores(rule, sample.rows.take(slice(20)).load()))
+    return all(map(are_probabilities, grid_scores(rule, sample.rows.take(slice(20)).load())))
 
 
 def _allowed(grid: Grid, rule: DecisionRule) -> Grid:

@@ -81,6 +81,8 @@ def default_rule(task: Task, risks: list[RiskFunction]) -> DecisionRule:
 
 def default_objectives(risks: list[RiskFunction], rule: BoundRule, kind: str) -> tuple[Any, ...]:
     """Return the objective's name, or several if the one that opposes the risk is to be found."""
+    if rule.tags.objective is not None:
+        return (rule.tags.objective,)
     shapes = [declared(risk).kinds.get(kind, RiskStructure()) for risk in risks]
     about_answers = any(shape.part == "answered" for shape in shapes)
     if kind in ("label", "value") and (rule.tags.declines if rule.tags.kind else about_answers):

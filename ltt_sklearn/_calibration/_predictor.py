@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,8 @@ class Predictor:
     def decide(self, X: Any) -> tuple[Decision, Array]:
         """Return the decisions, and the outputs behind them."""
         rule = BoundRule(self.rule, self.reader.task)
-        outputs = self.reader.outputs(X, rule.tags.outputs, rule.takes_extra_columns)
+        run = partial(rule.tags.outputs_at, self.setting) if rule.tags.outputs_at else None
+        outputs = self.reader.outputs(X, run or rule.tags.outputs, rule.takes_extra_columns)
         return rule.decide(outputs, self.setting), outputs
 
     def read(self, X: Any, reading: Reading, workers: Workers) -> Array:
@@ -69,3 +71,9 @@ def selected_rows(decision: Decision, task: Task, outputs: Array) -> Array:
 def answered_rows(decision: Decision, task: Task, outputs: Array) -> Array:
     """Read the rows not declined."""
     return decision.answered_mask()
+
+
+def stages(decision: Decision, task: Task, outputs: Array) -> Array:
+    """Read which model answers each row."""
+    assert decision.stage is not None
+    return decision.stage

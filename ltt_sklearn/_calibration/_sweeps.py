@@ -36,12 +36,15 @@ def sweeps(rule: BoundRule, rows: Rows, grid: Grid) -> Iterator[Sweep]:
         if rows.truth.ndim == 1:
             yield _true_class(rule, rows, grid)
         yield _sets(rule, rows, grid)
-    else:
-        yield _answers(rule, rows)
+    elif (cuts := rule.cuts(rows.outputs, rows.truth)).ndim == 1:
+        yield _answers(rule, rows, cuts)
 
 
-def grid_scores(rule: BoundRule, rows: Rows) -> Array:
-    """Return the finite values of a parameter at which these rows' losses can change."""
+def grid_scores(rule: BoundRule, rows: Rows) -> list[Array]:
+    """Return the finite values at which these rows' losses can change.
+
+    That is one array for all the parameters, or one for each.
+    """
     cuts = rule.cuts(rows.outputs, rows.truth)
     if rule.tags.kind == "set" and rows.truth.ndim == 1:
         cuts = cuts[np.arange(len(rows)), rows.truth]
@@ -51,13 +54,17 @@ def grid_scores(rule: BoundRule, rows: Rows) -> Array:
         cuts = np.concatenate([true, ordered[spaced]])
     if rule.tags.kind == "interval":
         cuts = np.append(cuts, 0.0)
+    return [_finite(each) for each in np.atleast_2d(cuts.T)]
+
+
+def _finite(cuts: Array) -> Array:
     is_finite = np.isfinite(cuts)
     if is_finite.all():
         return cuts
     return cuts[is_finite] if is_finite.any() else np.zeros(1)
 
 
-def _answers(rule: BoundRule, rows: Rows) -> Sweep:
+def _answers(rule: BoundRule, rows: Rows, cuts: Array) -> Sweep:
     """Move the parameters one after another from one end of their range to the other."""
     names, sign = parameters_of(rule.rule) or [], rule.tags.sign
     settings = (
@@ -65,7 +72,7 @@ def _answers(rule: BoundRule, rows: Rows) -> Sweep:
         for n_moved in range(len(names) + 1)
     )
     states = (rows.outcome(rule.decide(rows.outputs, setting)) for setting in settings)
-    cuts = _signed(rule, rule.cuts(rows.outputs, rows.truth))[None]
+    cuts = _signed(rule, cuts)[None]
     return Sweep(states, tuple(Flips(name, cuts, sign) for name in names))
 
 

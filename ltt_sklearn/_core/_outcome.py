@@ -27,6 +27,7 @@ class Decision:
     kind: str
     values: Array
     answered: Array | None = None
+    stage: Array | None = None  # Which of several models answers, from 0.
 
     def answered_mask(self) -> Array:
         """Return the mask of the rows not declined."""

@@ -31,7 +31,7 @@ class RuleTags(PluginTags):
         ``cuts(outputs, y)`` gives the parameter's value at which each row's decision changes; for
         sets, at which each label joins; for intervals, at which the truth ``y`` is covered. Only
         intervals may read ``y``. Several parameters share the cuts, and each must be at most the
-        next.
+        next; or else a rule that gives labels returns a column of cuts for each parameter.
     sign : {1, -1}, default=1
         1 if the change has happened once the parameter is at most the cut, as in
         ``score >= threshold``, and -1 once it is at least the cut.
@@ -59,6 +59,13 @@ class RuleTags(PluginTags):
         The constructor arguments that hold fitted models, which cloning must not reset.
     outputs : callable, default=the model's outputs
         ``outputs(model, method, X)`` runs the models, and returns one array.
+    outputs_at : callable, default=None
+        ``outputs_at(setting, model, method, X)`` replaces ``outputs`` once λ is chosen, and may
+        skip the work that this λ does not need.
+    objective : str, default=None
+        The name of the default objective, if the rule settles it.
+    has_stages : bool, default=False
+        Whether ``decide`` also says which of several models answers each row.
     check : callable, default=None
         ``check(task, outputs)`` raises an error on calibration outputs that the rule would misread.
 
@@ -93,10 +100,14 @@ class RuleTags(PluginTags):
     parameters: list[str] | None = None
     models: tuple[str, ...] = ()
     outputs: Callable[[Any, str, Any], Array] = model_scores
+    outputs_at: Callable[[Setting, Any, str, Any], Array] | None = None
+    objective: str | None = None
+    has_stages: bool = False
     check: Callable[[Task, Array], None] | None = None
 
     _claims_are_about = ("decide",)
 
     def _without_claims(self) -> "RuleTags":
-        lost: dict[str, Any] = dict.fromkeys(("kind", "cuts", "allows", "comparison", "describe"))
+        names = "kind", "cuts", "allows", "comparison", "describe", "outputs_at"
+        lost: dict[str, Any] = dict.fromkeys(names)
         return replace(self, growth={}, ends=(), declines=False, **lost)
