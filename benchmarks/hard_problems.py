@@ -10,7 +10,7 @@ from laws import RANKS, Law, pieces
 from scipy.stats import norm
 
 from ltt_sklearn import LTTCalibrator
-from ltt_sklearn.exceptions import NotCertifiedWarning, WorseThanChanceWarning
+from ltt_sklearn.exceptions import NotCertifiedWarning, SortedRowsWarning, WorseThanChanceWarning
 from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures import FWERProcedure, HammingGraph, ProcedureTags, UniformBand
 from ltt_sklearn.risks import (
@@ -65,11 +65,12 @@ class HardProblem:
     naive: dict
     settings: dict = field(default_factory=dict)
     cheap: bool = True
+    ignored: tuple = ()  # The metadata that the naive run does not pass.
 
     def false_share(self, runs, naive=False):
         """Return the share of runs that certify any λ that misses a target."""
-        settings = {**self.settings, **(self.naive if naive else {})}
-        calibrator = LTTCalibrator("precomputed", self.risk, delta=DELTA, **settings)
+        settings = {"risk": self.risk, **self.settings, **(self.naive if naive else {})}
+        calibrator = LTTCalibrator("precomputed", delta=DELTA, **settings)
         false = 0
         # Explaining each refusal would take most of the time, and decides nothing.
         with (
@@ -78,9 +79,11 @@ class HardProblem:
         ):
             warnings.simplefilter("ignore", NotCertifiedWarning)
             warnings.simplefilter("ignore", WorseThanChanceWarning)  # Some problems are, by design.
+            warnings.simplefilter("ignore", SortedRowsWarning)
             for run in range(runs):
                 X, y, *metadata = self.draw(np.random.default_rng(run))
-                results = calibrator.fit(X, y, **dict(metadata)).results_
+                passed = {k: v for k, v in metadata if not (naive and k in self.ignored)}
+                results = calibrator.fit(X, y, **passed).results_
                 grid = {key[6:]: v for key, v in results.items() if key.startswith("param_")}
                 false += np.any(results["certified"] & self.is_null(**grid))
         return false / runs

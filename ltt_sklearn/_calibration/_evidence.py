@@ -95,7 +95,7 @@ def weigh(
         "noun": f"groups with {constraint.noun}".removesuffix(" with rows")
         if is_grouped
         else constraint.noun,
-        "source": f"{constraint.source}, with {'groups' if is_grouped else 'weights'},",
+        "source": f"{constraint.source} with {'groups' if is_grouped else 'weights'}",
     }
     return Evidence(replace(constraint, **changes), sampling, weights)
 

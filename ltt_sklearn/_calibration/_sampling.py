@@ -54,10 +54,19 @@ class Sampling:
 
 def read_design(estimator: Any, task: Task, params: dict[str, Any]) -> Design:
     """Check the estimator's settings against the ``groups`` and ``sample_weight`` given to fit."""
-    cap, most = (
-        check_count(estimator.max_rows_per_group, "max_rows_per_group"),
-        estimator.max_sample_weight,
-    )
+    design = _before_the_model(estimator, params)
+    return replace(design, class_rates=_by_class(estimator.sampling_rate, task))
+
+
+def check_sampling(estimator: Any, n_rows: int, params: dict[str, Any]) -> None:
+    """Raise the errors about the sample that can be found before any model is trained or run."""
+    read_sampling(_before_the_model(estimator, params), n_rows, params)
+
+
+def _before_the_model(estimator: Any, params: dict[str, Any]) -> Design:
+    """Return the design, with the class rates in the user's order."""
+    cap = check_count(estimator.max_rows_per_group, "max_rows_per_group")
+    most = estimator.max_sample_weight
     if cap > 1 and "groups" not in params:
         raise ValueError(
             f"max_rows_per_group={cap} is set, but fit got no groups. Pass fit(X, y, groups=...)."
@@ -74,10 +83,27 @@ def read_design(estimator: Any, task: Task, params: dict[str, Any]) -> Design:
             "fit(X, y, sample_weight=...)."
         )
     most = None if most is None else check_number(most, "max_sample_weight", 0)
-    return Design(cap, most, _class_rates(estimator.sampling_rate, task), "groups" in params)
+    return Design(cap, most, _given_rates(estimator.sampling_rate), "groups" in params)
 
 
-def _class_rates(setting: Any, task: Task) -> tuple[float, ...] | None:
+def _given_rates(setting: Any) -> tuple[float, ...] | None:
+    if setting is None:
+        return None
+    if not isinstance(setting, Mapping):
+        raise TypeError(
+            "sampling_rate must be a dict with the share of each class that was kept, such as "
+            f"{{'ok': 0.1}}; got {setting!r}."
+        )
+    for label, rate in setting.items():
+        if not 0 < check_number(rate, f"sampling_rate[{label!r}]") <= 1:
+            raise ValueError(
+                f"sampling_rate[{label!r}] is the share of those rows that was kept, above 0 and "
+                f"at most 1; got {rate:g}. If one in ten was kept, write 0.1."
+            )
+    return tuple(rate for rate in setting.values() if rate < 1) or None
+
+
+def _by_class(setting: Any, task: Task) -> tuple[float, ...] | None:
     if setting is None:
         return None
     if task.kind not in ("binary", "multiclass"):
@@ -86,21 +112,13 @@ def _class_rates(setting: Any, task: Task) -> tuple[float, ...] | None:
             "sample_weight, with max_sample_weight."
         )
     known = task.classes.tolist()
-    if not isinstance(setting, Mapping):
-        raise TypeError(
-            "sampling_rate must give the share of each class that was kept, such as "
-            f"{{{known[0]!r}: 0.1}}; got {setting!r}."
-        )
     if unknown := [label for label in setting if label not in known]:
-        raise ValueError(f"sampling_rate names {unknown[:5]}, and the classes are {known[:20]}.")
-    rates = [check_number(setting.get(label, 1), f"sampling_rate[{label!r}]") for label in known]
-    for label, rate in zip(known, rates, strict=True):
-        if not 0 < rate <= 1:
-            raise ValueError(
-                f"sampling_rate[{label!r}] is the share of those rows that was kept, above 0 and "
-                f"at most 1; got {rate:g}. If one in ten was kept, write 0.1."
-            )
-    return tuple(rates) if min(rates) < 1 else None
+        raise ValueError(
+            f"sampling_rate names {unknown[:5]}, and the classes are {known[:20]}. Use the "
+            "labels of y as its keys."
+        )
+    rates = tuple(float(setting.get(label, 1)) for label in known)
+    return rates if min(rates) < 1 else None
 
 
 def read_sampling(design: Design, n_rows: int, params: dict[str, Any]) -> Sampling:

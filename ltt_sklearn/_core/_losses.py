@@ -50,12 +50,10 @@ class Losses(ABC):
         """Go through the grid in any order, starting from no loss and no row that counts.
 
         Yield each λ's position, some rows, and the changes in their loss and in whether they count.
+        A slice stands for all the rows, and comes with their new values instead of changes.
         """
-        before: Any = 0.0, 0.0
         for index in range(self.n_settings):
-            after = [each.astype(np.float64) for each in self.column(index)]
-            yield index, slice(None), after[0] - before[0], after[1] - before[1]
-            before = after
+            yield index, slice(None), *self.column(index)
 
     def each(self) -> Iterator[tuple[int, Array]]:
         """Yield each λ's position, in any order, with the losses of the rows that count there."""
@@ -244,9 +242,9 @@ class SweptLosses(Losses):
 
 
 def add_at(totals: Array, rows: Array | slice, changes: Array) -> None:
-    """Add changes in place; a row may come several times."""
+    """Take one of ``Losses.steps`` in place; a row may come several times."""
     if isinstance(rows, slice):
-        totals[rows] += changes
+        totals[rows] = changes
     else:
         np.add.at(totals, rows, changes.astype(np.float64, copy=False))
 

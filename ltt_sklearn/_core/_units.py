@@ -126,8 +126,11 @@ class UnitLosses(Losses):
         """Yield each unit's error mass, counted mass and counted rows, in one reused array."""
         sums = np.zeros((3, len(self.ids)))
         for index, rows, changes in self._changes():
+            units = rows if self.codes is None else self.codes[rows]
+            if isinstance(rows, slice):
+                sums[:] = 0
             for total, change in zip(sums, changes, strict=True):
-                add_at(total, rows if self.codes is None else self.codes[rows], change)
+                add_at(total, units, change)
             yield index, sums
 
     @cached_property
@@ -135,8 +138,9 @@ class UnitLosses(Losses):
         """The error mass, the counted mass and the units that count, at each λ."""
         found, running = {}, np.zeros(3)
         if self.codes is None:  # Nothing is scaled, so the changes add up.
-            for index, _, changes in self._changes():
-                found[index] = running = running + [change.sum() for change in changes]
+            for index, rows, changes in self._changes():
+                added = np.array([change.sum() for change in changes])
+                found[index] = running = added if isinstance(rows, slice) else running + added
         else:
             for index, sums in self._walk():
                 found[index] = np.append(sums[:2] @ self._scale(sums[2]), np.count_nonzero(sums[2]))

@@ -18,6 +18,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._calibration._calibrator import LTTCalibrator
+from ltt_sklearn._calibration._sampling import check_sampling
 from ltt_sklearn._model._labels import as_target
 from ltt_sklearn._model._training import split_once, untrained_copy
 from ltt_sklearn._model._wrapper import forget_fit, is_prefit, requested, split_metadata
@@ -178,7 +179,7 @@ class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
         calibrator = check_plugin(self.calibrator, "calibrator", LTTCalibrator)
         grid, scorer = self._checked_grid(), self._checked_scorer()
         table = read_table(calibrator, X, y, self._unaliased(params))
-        split_metadata(calibrator, table.params | table.whole)
+        self._check_metadata(table)
         seed = make_seed(self.random_state, as_target(table.y))
         search, held_out = self._split(table, seed)
         searched = table.take(search)
@@ -223,6 +224,13 @@ class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
             raise ValueError("param_grid holds no candidate.")
         configured(self.calibrator, grid[0])  # A wrong name fails here, before any training.
         return grid
+
+    def _check_metadata(self, table: Table) -> None:
+        """Refuse here what would make every candidate fail."""
+        split_metadata(self.calibrator, table.params | table.whole)
+        read_by_risks = needs_of(*np.ravel(self.calibrator.risk), self.calibrator.objective)
+        design = {"groups", "sample_weight"}.difference(read_by_risks)
+        check_sampling(self.calibrator, len(table), table.score_params(design))
 
     def _checked_scorer(self) -> Any:
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):

@@ -259,6 +259,11 @@ def log_p_values(test: PValue, summary: LossSummary, alpha: float, delta: float)
 def check_p_value(test: Any, constraint: Constraint) -> PValue:
     """Return the ``p_value`` setting, if it is a p-value that serves the constraint's loss."""
     check_plugin(test, "p_value", PValue)
+    if test.requires_binary and constraint.by_unit:
+        raise ValueError(
+            f"{test!r} counts independent rows of equal weight, so it cannot test "
+            f"{constraint.source}. Leave p_value=None."
+        )
     if test.requires_binary and not constraint.binary:
         raise ValueError(
             f"{test!r} needs a loss that is 0 or 1 by definition, and that of {constraint.source} "

@@ -10,11 +10,12 @@ class Betting(PValue):
     """The betting p-value of Waudby-Smith and Ramdas, valid in finite samples for bounded losses.
 
     A gambler goes through the shuffled rows and bets that each loss is below α, staking more the
-    smaller the variance so far. The p-value is 1 over the greatest wealth reached. It is the
-    default for fractional losses, and takes time proportional to rows times grid points.
+    smaller the variance so far. The p-value is 1 over the greatest wealth reached. It takes
+    time proportional to rows times grid points.
 
     See Also
     --------
+    BestBet : The default for fractional losses, which needs no shuffle.
     HoeffdingBentkus : Faster, and usually weaker.
     Binomial : Exact for losses that are 0 or 1.
 

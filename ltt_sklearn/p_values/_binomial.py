@@ -43,7 +43,7 @@ class Binomial(PValue):
 
     See Also
     --------
-    Betting : The default for losses between 0 and 1.
+    BestBet : The default for losses between 0 and 1.
 
     Examples
     --------
@@ -77,7 +77,7 @@ class HoeffdingBentkus(PValue):
 
     See Also
     --------
-    Betting : Slower, and usually stronger.
+    BestBet : Slower, and usually stronger.
     Binomial : Exact for losses that are 0 or 1.
 
     References

@@ -15,7 +15,7 @@ class CentralLimit(PValue):
 
     See Also
     --------
-    Betting : Valid in finite samples, if the loss has a bound.
+    BestBet : Valid in finite samples, if the loss has a bound.
 
     References
     ----------

@@ -23,7 +23,8 @@ class RiskCurveDisplay(Saved):
 
     Build it with :meth:`from_estimator`. The certified range comes from the procedure, which pays
     for trying many λ, so a pointwise bound usually clears the target over a wider range. Only
-    the certified λ carry the guarantee.
+    the certified λ carry the guarantee. A risk that is tested by group or by weighted row gets
+    no bound, because a bound from its count alone would be too narrow.
 
     Parameters
     ----------

@@ -144,6 +144,8 @@ class MisclassificationCost(RiskFunction):
     @property
     def _costs(self) -> list[float]:
         costs = {"false_positive": self.false_positive, "false_negative": self.false_negative}
+        if all(cost == 0 for cost in costs.values()):
+            raise ValueError("false_positive and false_negative are both 0. Give one a cost.")
         return [0.0 if cost == 0 else check_number(cost, name, 0) for name, cost in costs.items()]
 
     @property

@@ -57,7 +57,7 @@ MISSES = make_risk(lambda y, decision: decision < y, 0.1)
         (BINARY, Precision(), {"lambda_grid": [0.8, 0.9]}, "Threshold Binomial Holm recall"),
         (BINARY, Precision(0.8), {"p_value": Betting()}, "Threshold Betting ParetoTesting recall"),
         (BINARY, FALSE_ALARMS, {}, "Threshold Binomial ParetoTesting recall"),
-        (BINARY, MISSES, {}, "Threshold Betting ParetoTesting specificity"),
+        (BINARY, MISSES, {}, "Threshold BestBet ParetoTesting specificity"),
         (
             BINARY,
             BOTH_WAYS,
@@ -75,13 +75,13 @@ MISSES = make_risk(lambda y, decision: decision < y, 0.1)
         (CLASSES, Precision(), {"pos_label": 2}, "Threshold Binomial UniformBand recall"),
         (CLASSES, Coverage(), {}, "PredictionSet Binomial FixedSequence set_size"),
         (CLASSES, PerGroup(Coverage(), "y"), {}, "PredictionSet Binomial FixedSequence set_size"),
-        (LABELS, None, {}, "LabelSet Betting FixedSequence recall"),
-        (LABELS, FalseNegativeRate(), {}, "LabelSet Betting FixedSequence set_size"),
+        (LABELS, None, {}, "LabelSet BestBet FixedSequence recall"),
+        (LABELS, FalseNegativeRate(), {}, "LabelSet BestBet FixedSequence set_size"),
         (
             LABELS,
             [FalseDiscoveryRate(0.3), FalseNegativeRate(0.3)],
             {},
-            "LabelSet Betting PerRisk recall",
+            "LabelSet BestBet PerRisk recall",
         ),
         (NUMBERS, None, {}, "PredictionInterval Binomial FixedSequence width"),
         (NUMBERS, ErrorAbove(0.5), {}, "UncertaintyAbstention Binomial UniformBand answered"),
@@ -89,7 +89,7 @@ MISSES = make_risk(lambda y, decision: decision < y, 0.1)
             NUMBERS,
             MeanAbsoluteError(0.3, 1),
             {},
-            "UncertaintyAbstention Betting ParetoTesting answered",
+            "UncertaintyAbstention BestBet ParetoTesting answered",
         ),
         (NUMBERS, AbstentionRate(), {}, "UncertaintyAbstention Binomial FixedSequence error"),
     ],
@@ -286,7 +286,7 @@ def test_ambiguous_jobs_are_refused_with_the_fix(data, risk, settings, message):
 
 def test_each_risk_keeps_its_own_p_value_and_columns():
     fitted = calibrate(*BINARY, [Precision(0.6), MISSES, Precision(0.7)], procedure=Holm())
-    assert [type(test).__name__ for test in fitted.p_value_] == ["Binomial", "Betting", "Binomial"]
+    assert [type(test).__name__ for test in fitted.p_value_] == ["Binomial", "BestBet", "Binomial"]
     columns = [fitted.results_[f"{name}_p_value"] for name in ("precision", "risk", "precision_2")]
     assert np.array_equal(fitted.results_["p_value"], np.max(columns, axis=0))
 

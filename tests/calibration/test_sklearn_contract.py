@@ -136,9 +136,10 @@ def test_cv_must_make_one_honest_split(cv):
 
 @pytest.mark.parametrize("cv", [0.5, GroupShuffleSplit(1, test_size=0.5, random_state=0)])
 def test_groups_reach_the_splitter(cv):
-    groups = np.arange(len(X)) < 1000
+    groups = np.arange(len(X)) // 3
     fitted = LTTCalibrator(LogisticRegression(), Recall(), cv=cv).fit(X, Y, groups=groups)
-    assert fitted.results_["recall_count"][0] in (Y[groups].sum(), Y[~groups].sum())
+    method = fitted.certificate_.method
+    assert (method["n_groups"], method["n_rows"]) == (len(X) // 6, len(X) // 2)
 
 
 def missed_amount(y, decision, amount):

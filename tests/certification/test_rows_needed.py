@@ -5,6 +5,7 @@ from scipy.stats import binom, norm
 from ltt_sklearn._certification._rows_needed import _binomial_quantile, fewest_rows, rows_needed
 from ltt_sklearn._core._losses import TableLosses
 from ltt_sklearn.p_values import (
+    BestBet,
     Betting,
     Binomial,
     CentralLimit,
@@ -61,7 +62,9 @@ def test_a_level_that_sinks_with_the_rows_is_followed():
     assert needed < 1.1 * rows_needed(Binomial(), 0.1, 0.06, lambda n: 1 / needed)
 
 
-@pytest.mark.parametrize("test", [Betting(), HoeffdingBentkus(), CentralLimit()], ids=repr)
+@pytest.mark.parametrize(
+    "test", [BestBet(), Betting(), HoeffdingBentkus(), CentralLimit()], ids=repr
+)
 @pytest.mark.parametrize("level", [0.1, 0.001])
 @pytest.mark.parametrize("shape", [(0.1, 0.9), (2, 8)])
 def test_plans_for_fractional_losses_have_their_power(test, level, shape):

@@ -335,13 +335,11 @@ def test_one_pass_and_no_fit():
     assert calls == [len(X)]
 
 
-def test_weights_and_stray_metadata_are_refused():
-    with pytest.raises(ValueError, match="independent, unweighted"):
+def test_unbounded_weights_and_stray_metadata_are_refused():
+    with pytest.raises(ValueError, match="needs max_sample_weight"):
         calibrate(SCORES, LABELS, Precision(), {"sample_weight": np.ones(1000)})
-    with pytest.raises(TypeError, match="groups only guides"):
-        calibrate(SCORES, LABELS, Precision(), {"groups": LABELS})
-    with pytest.raises(ValueError, match="unweighted"):
-        calibrate(SCORES, LABELS, Precision()).score(SCORES, LABELS, sample_weight=np.ones(1000))
+    with pytest.raises(TypeError, match="region, which no risk names"):
+        calibrate(SCORES, LABELS, Precision(), {"region": LABELS})
 
 
 @pytest.mark.parametrize(

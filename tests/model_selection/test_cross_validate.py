@@ -8,7 +8,7 @@ import sklearn
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_score, recall_score
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GroupKFold, KFold
 
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.model_selection import LTTCalibratorCV, cross_validate_risk
@@ -96,13 +96,13 @@ def test_metadata_and_groups_follow_their_rows(routing):
     side = np.where(SCORES > 0.5, "high", "low")
     calibrator = LTTCalibrator("precomputed", PerGroup(Recall(0.5), by="side"))
     with sklearn.config_context(enable_metadata_routing=routing):
-        groups = np.arange(2000) // 1000
+        groups = np.arange(2000) // 2
         report = cross_validate_risk(
-            calibrator, SCORES, Y, cv=4, groups=groups, params={"side": side}
+            calibrator, SCORES, Y, cv=GroupKFold(4), groups=groups, params={"side": side}
         )
     assert (report.results["recall[high]_estimate"] == 1).all()
-    halves = {Y[(groups == g) & (side == "low")].sum() for g in (0, 1)}
-    assert set(report.results["recall[low]_count"]) <= halves
+    with_a_positive = np.unique(groups[(side == "low") & (Y == 1)])
+    assert report.results["recall[low]_count"].sum() == len(with_a_positive)
 
 
 def test_a_search_that_trains_its_model():
@@ -137,7 +137,7 @@ def test_verbose_shows_progress(capsys):
         ({"cv": []}, "no splits"),
         ({"test_size": 50}, "test_size"),
         ({"groups": [1, 2]}, "lengths must match"),
-        ({"params": {"sample_weight": SCORES}}, "sample_weight is not supported"),
+        ({"params": {"sample_weight": SCORES}}, "sample_weight needs max_sample_weight"),
     ],
 )
 def test_refusals(options, message):

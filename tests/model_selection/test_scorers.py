@@ -119,5 +119,5 @@ def test_refusals():
     scorer = make_scorers(calibrator)["precision"]
     with pytest.raises(NotFittedError):
         scorer(calibrator, SCORES, Y)
-    with pytest.raises(ValueError, match="sample_weight"):
-        scorer(calibrator.fit(SCORES, Y), SCORES, Y, sample_weight=SCORES)
+    with pytest.raises(ValueError, match="sample_weight is negative"):
+        scorer(calibrator.fit(SCORES, Y), SCORES, Y, sample_weight=-SCORES)

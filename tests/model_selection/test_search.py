@@ -131,7 +131,7 @@ def test_the_promise_cannot_be_searched(name):
         (search(calibration_size=KFold(2)), {}, "exactly one split"),
         (search(cv=0.3), {}, "calibration_size"),
         (search(scoring=["f1", "recall"]), {}, "one scorer"),
-        (search(), {"sample_weight": np.ones(1200)}, "sample_weight is not supported"),
+        (search(), {"sample_weight": np.ones(1200)}, "^sample_weight needs max_sample_weight"),
         (search(), {"groups": np.ones(5)}, "lengths must match"),
     ],
 )

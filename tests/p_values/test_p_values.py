@@ -2,12 +2,19 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 from ltt_sklearn import learn_then_test
 from ltt_sklearn._core._losses import TableLosses
 from ltt_sklearn.exceptions import SortedRowsWarning
-from ltt_sklearn.p_values import Betting, Binomial, CentralLimit, HoeffdingBentkus, LossSummary
+from ltt_sklearn.p_values import (
+    BestBet,
+    Betting,
+    Binomial,
+    CentralLimit,
+    HoeffdingBentkus,
+    LossSummary,
+)
 from ltt_sklearn.p_values._base import log_p_values
 from ltt_sklearn.procedures import Bonferroni
 from tests.helpers import reference_cases
@@ -71,6 +78,29 @@ def test_betting_gains_from_a_small_variance():
     assert p_of(losses, 0.1, Betting()) < 0.01 < p_of(losses, 0.1, HoeffdingBentkus())
 
 
+def test_best_bet_equals_a_direct_optimiser():
+    """Each column starts from the stake of the one before, so hard and easy ones alternate."""
+    rng, alpha = np.random.default_rng(0), 0.2
+    losses = rng.beta(*rng.uniform([0.01, 1], [2, 9], (60, 2)).T, (300, 60))
+    losses[:, ::3] = 0  # The best stake is 1.
+    losses[:, 1::6] = rng.random((300, 10)) < np.linspace(0.004, 0.25, 10)  # A stake of 1 is ruin.
+
+    def least_log_p(column):
+        def log_p(stake):
+            return -np.log1p(stake * (alpha - column) / (1 - alpha)).sum()
+
+        found = optimize.minimize_scalar(log_p, bounds=(0, 1), options={"xatol": 1e-12})
+        return min(found.fun, 0)
+
+    found = log_p_values(BestBet(), summary_of(losses), alpha, 0.1)
+    np.testing.assert_allclose(found, [least_log_p(each) for each in losses.T], 1e-6, 1e-6)
+
+
+def test_best_bet_ignores_the_order_of_the_rows():
+    losses = np.random.default_rng(0).beta(1, 9, 200)
+    assert p_of(np.sort(losses), 0.13, BestBet()) == pytest.approx(p_of(losses, 0.13, BestBet()))
+
+
 def test_central_limit_equals_its_definition():
     losses = np.random.default_rng(0).beta(1, 9, 200)
     z = stats.ttest_1samp(losses, 0.12).statistic
@@ -82,7 +112,7 @@ def test_central_limit_gives_one_without_variance(losses):
     assert p_of(losses, 0.1, CentralLimit()) == 1
 
 
-@pytest.mark.parametrize("test", [Binomial(), HoeffdingBentkus(), Betting()], ids=repr)
+@pytest.mark.parametrize("test", [Binomial(), HoeffdingBentkus(), Betting(), BestBet()], ids=repr)
 @pytest.mark.parametrize(("n_rows", "alpha"), [(100, 0.01), (300, 0.3)])
 def test_finite_sample_p_values_are_valid_at_the_boundary(test, n_rows, alpha):
     losses = np.random.default_rng(0).random((n_rows, 3000)) < alpha
