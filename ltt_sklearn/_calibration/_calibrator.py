@@ -1,27 +1,52 @@
 """The Learn then Test estimator."""
 
 import copy
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from sklearn.utils.metaestimators import available_if
+
+from ltt_sklearn._calibration._batches import check_classes, read_more_rows
 from ltt_sklearn._calibration._deployed import BaseCalibrator
-from ltt_sklearn._calibration._flow import calibrate
 from ltt_sklearn._calibration._grids import user_grid
-from ltt_sklearn._calibration._job import Job, default_objectives
+from ltt_sklearn._calibration._job import Job, make_job
+from ltt_sklearn._calibration._looks import (
+    FIXED_SETTINGS,
+    KEEP_THE_SETTINGS,
+    Looks,
+    add_batch,
+    check_unchanged,
+    first_units,
+    look,
+    so_far,
+    start_looks,
+)
 from ltt_sklearn._calibration._migration import from_format_1
 from ltt_sklearn._calibration._reading import Request, read_rows_for
-from ltt_sklearn._calibration._sample import Sample
+from ltt_sklearn._calibration._sample import Sample, sample_of
 from ltt_sklearn._calibration._sampling import read_design, read_sampling
-from ltt_sklearn._certification._objective import make_objective
+from ltt_sklearn._calibration._separate import scheme_for
 from ltt_sklearn._core._outcome import Rows
 from ltt_sklearn._model._outputs import resolve_method
 from ltt_sklearn._model._reader import ModelReader
+from ltt_sklearn._model._wrapper import is_prefit, split_metadata
 from ltt_sklearn._utils._containers import column_names
-from ltt_sklearn._utils._validation import check_plugin, check_share
+from ltt_sklearn._utils._messages import warn_user
+from ltt_sklearn._utils._validation import check_option, check_plugin, check_share
+from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
-from ltt_sklearn.risks._groups import find_groups
-from ltt_sklearn.risks._stating import as_risks, state_risks
+from ltt_sklearn.risks._groups import check_targets
+from ltt_sklearn.risks._stating import as_risks
 from ltt_sklearn.rules import DecisionRule
 from ltt_sklearn.rules._base import fitted_copy
+from ltt_sklearn.rules._bound import BoundRule
+
+
+def _is_prefit(calibrator: "LTTCalibrator") -> bool:
+    if not is_prefit(calibrator.cv):
+        raise AttributeError("partial_fit never trains the model, so it needs cv='prefit'.")
+    return True
 
 
 class LTTCalibrator(BaseCalibrator):
@@ -44,8 +69,10 @@ class LTTCalibrator(BaseCalibrator):
         What to guarantee, all at once. None means 90% precision for a binary model, 90% accuracy
         among answered rows for a multiclass one, a false discovery rate of 10% for a multilabel
         one, and 90% coverage for a regressor.
-    delta : float, default=0.1
-        The most that the chance of a false certificate may be.
+    delta : float or None, default=0.1
+        The most that the chance of a false certificate may be. None asks for conformal risk
+        control instead: a monotone risk, such as recall or coverage, meets its target in
+        expectation over the calibration rows. That is a weaker promise, which needs fewer rows.
     rule : DecisionRule, default=None
         How outputs and λ become a decision.
     lambda_grid : dict of lists, list of dicts or sequence, default=None
@@ -97,15 +124,18 @@ class LTTCalibrator(BaseCalibrator):
     certificate_ : Certificate
         What is guaranteed, or why nothing is, as plain data.
     certified_ : bool
-        Whether any λ was certified.
+        Whether any λ was certified; with ``PerGroup(separate=True)``, in every group tested.
     best_lambda_ : dict or None
-        The chosen λ.
+        The chosen λ. With separate groups it maps each to its λ, or to None if it failed.
     certified_lambdas_ : list of dict
-        Every certified λ.
+        Every certified λ; with separate groups, each as ``{group: λ}``.
+    certified_groups_ : list
+        With separate groups, those that passed.
     results_ : dict of ndarray
         One row for each λ, ready for a DataFrame: ``param_<name>``, ``p_value``, ``certified``,
         ``objective``, and for each constraint ``<name>_estimate``, ``<name>_count`` and
-        ``<name>_p_value``, from the rows that were tested.
+        ``<name>_p_value``, from the rows that were tested. Separate groups add the column
+        ``group``, and ``partial_fit`` adds ``look``.
     constraints_ : list of Constraint
         What was tested: one for each risk, or each risk and group.
     estimator_ : object
@@ -117,9 +147,9 @@ class LTTCalibrator(BaseCalibrator):
     rule_ : DecisionRule
         The rule.
     p_value_ : PValue or list of PValue
-        The p-value, or one for each risk if they differ.
+        The p-value, or one for each risk if they differ; None with ``delta=None``.
     procedure_ : FWERProcedure
-        The procedure.
+        The procedure; None with ``delta=None``.
     objective_ : str, RiskFunction or callable
         The objective.
 
@@ -144,12 +174,14 @@ class LTTCalibrator(BaseCalibrator):
     True
     """
 
+    _looks: Looks | None = None  # What partial_fit keeps.
+
     def __init__(
         self,
         estimator: Any,
         risk: RiskFunction | list[RiskFunction] | None = None,
         *,
-        delta: float = 0.1,
+        delta: float | None = 0.1,
         rule: DecisionRule | None = None,
         lambda_grid: Any = None,
         p_value: Any = None,
@@ -210,16 +242,96 @@ class LTTCalibrator(BaseCalibrator):
             The fitted calibrator.
         """
         self._start_fit()
-        delta = check_share(self.delta, "delta")
+        self._looks = None
+        delta = None if self.delta is None else check_share(self.delta, "delta")
         reader, sample, job = self._read_sample(X, y, params)
+        for risk, groups in zip(job.risks, sample.groups, strict=True):
+            check_targets(risk, groups)
         cautions = sample.cautions(job.rule)
-        found = calibrate(sample, job, delta)
+        found = scheme_for(job, delta)(sample, job, delta)
         self._adopt(
             reader, sample, job, found, delta=delta, cautions=cautions, data_sha256=sample.sha256()
         )
         if not self.certified_:
             self._announce_failure()
         return self
+
+    @available_if(_is_prefit)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, **params: Any) -> "LTTCalibrator":
+        """Add a batch of labelled rows. Stop whenever you like: the guarantee allows for it.
+
+        The rows so far are tested when their number reaches that of the first batch, and then each
+        time that it has grown by half. Each such look takes a share of δ, and what an earlier look
+        certified stays certified. The calibrator keeps the rows' outputs, labels and metadata.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes. The first batch's size must not depend on its labels.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels)
+            The truth, matched to X by position.
+        classes : array-like of shape (n_classes,), default=None
+            All the labels, for precomputed scores whose first batch may lack some.
+        **params : array-like of shape (n_rows,)
+            As for ``fit``. With ``groups``, all the rows of a group must come in one batch.
+
+        Returns
+        -------
+        self : LTTCalibrator
+            The calibrator, with the most useful λ certified so far. A batch that raises an error
+            other than ``NotCertifiedError`` changes nothing.
+        """
+        check_option(self.on_failure, "on_failure", ("warn", "raise"))
+        twin, n_done = copy.copy(self), self._looks.n_done if self._looks else 0
+        looks, reader, job, cautions = twin._receive(X, y, classes, params)
+        delta = looks.settings["delta"]
+        first = partial(first_units, looks, job, twin._design)
+        twin._looks = looks = look(looks, scheme_for(job, delta), first, job, delta)
+        sample = first(looks.last_size)
+        fields = {"delta": delta, "cautions": cautions, "data_sha256": sample.sha256()}
+        twin._adopt(reader, sample, job, so_far(looks), retry=KEEP_THE_SETTINGS, **fields)
+        self.__dict__.update(twin.__dict__)
+        if not self.certified_ and looks.n_done > n_done:
+            if self.on_failure == "raise":
+                raise NotCertifiedError(self.summary())
+            warn_user(self.summary(), NotCertifiedWarning)
+        return self
+
+    def _receive(
+        self, X: Any, y: Any, classes: Any, params: dict[str, Any]
+    ) -> tuple[Looks, ModelReader, Job, Sequence[str]]:
+        """Read one batch, and add it to those that came before."""
+        settings = {name: getattr(self, name) for name in FIXED_SETTINGS}
+        if self._looks is not None and self.__sklearn_is_fitted__():
+            looks, reader, rule = (
+                self._looks,
+                self._reader,
+                BoundRule(self.rule_, self._reader.task),
+            )
+            check_unchanged(looks, settings)
+            params = split_metadata(self, params)[0]
+            rows = read_more_rows(reader, rule, X, y, self._needs(), params, self._workers)
+            check_classes(classes, reader.task)
+            drawn = {name: params[name] for name in self._design_needs() if name in params}
+            looks = add_batch(looks, rows, self._design, drawn)
+            job = make_job(looks.settings, self.risks_, rule, rows, self._workers)
+            return looks, reader, job, self.certificate_.cautions
+        if self.__sklearn_is_fitted__():
+            raise ValueError(
+                "partial_fit cannot continue from fit, which has spent all of delta. Start a new "
+                "calibrator with partial_fit, on fresh rows."
+            )
+        if self.delta is None:
+            raise ValueError(
+                "partial_fit needs delta: stopping when you like would void a promise in "
+                "expectation. Set delta, such as 0.1, or use fit on a sample of a fixed size."
+            )
+        check_share(self.delta, "delta")
+        reader, sample, job = self._read_sample(X, y, params)
+        check_classes(classes, reader.task)
+        self._design = sample.sampling.design
+        looks = start_looks(settings, sample, params.get("groups"))
+        return looks, reader, job, sample.cautions(job.rule)
 
     def _read_sample(
         self, X: Any, y: Any, params: dict[str, Any]
@@ -246,22 +358,15 @@ class LTTCalibrator(BaseCalibrator):
         shape = rows.outputs.shape[1:] if isinstance(rows, Rows) else task.classes.shape
         drawn = {name: data[name] for name in self._design_needs() if name in data}
         sampling = read_sampling(read_design(self, task, drawn), len(rows), drawn)
-        sample = Sample(rows, [find_groups(risk, task, y, data) for risk in risks], sampling, seed)
-
-        grid = grid or user_grid(self.lambda_grid, bound.rule)
-        kind = bound.tags.kind or bound.decide(rows.load().outputs, (grid or [{}])[0]).kind
-        if bound.tags.declines:
-            task.declined_label()  # Fail now, and not in production, if there is none.
-        # Name a risk that the rule cannot serve, before its objective is found not to fit.
-        state_risks(risks, kind, bound.tags.growth, bound.name)
-        settings = (
-            [self.objective]
-            if self.objective is not None
-            else default_objectives(risks, bound, kind)
-        )
-        objectives = [make_objective(setting, kind, task) for setting in settings]
-        job = Job(risks, bound, kind, objectives, grid, self.p_value, self.procedure, workers)
+        sample = sample_of(rows, y, risks, sampling, seed, self.random_state)
+        job = make_job(vars(self), risks, bound, rows, workers)
         return ModelReader(model, task, columns, label_columns, shape), sample, job
+
+    def _own_requests(self) -> Any:
+        routing = super()._own_requests()
+        for name, alias in routing.fit.requests.items():
+            routing.partial_fit.add_request(param=name, alias=alias)
+        return routing
 
     def _design_needs(self) -> tuple[str, ...]:
         return tuple(name for name in ("groups", "sample_weight") if name not in self._needs())

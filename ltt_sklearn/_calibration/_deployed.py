@@ -1,6 +1,7 @@
 """What a fitted calibrator does with its certificate: predict, score, and deploy another λ."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from sklearn.base import clone
@@ -8,6 +9,7 @@ from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from ltt_sklearn._calibration._choice import Choice, SeparateChoice, SharedChoice
 from ltt_sklearn._calibration._flow import Calibration
 from ltt_sklearn._calibration._held_out import observe, usefulness_of
 from ltt_sklearn._calibration._job import Job
@@ -22,10 +24,9 @@ from ltt_sklearn._calibration._sample import Sample
 from ltt_sklearn._calibration._sampling import Sampling, read_sampling
 from ltt_sklearn._calibration._wording import complete_certificate, draft_certificate
 from ltt_sklearn._certification._certificate._data import Certificate
-from ltt_sklearn._certification._certify import parameter_columns
+from ltt_sklearn._certification._certificate._running import uncertified_groups
 from ltt_sklearn._certification._estimator import Certifier, Figure, HeldOut
 from ltt_sklearn._certification._objective import make_objective
-from ltt_sklearn._core._grid import setting_at
 from ltt_sklearn._core._outcome import KINDS, Decision, Outcome, Rows
 from ltt_sklearn._model._reader import ModelReader
 from ltt_sklearn._utils._containers import check_columns, unmask
@@ -36,7 +37,7 @@ from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import needs_of
-from ltt_sklearn.risks._groups import groups_in
+from ltt_sklearn.risks._groups import PerGroup, grouping_needs, groups_in
 from ltt_sklearn.risks._stating import as_risks, column_prefixes
 from ltt_sklearn.rules import DecisionRule
 from ltt_sklearn.rules._bound import BoundRule
@@ -93,27 +94,44 @@ class BaseCalibrator(Certifier):
         if reader.task.kind != "regression":
             self.classes_ = reader.task.classes
         self._reader, self._kind, self._notes = reader, job.kind, found.notes
-        self._setting, self._known_groups = found.fallback, groups
+        self._known_groups = groups
+        method = dict(findings.method)
         if self._design.is_grouped:
-            findings.method.update(n_groups=len(sample), n_rows=len(sample.rows))
+            method.update(n_groups=len(sample), n_rows=len(sample.rows))
         objective = make_objective(found.objective, job.kind, reader.task)
+        choice = found.separate or SharedChoice(found.fallback).at(findings.results, findings.best)
+        findings = replace(findings, method=method)
         self._deploy(
-            findings.best,
-            draft_certificate(findings, reader, job.rule, objective, self._design, **fields),
+            choice,
+            draft_certificate(
+                findings, choice, reader, job.rule, objective, self._design, **fields
+            ),
         )
+
+    @property
+    def certified_groups_(self) -> list[Any]:
+        """The groups that passed, with ``PerGroup(separate=True)``."""
+        check_is_fitted(self)
+        if not isinstance(self._choice, SeparateChoice):
+            raise AttributeError("certified_groups_ needs PerGroup(..., separate=True).")
+        return list(self._choice.settings)
 
     def _chosen(self) -> Setting:
-        return dict(self._setting)
+        return self._choice.best
 
-    def _deploy(self, index: int | None, certificate: Certificate) -> None:
-        if index is not None:
-            self._setting = setting_at(parameter_columns(self.results_), index)
-        rule = BoundRule(self.rule_, self._reader.task)
+    def _options(self) -> list[Setting]:
+        return self._choice.options(self.results_)
+
+    def _find(self, setting: Any) -> Choice | None:
+        return self._choice.find(self.results_, setting)
+
+    def _deploy(self, index: Choice, certificate: Certificate) -> None:
+        self._choice, rule = index, BoundRule(self.rule_, self._reader.task)
         self.certificate_ = complete_certificate(
-            certificate, rule, self._setting, self.constraints_, self.results_, self._notes, index
+            certificate, rule, self._choice, self.constraints_, self.results_, self._notes
         )
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, **params: Any) -> Array:
         """Predict with the chosen λ.
 
         Where the rule gives sets of classes or intervals, this is the model's own prediction,
@@ -123,92 +141,104 @@ class BaseCalibrator(Certifier):
         ----------
         X : array-like of shape (n_rows, ...)
             Whatever the model takes.
+        **params : array-like of shape (n_rows,)
+            The metadata that name each row's group, for ``PerGroup``.
 
         Returns
         -------
         y : ndarray of shape (n_rows,) or (n_rows, n_labels)
             Your own labels, with ``abstain_label`` for the rows declined.
         """
-        return self._read(X, Decision.prediction)
+        return self._read(X, params, Decision.prediction)
 
     @available_if(_gives("label"))
-    def select(self, X: Any) -> Array:
+    def select(self, X: Any, **params: Any) -> Array:
         """Mark the rows predicted ``pos_label``.
 
         Parameters
         ----------
         X : array-like of shape (n_rows, ...)
             Whatever the model takes.
+        **params : array-like of shape (n_rows,)
+            The metadata that name each row's group, for ``PerGroup``.
 
         Returns
         -------
         selected : ndarray of bool of shape (n_rows,)
             False for a declined row.
         """
-        return self._read(X, selected_rows)
+        return self._read(X, params, selected_rows)
 
-    def answered(self, X: Any) -> Array:
+    def answered(self, X: Any, **params: Any) -> Array:
         """Mark the rows that the rule does not decline.
 
         Parameters
         ----------
         X : array-like of shape (n_rows, ...)
             Whatever the model takes.
+        **params : array-like of shape (n_rows,)
+            The metadata that name each row's group, for ``PerGroup``.
 
         Returns
         -------
         answered : ndarray of bool of shape (n_rows,)
             All True if the rule never declines.
         """
-        return self._read(X, answered_rows)
+        return self._read(X, params, answered_rows)
 
     @available_if(_gives("set"))
-    def predict_set(self, X: Any) -> Array:
+    def predict_set(self, X: Any, **params: Any) -> Array:
         """Give each row its set of labels.
 
         Parameters
         ----------
         X : array-like of shape (n_rows, ...)
             Whatever the model takes.
+        **params : array-like of shape (n_rows,)
+            The metadata that name each row's group, for ``PerGroup``.
 
         Returns
         -------
         sets : ndarray of bool of shape (n_rows, n_classes)
             Columns follow ``classes_``. A declined row has an empty set; see ``answered``.
         """
-        return self._read(X, Decision.shown)
+        return self._read(X, params, Decision.shown)
 
     @available_if(_gives("interval"))
-    def predict_interval(self, X: Any) -> Array:
+    def predict_interval(self, X: Any, **params: Any) -> Array:
         """Give each row its interval.
 
         Parameters
         ----------
         X : array-like of shape (n_rows, ...)
             Whatever the model takes.
+        **params : array-like of shape (n_rows,)
+            The metadata that name each row's group, for ``PerGroup``.
 
         Returns
         -------
         intervals : ndarray of shape (n_rows, 2)
             The lower and upper bounds, both included; NaN for a declined row.
         """
-        return self._read(X, Decision.shown)
+        return self._read(X, params, Decision.shown)
 
     @available_if(_has_stages)
-    def stage(self, X: Any) -> Array:
+    def stage(self, X: Any, **params: Any) -> Array:
         """Say which model of a cascade answers each row.
 
         Parameters
         ----------
         X : array-like of shape (n_rows, ...)
             Whatever the models take.
+        **params : array-like of shape (n_rows,)
+            The metadata that name each row's group, for ``PerGroup``.
 
         Returns
         -------
         stage : ndarray of int of shape (n_rows,)
             0 for the first model, 1 for the next, and so on.
         """
-        return self._read(X, stages)
+        return self._read(X, params, stages)
 
     @available_if(_model_has("predict_proba"))
     def predict_proba(self, X: Any) -> Array:
@@ -275,7 +305,7 @@ class BaseCalibrator(Certifier):
     @property
     def _predictor(self) -> Predictor:
         check_is_fitted(self)
-        return Predictor(self._reader, self.rule_, self._setting)
+        return Predictor(self._reader, self.rule_, self._choice)
 
     def _given_risks(self) -> list[RiskFunction]:
         """Return the risks as set, passing over what ``fit`` will refuse."""
@@ -286,21 +316,44 @@ class BaseCalibrator(Certifier):
         return needs_of(*self._given_risks(), self.objective)
 
     def _score_needs(self) -> tuple[str, ...]:
-        return needs_of(getattr(self, "objective_", self.objective))
+        return (*needs_of(getattr(self, "objective_", self.objective)), *self._group_needs())
 
-    def _read(self, X: Any, reading: Reading) -> Array:
+    def _group_needs(self, separate_only: bool = True) -> tuple[str, ...]:
+        """Return the metadata that name a row's group."""
+        grouped = [risk for risk in self._given_risks() if isinstance(risk, PerGroup)]
+        grouped = [risk for risk in grouped if risk.separate or not separate_only]
+        return tuple(name for risk in grouped for name in grouping_needs(risk) if name != "X")
+
+    def _own_requests(self) -> Any:
+        routing = super()._own_requests()
+        for name in self._group_needs():
+            routing.predict.add_request(param=name, alias=True)
+        return routing
+
+    def _read(self, X: Any, params: dict[str, Any], reading: Reading) -> Array:
         """Apply the chosen λ, with a warning wherever the certificate does not reach."""
-        result = self._predictor.read(X, reading, self._workers)
-        if not self.certificate_.certified:
-            warn_user(self.summary(), NotCertifiedWarning)
-        for risk, known in zip(self.risks_, self._known_groups, strict=True):
-            if known and (unseen := groups_in(risk, X).difference(known)):
-                warn_user(
-                    f"The groups {sorted(unseen, key=str)[:10]} were not among the calibration "
-                    "rows, so no guarantee covers their rows.",
-                    NotCertifiedWarning,
-                )
+        predictor = self._predictor
+        if params and (unused := sorted(set(params) - set(self._group_needs(False)))):
+            raise TypeError(f"Got {', '.join(unused)}, which no PerGroup names as its by.")
+        result = predictor.read(X, params, reading, self._workers)
+        if gap := self._not_covered(X, params):
+            warn_user(gap, NotCertifiedWarning)
         return result
+
+    def _not_covered(self, X: Any, params: dict[str, Any]) -> str | None:
+        """Say which of these rows no guarantee covers, if any."""
+        if isinstance(choice := self._choice, SeparateChoice):
+            present = groups_in(choice.grouping, X, params) or {*choice.rows, *choice.left_out}
+            return uncertified_groups(present.difference(choice.settings))
+        if not self.certificate_.certified:
+            return self.summary()
+        for risk, known in zip(self.risks_, self._known_groups, strict=True):
+            if known and (unseen := groups_in(risk, X, params).difference(known)):
+                return (
+                    f"The groups {sorted(unseen, key=str)[:10]} were not among the calibration "
+                    "rows, so no guarantee covers their rows."
+                )
+        return None
 
     def _held_out(
         self, X: Any, y: Any, params: dict[str, Any], risk: RiskFunction | None
@@ -321,7 +374,7 @@ class BaseCalibrator(Certifier):
         objective = make_objective(self.objective_, self._kind, self._reader.task)
         return (
             usefulness_of(objective, outcome, rows, sampling)
-            if self.certified_
+            if self.best_lambda_ is not None
             else objective.worst
         )
 

@@ -1,13 +1,14 @@
 """One calibration, from labelled rows to the chosen λ. ``calibrate`` reads top to bottom."""
 
 import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._calibration._choice import SeparateChoice
 from ltt_sklearn._calibration._evidence import Evidence, weigh
 from ltt_sklearn._calibration._grids import default_grid
 from ltt_sklearn._calibration._job import Job
@@ -18,12 +19,13 @@ from ltt_sklearn._calibration._usefulness import Usefulness
 from ltt_sklearn._certification._certify import certify
 from ltt_sklearn._certification._defaults import Case, choose_p_values, choose_procedure
 from ltt_sklearn._certification._issuing import Findings, report
+from ltt_sklearn._certification._objective import make_objective
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._losses import Losses, SweptLosses
 from ltt_sklearn._utils._declarations import declared, is_built_in
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array, Setting
-from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures import FWERProcedure, Problem
 from ltt_sklearn.risks import RiskTags
 from ltt_sklearn.risks._groups import in_groups
@@ -32,15 +34,19 @@ from ltt_sklearn.rules._bound import BoundRule
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
+class Calibration(Saved):
     """What one calibration found, and the tools that it used."""
 
     findings: Findings
     fallback: Setting  # The safest λ for the first risk.
     notes: dict[str, Array | None]  # Sentences for the summary, each with its figure at each λ.
-    p_values: list[PValue]  # One for each risk.
-    procedure: FWERProcedure
+    p_values: list[Any]  # One for each risk; None, like the procedure, without δ.
+    procedure: FWERProcedure | None
     objective: Any  # In the form that a user would pass.
+    separate: SeparateChoice | None = None  # If each group has its own λ.
+
+
+Scheme = Callable[[Sample, Job, Any], Calibration]  # Like `calibrate`.
 
 
 def calibrate(sample: Sample, job: Job, delta: float) -> Calibration:
@@ -75,13 +81,21 @@ def calibrate(sample: Sample, job: Job, delta: float) -> Calibration:
     tested = certify(problem, procedure, delta)
 
     return Calibration(
-        report(tested),
+        report(tested, job.explain),
         _safest_setting(job.rule, grid, risks[0], losses[0]),
         notes | _notes_on_groups(evidence, losses),
         p_values,
         procedure,
         usefulness.objective.setting,
     )
+
+
+def usefulness_at(sample: Sample, job: Job, grid: Grid, objective: Any) -> Array:
+    """Return an objective's value at each λ, with no test."""
+    job = replace(job, objectives=[make_objective(objective, job.kind, job.rule.task)])
+    stated = state_risks(job.risks, job.kind, job.rule.tags.growth, job.rule.name)
+    losses, measured, _ = _measure(sample, job, stated, grid)
+    return Usefulness(sample, job, grid, losses[0], measured).on(None)
 
 
 def _flatten(lists: Iterable[list[Any]]) -> list[Any]:

@@ -1,9 +1,12 @@
 """What a calibrator was asked to do, with the defaults that follow from the task."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ltt_sklearn._certification._objective import Objective
+from ltt_sklearn._calibration._grids import user_grid
+from ltt_sklearn._certification._certify import Tested
+from ltt_sklearn._certification._objective import Objective, make_objective
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._model._task import Task
 from ltt_sklearn._utils._declarations import declared
@@ -16,7 +19,7 @@ from ltt_sklearn.risks import (
     RiskFunction,
     RiskStructure,
 )
-from ltt_sklearn.risks._stating import ungrouped
+from ltt_sklearn.risks._stating import state_risks, ungrouped
 from ltt_sklearn.rules import (
     AbstentionBand,
     ConfidenceAbstention,
@@ -42,6 +45,28 @@ class Job:
     p_value: Any
     procedure: Any
     workers: Workers
+    has_own_objective: bool = False
+    explain: Callable[[Tested], list[str]] | None = None  # Why nothing passed; None diagnoses.
+
+
+def make_job(
+    settings: Mapping[str, Any],
+    risks: list[RiskFunction],
+    rule: BoundRule,
+    rows: Any,
+    workers: Workers,
+) -> Job:
+    """Work out what to test, from the calibrator's settings."""
+    grid, objective = user_grid(settings["lambda_grid"], rule.rule), settings["objective"]
+    kind = rule.tags.kind or rule.decide(rows.load().outputs, (grid or [{}])[0]).kind
+    if rule.tags.declines:
+        rule.task.declined_label()  # Fail now, and not in production, if there is none.
+    # Name a risk that the rule cannot serve, before its objective is found not to fit.
+    state_risks(risks, kind, rule.tags.growth, rule.name)
+    names = default_objectives(risks, rule, kind) if objective is None else [objective]
+    objectives = [make_objective(name, kind, rule.task) for name in names]
+    method = settings["p_value"], settings["procedure"]
+    return Job(risks, rule, kind, objectives, grid, *method, workers, objective is not None)
 
 
 def default_risk(task: Task) -> RiskFunction:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ltt_sklearn._calibration._choice import SharedChoice
 from ltt_sklearn._calibration._sampling import Design
 from ltt_sklearn._calibration._wording import draft_certificate
 from ltt_sklearn._certification._certify import find_certified
@@ -33,7 +34,8 @@ def from_format_1(calibrator: Any) -> None:
     )
     known = {"delta": state.pop("_delta"), "saved_summary": state.pop("_summary"), "versions": {}}
     objective = make_objective(state["objective_"], state["_kind"], task)
+    choice = SharedChoice(state.pop("_setting"), findings.best)
     draft = draft_certificate(
-        findings, reader, BoundRule(state["rule_"], task), objective, Design(), **known
+        findings, choice, reader, BoundRule(state["rule_"], task), objective, Design(), **known
     )
-    calibrator._deploy(findings.best, draft)
+    calibrator._deploy(choice, draft)

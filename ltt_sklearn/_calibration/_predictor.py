@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._calibration._choice import Choice, SeparateChoice
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows
 from ltt_sklearn._model._outputs import join_precomputed
 from ltt_sklearn._model._reader import ModelReader
@@ -15,6 +16,7 @@ from ltt_sklearn._model._wrapper import collect_metadata
 from ltt_sklearn._utils._containers import check_rows, take_rows
 from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
 from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn.risks._groups import grouping_needs
 from ltt_sklearn.rules import DecisionRule
 from ltt_sklearn.rules._bound import BoundRule
 
@@ -27,39 +29,51 @@ class Predictor:
 
     reader: ModelReader
     rule: DecisionRule
-    setting: Setting
+    choice: Choice
 
-    def decide(self, X: Any) -> tuple[Decision, Array]:
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The metadata that tell which λ a row gets."""
+        return (
+            grouping_needs(self.choice.grouping) if isinstance(self.choice, SeparateChoice) else ()
+        )
+
+    def decide(self, X: Any, params: dict[str, Any]) -> tuple[Decision, Array]:
         """Return the decisions, and the outputs behind them."""
         rule = BoundRule(self.rule, self.reader.task)
-        run = partial(rule.tags.outputs_at, self.setting) if rule.tags.outputs_at else None
-        outputs = self.reader.outputs(X, run or rule.tags.outputs, rule.takes_extra_columns)
-        return rule.decide(outputs, self.setting), outputs
+        data = collect_metadata(X, self.needs, params)
+        if data:
+            check_rows(X, **{name: values for name, values in data.items() if name != "X"})
+        return self.choice.decide(rule, partial(self._outputs, rule), X, data)
 
-    def read(self, X: Any, reading: Reading, workers: Workers) -> Array:
+    def read(self, X: Any, params: dict[str, Any], reading: Reading, workers: Workers) -> Array:
         """Return one reading of the decisions, holding the outputs of one batch at a time."""
         X, task = join_precomputed(self.reader.model, X), self.reader.task
         is_table = task.kind == "multilabel" and task.method == "precomputed"
         batches = workers.batches(
-            check_rows(X), BATCH_CELLS // len(task.classes) + 1 if is_table else None
+            check_rows(X, **params), BATCH_CELLS // len(task.classes) + 1 if is_table else None
         )
         if len(batches) < 2:
-            return self._read_batch(X, reading)
-        parts = ((take_rows(X, batch), reading) for batch in batches)
+            return self._read_batch(X, params, reading)
+        parts = ((take_rows(X, batch), take_rows(params, batch), reading) for batch in batches)
         return np.concatenate(workers.map(self._read_batch, parts, len(batches), "predicting"))
 
     def outcome(
         self, X: Any, y: Any, needs: tuple[str, ...], params: dict[str, Any]
     ) -> tuple[Outcome, Rows]:
         """Set the decisions on labelled rows beside their truth."""
-        (decision, outputs), truth = self.decide(X), self.reader.truth(y)
+        (decision, outputs), truth = self.decide(X, params), self.reader.truth(y)
         data = collect_metadata(X, needs, params)
         check_rows(outputs, y=truth, **{k: v for k, v in data.items() if k != "X"})
         rows = Rows(self.reader.task, outputs, truth, data)
         return rows.outcome(decision), rows
 
-    def _read_batch(self, X: Any, reading: Reading) -> Array:
-        decision, outputs = self.decide(X)
+    def _outputs(self, rule: BoundRule, X: Any, setting: Setting) -> Array:
+        run = partial(rule.tags.outputs_at, setting) if rule.tags.outputs_at else rule.tags.outputs
+        return self.reader.outputs(X, run, rule.takes_extra_columns)
+
+    def _read_batch(self, X: Any, params: dict[str, Any], reading: Reading) -> Array:
+        decision, outputs = self.decide(X, params)
         return reading(decision, self.reader.task, outputs)
 
 

@@ -1,5 +1,6 @@
 """The calibration rows, with all that is known about each."""
 
+import collections
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,9 +13,10 @@ from ltt_sklearn._model._outputs import model_scores
 from ltt_sklearn._model._task import Task
 from ltt_sklearn._utils._containers import take_rows
 from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
-from ltt_sklearn._utils._random import Seed
+from ltt_sklearn._utils._random import Seed, make_seed
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.risks._groups import Groups
+from ltt_sklearn.risks._base import RiskFunction
+from ltt_sklearn.risks._groups import Groups, find_groups
 from ltt_sklearn.rules._bound import BoundRule
 
 
@@ -50,7 +52,8 @@ class Sample:
     groups: list[Groups | None]
     sampling: Sampling
     seed: Seed
-    _digest: DataDigest = field(default_factory=DataDigest)  # Of pending rows, as they pass.
+    random_state: Any = None  # From which the seed of a part of the rows is made.
+    _digests: list[str] = field(default_factory=list)  # Of pending rows, once they have passed.
 
     def __len__(self) -> int:
         """Return the number of independent units: the groups, or else the rows."""
@@ -60,6 +63,12 @@ class Sample:
         """Return the rows of some units."""
         return self.rows.take(self.sampling.rows_of(units)).load()
 
+    def take(self, rows: Array, groups: list[Groups | None]) -> "Sample":
+        """Return the sample that a fit on these rows alone would have."""
+        part = self.rows.take(rows)
+        seed = make_seed(self.random_state, labels_of(part))
+        return Sample(part, groups, self.sampling.take(rows), seed, self.random_state)
+
     def batches(self, workers: Workers) -> Iterator[Rows]:
         """Yield the rows in order: all at once, or as few batches as the jobs can run at a time."""
         if isinstance(self.rows, Rows):
@@ -68,19 +77,40 @@ class Sample:
         batches = workers.batches(
             len(self.rows), max(BATCH_CELLS // len(self.rows.task.classes), 1)
         )
-        parts = ((self.rows.take(batch),) for batch in batches)
+        digest, parts = DataDigest(), ((self.rows.take(batch),) for batch in batches)
         for rows in workers.each(PendingRows.load, parts, len(batches), "sweeping rows"):
-            self._digest.update(rows.outputs, rows.truth)
+            digest.update(rows.outputs, rows.truth)
             yield rows
+        self._digests.append(digest.hexdigest())
 
     def sha256(self) -> str:
-        """Identify the outputs and the labels, once the rows have been measured."""
+        """Identify the outputs and the labels."""
         if isinstance(self.rows, Rows):
             return DataDigest().update(self.rows.outputs, self.rows.truth).hexdigest()
-        return self._digest.hexdigest()
+        if not self._digests:
+            collections.deque(self.batches(Workers(None, None, 0)), maxlen=0)
+        return self._digests[0]
 
     def cautions(self, rule: BoundRule) -> list[str]:
         """Warn of scores that the rule would read backwards, and return the warnings."""
         if rule.takes_extra_columns or not isinstance(self.rows, Rows):
             return []
         return warn_if_worse_than_chance(rule.task, self.rows.outputs, self.rows.truth)
+
+
+def labels_of(rows: Rows | PendingRows) -> Any:
+    """Return y, as the user gave it."""
+    return rows.y if isinstance(rows, PendingRows) else rows.task.decode(rows.truth)
+
+
+def sample_of(
+    rows: Rows | PendingRows,
+    y: Any,
+    risks: list[RiskFunction],
+    sampling: Sampling,
+    seed: Seed,
+    random_state: Any,
+) -> Sample:
+    """Find each risk's groups among the rows."""
+    groups = [find_groups(risk, rows.task, y, rows.data) for risk in risks]
+    return Sample(rows, groups, sampling, seed, random_state)

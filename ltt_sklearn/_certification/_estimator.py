@@ -65,7 +65,8 @@ class Certifier(ModelWrapper):
     @property
     def best_lambda_(self) -> Setting | None:
         """The chosen λ, or None. Assigning one is the same as :meth:`choose`."""
-        return self._chosen() if self.certified_ else None
+        is_chosen = self.certified_ or any(claim.certified for claim in self.certificate_.claims)
+        return self._chosen() if is_chosen else None
 
     @best_lambda_.setter
     def best_lambda_(self, setting: Setting) -> None:
@@ -75,7 +76,7 @@ class Certifier(ModelWrapper):
     def certified_lambdas_(self) -> list[Setting]:
         """Every certified λ."""
         check_is_fitted(self)
-        return certified_lambdas(self.results_) if self.results_ else []
+        return self._options()
 
     def choose(self: _Self, setting: Setting) -> _Self:
         """Deploy another certified λ. The guarantee covers them all, so any choice is safe.
@@ -92,9 +93,12 @@ class Certifier(ModelWrapper):
         """
         check_is_fitted(self)
         method = {**self.certificate_.method, "chosen_by": "user"}
-        self._deploy(
-            self._find(setting), replace(self.certificate_, method=method, saved_summary=None)
-        )
+        if (found := self._find(setting)) is None:
+            raise ValueError(
+                f"{setting!r} is not certified, so no guarantee would cover it. Pass one of "
+                f"certified_lambdas_, which has {len(self.certified_lambdas_):,}."
+            )
+        self._deploy(found, replace(self.certificate_, method=method, saved_summary=None))
         return self
 
     def summary(self) -> str:
@@ -120,14 +124,12 @@ class Certifier(ModelWrapper):
             raise NotCertifiedError(summary)
         warn_user(summary, NotCertifiedWarning)
 
+    def _options(self) -> list[Setting]:
+        return certified_lambdas(self.results_) if self.results_ else []
+
     def _find(self, setting: Any) -> Any:
-        index = find_certified(self.results_, setting)
-        if index is None:
-            raise ValueError(
-                f"{setting!r} is not certified, so no guarantee would cover it. Pass one of "
-                f"certified_lambdas_, which has {len(self.certified_lambdas_):,}."
-            )
-        return index
+        """Return what ``_deploy`` takes for a λ, or None if it is not certified."""
+        return find_certified(self.results_, setting)
 
     def _chosen(self) -> Setting:
         """Return the λ in use."""

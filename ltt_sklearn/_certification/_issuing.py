@@ -19,6 +19,7 @@ from ltt_sklearn._model._outputs import constant_columns, model_classes
 from ltt_sklearn._model._reader import ModelReader
 from ltt_sklearn._utils._messages import listed
 from ltt_sklearn._utils._packaging import VERSION
+from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures import PerRisk
@@ -30,7 +31,7 @@ ASSUMPTION = (
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
+class Findings(Saved):
     """What testing a grid found, as plain data."""
 
     results: dict[str, Array]
@@ -70,11 +71,17 @@ def describe_method(
     return {"p_values": p_values, "procedure": name, "n_settings": n_settings, "grid": origin}
 
 
-def promise(guarantee: str, delta: float, constraints: list[Constraint], certified: bool) -> str:
+def promise(
+    guarantee: str, delta: float | None, constraints: list[Constraint], certified: bool
+) -> str:
     """Write the sentence that opens a summary."""
     if not certified:
         wanted = listed([constraint.statement() for constraint in constraints], 3)
-        return f"Nothing was certified at delta={delta:g}, so there is no guarantee that {wanted}."
+        level = "in expectation" if delta is None else f"at delta={delta:g}"
+        that = f" that {wanted}" if wanted else ""
+        return f"Nothing was certified {level}, so there is no guarantee{that}."
+    if delta is None:
+        return "Certified in expectation (finite-sample). On average over the calibration rows:"
     chance = f"{100 * (1 - delta):.10g}% over the calibration rows (delta={delta:g}):"
     if guarantee == "asymptotic":
         return f"Certified (asymptotic only). With probability approaching {chance}"

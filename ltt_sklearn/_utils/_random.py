@@ -23,6 +23,7 @@ _STREAMS = {
     "probes": True,
     "training rows": True,
     "folds": False,
+    "batch order": True,
 }
 
 

@@ -102,7 +102,13 @@ class Certificate(Saved):
     runnable : bool
         Whether the rule is a built-in one that :meth:`predict` can apply.
     setting : mapping
-        The λ in use: the chosen one or, if nothing is certified, the safest.
+        The λ in use: the chosen one or, if nothing is certified, the safest. With ``groups``, it
+        is the safest, for a group that is not listed there.
+    group_by : str or None
+        What names a row's group, if each has its own λ. ``"y"`` means a λ for each class of a set.
+    groups : tuple of mapping
+        For each such group: its label ``group``, its ``name`` in words, whether it is
+        ``certified``, and its ``setting``.
     comparison : str or None
         The rule as a formula in the score and λ. Numbers are compared as float64.
     decision : str or None
@@ -136,7 +142,8 @@ class Certificate(Saved):
         How it was tested and chosen: ``p_values``, ``procedure``, ``grid``, ``n_settings``,
         ``n_certified``, ``n_rows``, ``n_tested``, ``objective``, ``objective_value``,
         ``objective_is_cost`` and ``chosen_by``; and ``n_groups``, ``max_rows_per_group``,
-        ``max_sample_weight`` and ``sampling_rate``, as far as they apply.
+        ``max_sample_weight``, ``sampling_rate``, ``delta_in_each_group``, ``n_looks`` and
+        ``next_look``, as far as they apply.
     versions : mapping
         The versions of this package and of its dependencies at ``fit``.
     data_sha256 : str or None
@@ -179,6 +186,8 @@ class Certificate(Saved):
     rule: str
     runnable: bool = False
     setting: Mapping[str, Any] = field(default_factory=dict)
+    group_by: str | None = None
+    groups: tuple[Mapping[str, Any], ...] = ()
     comparison: str | None = None
     decision: str | None = None
     task: str
@@ -258,7 +267,7 @@ class Certificate(Saved):
         """
         return self.saved_summary or render_text(self)
 
-    def predict(self, outputs: Any) -> Array:
+    def predict(self, outputs: Any, groups: Any = None) -> Array:
         """Apply the rule to a model's outputs, as the estimator's ``predict`` does.
 
         Parameters
@@ -266,21 +275,23 @@ class Certificate(Saved):
         outputs : array-like of shape (n_rows,) or (n_rows, n_columns)
             What the model's ``response_method`` returns. A rule that reads a spread or an
             uncertainty takes two columns, or the pair from ``predict(X, return_std=True)``.
+        groups : array-like of shape (n_rows,) or (n_rows, n_columns), default=None
+            Each row's group, if each group has its own λ.
 
         Returns
         -------
         y : ndarray of shape (n_rows,) or (n_rows, n_labels)
             Your own labels, with ``abstain_label`` for the rows declined.
         """
-        return apply_certificate(self, outputs, Decision.prediction, None)
+        return apply_certificate(self, outputs, groups, Decision.prediction, None)
 
-    def predict_set(self, outputs: Any) -> Array:
+    def predict_set(self, outputs: Any, groups: Any = None) -> Array:
         """Give each row its set of labels, from ``outputs`` as in :meth:`predict`."""
-        return apply_certificate(self, outputs, Decision.shown, "set")
+        return apply_certificate(self, outputs, groups, Decision.shown, "set")
 
-    def predict_interval(self, outputs: Any) -> Array:
+    def predict_interval(self, outputs: Any, groups: Any = None) -> Array:
         """Give each row its interval, from ``outputs`` as in :meth:`predict`."""
-        return apply_certificate(self, outputs, Decision.shown, "interval")
+        return apply_certificate(self, outputs, groups, Decision.shown, "interval")
 
     def __repr__(self) -> str:
         return self.summary()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from ltt_sklearn._certification._certificate._text import how_it_was_made
+from ltt_sklearn._certification._certificate._text import group_settings, how_it_was_made
 
 if TYPE_CHECKING:
     from ltt_sklearn._certification._certificate._data import Certificate
@@ -53,6 +53,7 @@ def render_html(certificate: "Certificate", whole_page: bool = True) -> str:
             _section("Assumptions", _list(text[:1].upper() + text[1:] for text in c.assumptions)),
             _section("Notes", _list(c.notes)),
             _section("Rule and method", _table(how_it_was_made(c).items())),
+            _section("Setting in each group", _table(group_settings(c))),
             _section("To apply the rule", _table((k, v) for k, v in port.items() if v)),
             _section("Origin", _table((k, v) for k, v in origin.items() if v)),
             _section("Summary as saved", _list((c.saved_summary or "").splitlines())),

@@ -1,6 +1,6 @@
 """Applying a certificate's built-in rule to a model's outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from numbers import Real
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -10,14 +10,17 @@ import numpy as np
 from ltt_sklearn import rules
 from ltt_sklearn._certification._certificate._json import plain
 from ltt_sklearn._core._outcome import KINDS, Decision
+from ltt_sklearn._model._group_labels import encode_groups
 from ltt_sklearn._model._outputs import clean_outputs
 from ltt_sklearn._model._task import Task
-from ltt_sklearn._utils._containers import check_columns, column_names
+from ltt_sklearn._utils._containers import check_columns, check_rows, column_names
 from ltt_sklearn._utils._declarations import is_built_in
 from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.risks._groups import Groups
 from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.rules._by_group import decide_by_class, decide_by_group
 
 if TYPE_CHECKING:
     from ltt_sklearn._certification._certificate._data import Certificate
@@ -38,6 +41,7 @@ def is_runnable(rule: BoundRule) -> bool:
 def apply_certificate(
     certificate: "Certificate",
     raw: Any,
+    groups: Any,
     reading: Callable[[Decision, Task, Array], Array],
     kind: str | None,
 ) -> Array:
@@ -64,9 +68,42 @@ def apply_certificate(
         )
     shape = None if width is None else (width,) if width > 1 else ()
     task.check_outputs(outputs, rule.takes_extra_columns, shape)
+    if (groups is None) != (c.group_by in (None, "y")):
+        raise ValueError(
+            f"This certificate has a setting for each {c.group_by}. Pass each row's as groups=."
+            if groups is None
+            else "This certificate applies one rule to every row. Leave groups=None."
+        )
+    if c.group_by is not None:
+        return reading(_decide_by_group(c, rule, outputs, groups), task, outputs)
     if not c.certified:
         warn_user(c.summary(), NotCertifiedWarning)
     return reading(rule.decide(outputs, dict(c.setting)), task, outputs)
+
+
+def uncertified_groups(labels: Collection[Any]) -> str | None:
+    """Warn of rows in groups that have no certified λ of their own."""
+    if not labels:
+        return None
+    return (
+        f"The groups {sorted(labels, key=str)[:10]} are not certified: they failed, or had too few "
+        "calibration rows or none. Their rows get the safest setting, with no guarantee."
+    )
+
+
+def _decide_by_group(c: "Certificate", rule: BoundRule, outputs: Array, groups: Any) -> Decision:
+    known = {each["group"]: dict(each["setting"]) for each in c.groups if each["certified"]}
+    found = Groups(np.empty(0), list(c.classes), "")
+    if groups is not None:
+        check_rows(outputs, groups=groups)
+        found = Groups(*encode_groups(groups, "groups"), "")
+    labels = plain(found.labels)
+    if gap := uncertified_groups([label for label in labels if label not in known]):
+        warn_user(gap, NotCertifiedWarning)
+    settings = [known.get(label, dict(c.setting)) for label in labels]
+    if groups is None:
+        return decide_by_class(rule, outputs, settings)
+    return decide_by_group(rule, outputs, list(zip(found.members(), settings, strict=True)))
 
 
 def _task(c: "Certificate") -> Task:

@@ -1,6 +1,7 @@
 """A certificate in plain words."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._utils._messages import counted
@@ -21,14 +22,33 @@ def render_text(certificate: "Certificate") -> str:
     """Return what is guaranteed and on what evidence, or why nothing is."""
     claims = promised_claims(certificate)
     lines = [*certificate.cautions, certificate.promise]
-    lines += [f"  - {_claim(claim)}" for claim in claims[:_MOST_LISTED]]
-    if len(claims) > _MOST_LISTED:
-        lines.append(f"  - and {len(claims) - _MOST_LISTED:,} more, listed in certificate_.claims")
+    lines += _bullets(list(map(_claim, claims)), "claims")
     lines += [*certificate.diagnosis, *certificate.notes]
     lines += [f"{title}: {text}." for title, text in how_it_was_made(certificate).items()]
+    if certificate.groups:
+        settings = [f"{name}: {text}" for name, text in group_settings(certificate)]
+        lines += ["Settings:", *_bullets(settings, "groups")]
     if claims:
         lines += [f"Assumes: {assumption}" for assumption in certificate.assumptions]
     return "\n".join(lines)
+
+
+def _bullets(items: list[str], field: str) -> list[str]:
+    more = f"and {len(items) - _MOST_LISTED:,} more, listed in certificate_.{field}"
+    shown = items if len(items) <= _MOST_LISTED else [*items[:_MOST_LISTED], more]
+    return [f"  - {item}" for item in shown]
+
+
+def group_settings(certificate: "Certificate") -> list[tuple[str, str]]:
+    """Return each group's name and its λ."""
+    return [
+        (
+            each["name"],
+            format_setting(each["setting"], exact=True)
+            + ("" if each["certified"] else " (the safest; not certified)"),
+        )
+        for each in certificate.groups
+    ]
 
 
 def promised_claims(certificate: "Certificate") -> list["Claim"]:
@@ -41,7 +61,9 @@ def how_it_was_made(certificate: "Certificate") -> dict[str, str]:
     """Return the rule, the positive class, the choice and the method, each under a title."""
     method, parts = certificate.method, {}
     rule = certificate.rule
-    if certificate.setting:
+    if certificate.groups:
+        rule += ", with a setting for each group"
+    elif certificate.setting:
         rule += f"({format_setting(certificate.setting, exact=True)})"
     title = (
         "Rule" if promised_claims(certificate) else "Predictions fall back on the safest setting"
@@ -52,6 +74,11 @@ def how_it_was_made(certificate: "Certificate") -> dict[str, str]:
     among = f"among {counted(method.get('n_certified', 0), 'certified setting')}"
     if method.get("chosen_by") == "user":
         parts["Chosen"] = f"by you, {among}"
+    elif method.get("chosen_by") == "loosest":
+        parts["Chosen"] = "the loosest setting that passes"
+    elif certificate.groups and method["n_certified"]:
+        best = "lowest" if method["objective_is_cost"] else "highest"
+        parts["Chosen"] = f"for the {best} {method['objective']} in each group"
     elif method.get("objective_value") is not None:
         parts["Chosen"] = (
             f"for the {'lowest' if method['objective_is_cost'] else 'highest'} "
@@ -68,11 +95,27 @@ def how_it_was_made(certificate: "Certificate") -> dict[str, str]:
                 f"{method['n_tested']:,} of {method['n_groups']:,} groups ({method['n_rows']:,} "
                 "calibration rows) and "
             )
+        tests = f"{' and '.join(method['p_values'])} p-values and " if method["p_values"] else ""
+        share = method.get("delta_in_each_group")
+        level = "" if share is None else f" at delta={share:.3g} in each group"
         parts["Method"] = (
-            f"{' and '.join(method['p_values'])} p-values and {method['procedure']}, on {rows}"
+            f"{tests}{method['procedure']}{level}, on {rows}"
             f"{counted(method['n_settings'], 'setting')} {_GRIDS.get(method['grid'], '')}"
         ).strip()
+    if "next_look" in method:
+        parts["Batches"] = _looks(method)
     return parts
+
+
+def _looks(method: Mapping[str, Any]) -> str:
+    unit, missing = (
+        "group" if "n_groups" in method else "row",
+        method["next_look"] - method["n_received"],
+    )
+    return (
+        f"partial_fit has made {counted(method['n_looks'], 'look')}. The next comes at "
+        f"{counted(method['next_look'], unit)}, which takes {missing:,} more"
+    )
 
 
 def _claim(claim: "Claim") -> str:
