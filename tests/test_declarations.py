@@ -210,8 +210,24 @@ def test_a_false_declaration_is_refused(false):
         calibrate(SCORES, Y, **{"risk": Precision(0.85), **false})
 
 
-@pytest.mark.xfail(strict=True, reason="The selector does not check these two declarations.")
 @pytest.mark.parametrize("structure", FALSE_STRUCTURES[3:])
 def test_the_selector_refuses_false_classes(structure):
-    with pytest.raises((ValueError, TypeError)):
+    with pytest.raises(ValueError, match="declares"):
         IICOSSelector("precomputed", MyPrecision(0.15, structure), delta=0.1).fit(SCORES, Y)
+
+
+def test_the_selector_speaks_of_false_selections_only_if_the_risk_declares_them():
+    class Hits(MyPrecision):
+        def loss(self, outcome):
+            return outcome.positive
+
+        def __ltt_tags__(self):
+            return RiskTags(label=replace(LIKE_PRECISION, errors_in=None, correct_in=None))
+
+    hits, misses = (
+        IICOSSelector("precomputed", r(0.3)).fit(SCORES, Y) for r in (Hits, MyPrecision)
+    )
+    assert "expected mean cost of the selections is at most 0.3" in hits.summary()
+    assert "expected false selection proportion is at most 0.3" in misses.summary()
+    with pytest.raises(ValueError, match="counts false picks"):
+        hits.start_stream(max_excess=5)

@@ -73,7 +73,7 @@ def test_no_floor_reads_the_private_attributes_of_another():
 def test_nothing_private_comes_from_scikit_learn():
     names = {name for path in PACKAGE.rglob("*.py") for name in imports_of(path)}
     private = {name for name in names if name.startswith("sklearn") and "._" in name}
-    assert private == {"sklearn.utils._safe_indexing"}
+    assert not private
 
 
 @pytest.mark.parametrize("name", PUBLIC)

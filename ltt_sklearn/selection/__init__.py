@@ -1,4 +1,4 @@
-"""Online selection: its constraints, local FDR estimates, stream, metrics and baselines."""
+"""Selection from a stream or a batch: constraints, local FDR estimates, streams and metrics."""
 
 from ltt_sklearn.selection._conformal import ConformalSelector
 from ltt_sklearn.selection._lfdr import KernelLFDR, LocalFDR, LogisticLFDR

@@ -18,6 +18,12 @@ _IN_OR_OUT = classification_task(np.array([False, True]), "precomputed")
 def check_risk(setting: Any) -> RiskFunction:
     """Return the one risk, if it is a mean over the selected rows of a cost fixed by each row."""
     risk, *others = as_risks(setting)
+    if (weight := declared(risk).weight) is not None:
+        raise ValueError(
+            f"IICOSSelector counts each selection once, so it cannot honour weight={weight!r}. "
+            "Drop it, bound a cost for each row with SelectionCost, or certify the weighted rate "
+            "with LTTCalibrator."
+        )
     shape = declared(risk).label
     is_cost = shape is not None and (shape.part, shape.structure) == ("selected", "nested")
     if others or not is_cost or isinstance(risk, PerGroup):
@@ -27,6 +33,13 @@ def check_risk(setting: Any) -> RiskFunction:
             "false_cost=..., true_cost=...)."
         )
     return risk
+
+
+def counts_false_picks(risk: RiskFunction) -> bool:
+    """Tell whether the risk declares a cost of 1 outside the target, and of 0 inside it."""
+    shape = declared(risk).label
+    sides = shape and (shape.errors_in, shape.correct_in)
+    return sides == ("negative", "positive") and risk.binary and tuple(risk.bounds) == (0, 1)
 
 
 def as_constraint(risk: RiskFunction) -> Constraint:
@@ -44,6 +57,7 @@ def selection_costs(risk: RiskFunction, data: dict[str, Any], n_rows: int) -> tu
         cost = np.asarray(risk.loss(outcome), dtype=np.float64)
         if not is_built_in(risk):
             _check_nested(risk, outcome, Rows(_IN_OR_OUT, truth, truth, data), cost)
+            _check_sides(risk, "positive" if truth.any() else "negative", cost)
         if n_bad := np.count_nonzero((cost < low) | (cost > high)):
             raise ValueError(
                 f"The costs of {risk!r} are outside their bounds [{low:g}, {high:g}] in {n_bad} "
@@ -68,3 +82,15 @@ def _check_nested(risk: RiskFunction, selected: Outcome, rows: Rows, cost: Array
             f"{risk!r} is declared 'nested' in the selected rows, but does not give one cost for "
             "each selected row and for no other. Correct its loss, its where or its __ltt_tags__."
         )
+
+
+def _check_sides(risk: RiskFunction, side: str, cost: Array) -> None:
+    """Refuse a user's risk whose costs on one side of the target belie its declaration."""
+    shape, (low, high) = declared(risk).kinds["label"], risk.bounds
+    for stated, occurs in [(shape.errors_in, cost > low), (shape.correct_in, cost < high)]:
+        if stated not in (None, side) and occurs.any():
+            raise ValueError(
+                f"{risk!r} declares errors_in={shape.errors_in!r} and correct_in="
+                f"{shape.correct_in!r}, which its loss on {side} rows contradicts. Correct or "
+                "remove the declaration in __ltt_tags__."
+            )

@@ -7,9 +7,8 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
 
-from ltt_sklearn._utils._containers import as_array, column_names, is_dict, missing
+from ltt_sklearn._utils._containers import as_array, column_names, missing
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_finite, check_size
 
@@ -77,13 +76,46 @@ def apply_source(source: Any, X: Any) -> Any:
         return source.transform(X)
     if callable(source):
         return source(X)
-    if is_dict(X) and isinstance(source, list) and set(source) <= set(X):
-        return {name: X[name] for name in source}
-    table = X.tocsr() if sparse.issparse(X) else X if hasattr(X, "columns") else _as_table(X)
+    return _take_columns(X, source)
+
+
+def other_columns(X: Any, column: str | int) -> list[Any]:
+    """Return the columns of X but one: by name if it is a name, and otherwise by position."""
+    names = column_names(X)
+    if isinstance(column, str):
+        others = [name for name in names if name != column]
+    else:
+        others = np.delete(np.arange(len(names) or np.shape(X)[1]), column).tolist()
+    if not others:
+        raise ValueError(
+            f"X has no column beside the score, {column!r}, to measure the similarity on. Add "
+            "the features to X as further columns."
+        )
+    return others
+
+
+def _take_columns(X: Any, columns: list[Any] | slice) -> Any:
+    """Return some columns, by names, positions or a mask; a slice of names includes its end."""
+    names = column_names(X)
+    table = X if names else X.tocsr() if sparse.issparse(X) else _as_table(X)
+    place = {name: j for j, name in enumerate(names)}
     try:
-        return _safe_indexing(table, source, axis=1)
-    except (IndexError, ValueError) as error:
-        raise ValueError(f"X does not have the columns features={source!r}: {error}") from error
+        key: Any = columns
+        if isinstance(key, slice):
+            start = place[key.start] if isinstance(key.start, str) else key.start
+            stop = place[key.stop] + 1 if isinstance(key.stop, str) else key.stop
+            key = slice(start, stop, key.step)
+        elif any(isinstance(name, str) for name in key):
+            key = [place[name] for name in key]
+        positions = np.arange(len(names) or table.shape[1])[key]
+    except (KeyError, IndexError, TypeError) as error:
+        held = f"the columns {names[:20]}" if names else f"{table.shape[1]} unnamed columns"
+        raise ValueError(
+            f"X does not have the columns features={columns!r}. It has {held}."
+        ) from error
+    if hasattr(X, "iloc") and names:
+        return X.iloc[:, positions]
+    return {names[j]: X[names[j]] for j in positions} if names else table[:, positions]
 
 
 def fit_space(
@@ -139,7 +171,8 @@ def embed(space: Space, raw: Any, n_rows: int) -> Array:
     if space["allows_missing"]:
         matrix = np.where(np.isnan(matrix), space["mean"], matrix)
     check_finite(matrix, "The features for the similarity")
-    return np.ascontiguousarray((matrix - space["centre"]) / space["scale"])
+    matrix = np.subtract(matrix, space["centre"], order="C")
+    return np.divide(matrix, space["scale"], out=matrix)
 
 
 def _check_width(n_rows: int, n_columns: int, subject: str) -> None:

@@ -1,6 +1,6 @@
 """The similarity g between two sets of feature rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypedDict
 
 import numpy as np
@@ -25,14 +25,14 @@ def rbf(gamma: float) -> Kernel:
     return Kernel(metric="rbf", params={"gamma": gamma}, on_matrices=False)
 
 
-def gram(kernel: Kernel, a: Array, b: Array, rough: bool = False) -> Array:
-    """Return g between each row of ``a`` and each of ``b``; if ``rough``, float32 may serve."""
+def gram(kernel: Kernel, a: Array, b: Array) -> Array:
+    """Return g between each row of ``a`` and each of ``b``."""
     metric, params = kernel["metric"], kernel["params"]
     if metric == "rbf":
         # scikit-learn's input checks would cost ten times the arithmetic, at every selection.
         values = cdist(a, b, "sqeuclidean")
         values *= -params["gamma"]
-        return np.exp(values, out=values, dtype=np.float32 if rough else np.float64)
+        return np.exp(values, out=values)
     if callable(metric) and kernel["on_matrices"]:
         values = np.asarray(metric(a, b, **params), dtype=float)
     else:
@@ -45,13 +45,32 @@ def gram(kernel: Kernel, a: Array, b: Array, rough: bool = False) -> Array:
     return values
 
 
-def sums_over_earlier_rows(kernel: Kernel, features: Array) -> Array:
-    """Return, for each row, its total similarity to the rows before it."""
-    return np.concatenate([np.zeros(0), *_earlier_sums(kernel, features)])
+def rough_rbf(gamma: float, a: Array, b: Array) -> Array:
+    """Return the rbf kernel in float32, several times faster, and too low except for rounding.
+
+    The exponent is one matrix product. Its error is in proportion to the squared lengths of the
+    rows, so those are overstated by more than that. An overflow gives 0 or NaN.
+    """
+    n_columns, centre = a.shape[1], b[0]
+    scale = -gamma * (1 + (n_columns + 8) * 2.0**-22)
+    left = np.ones((len(a), n_columns + 2), np.float32)
+    right = np.ones((n_columns + 2, len(b)), np.float32)
+    a, b = a - centre, b - centre
+    with np.errstate(all="ignore"):
+        left[:, :-2], left[:, -2] = a * (2 * gamma) ** 0.5, scale * np.einsum("ij,ij->i", a, a)
+        right[:-2], right[-1] = b.T * (2 * gamma) ** 0.5, scale * np.einsum("ij,ij->i", b, b)
+        values = left @ right
+        return np.exp(values, out=values)
 
 
-def _earlier_sums(kernel: Kernel, features: Array) -> Iterator[Array]:
-    step = max(1, _CELLS_AT_ONCE // max(1, len(features)))
+def with_earlier_rows(kernel: Kernel, features: Array, largest: bool = False) -> Array:
+    """Return each row's total similarity to the rows before it, or its ``largest``."""
+    step, parts = max(1, _CELLS_AT_ONCE // max(1, len(features))), [np.zeros(0)]
     for start in range(0, len(features), step):
         block = gram(kernel, features[start : start + step], features[: start + step])
-        yield np.tril(block, k=start - 1).sum(axis=1)
+        earlier = np.tri(len(block), block.shape[1], k=start - 1, dtype=bool)
+        if largest:
+            parts.append(block.max(axis=1, where=earlier, initial=-np.inf))
+        else:
+            parts.append(np.where(earlier, block, 0).sum(axis=1))
+    return np.concatenate(parts)

@@ -27,6 +27,11 @@ class LocalFDR(Saved, BaseEstimator, ABC):
         Whether it needs a score that rises towards the target. For a two-sided interval it then
         gets the prediction's depth inside the interval, and not the prediction itself.
 
+    See Also
+    --------
+    KernelLFDR : The default estimate.
+    LogisticLFDR : A steadier one for a few hundred rows.
+
     Examples
     --------
     >>> import numpy as np
@@ -98,6 +103,11 @@ class KernelLFDR(LocalFDR):
         In the units of the score. None is ``0.9 * sd * n ** -0.2``. The interquartile range is
         not used, because it collapses when most scores are tied, as a forest's are.
 
+    See Also
+    --------
+    LogisticLFDR : Steadier on a few hundred rows.
+    ltt_sklearn.IICOSSelector : Takes it as ``lfdr``.
+
     Examples
     --------
     >>> import numpy as np
@@ -166,6 +176,11 @@ class LogisticLFDR(LocalFDR):
 
     Scores in [0, 1] enter as they are or as log-odds, whichever fits better. The asymptotic
     control then also assumes that the true local FDR has this form.
+
+    See Also
+    --------
+    KernelLFDR : The default, which assumes no shape.
+    ltt_sklearn.IICOSSelector : Takes it as ``lfdr``.
 
     Examples
     --------

@@ -9,7 +9,7 @@ from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_size
 from ltt_sklearn.selection._checks import as_column, as_features, as_mask, check_quota
-from ltt_sklearn.selection._kernels import Kernel, rbf, sums_over_earlier_rows
+from ltt_sklearn.selection._kernels import Kernel, rbf, with_earlier_rows
 
 MAX_CORRECT_SELECTIONS = 200_000  # Every pair of them is compared.
 
@@ -32,9 +32,22 @@ class SelectionReport(Saved):
         Their mean cost; 0 before the first.
     similarity : ndarray of shape (n_rows,)
         The mean similarity between pairs of correct selections; NaN until there is a pair, and
-        throughout where there are no features to measure it on.
+        throughout where there are no features to measure it on. Under ``aggregate="max"``, it is
+        the largest similarity between any two selections.
     stopping_time : int or None
         The number of rows read by the ``n_select``-th selection; None if that never came.
+
+    See Also
+    --------
+    evaluate_selection : Builds one from arrays.
+    ltt_sklearn.plotting.StreamDisplay : Draws a stream over time.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.selection import evaluate_selection
+    >>> report = evaluate_selection([1, 0, 1], [True, True, False])
+    >>> report.n_selected, float(report.false_selection_proportion[-1])
+    (array([1, 2, 2]), 0.5)
     """
 
     selected: Array
@@ -79,6 +92,11 @@ def evaluate_selection(
     report : SelectionReport
         The metrics after each row.
 
+    See Also
+    --------
+    SelectionReport : What it returns.
+    ltt_sklearn.IICOSSelector.evaluate : The same, by a selector's own target and features.
+
     Examples
     --------
     >>> from ltt_sklearn.selection import evaluate_selection
@@ -105,6 +123,7 @@ def build_report(
     kernel: Kernel | None,
     features: Array,
     n_select: int | None,
+    largest: bool = False,
 ) -> SelectionReport:
     """Measure a selection, given each row's realised cost."""
     mask = as_mask(selected, "selected", "as select returns")
@@ -114,11 +133,14 @@ def build_report(
     n_correct = np.cumsum(correct)
     similarity = np.full(len(mask), np.nan)
     if kernel is not None:
-        fix = "Evaluate a shorter stream."
-        check_size(int(correct.sum()), MAX_CORRECT_SELECTIONS, "correct selections", fix)
-        totals = np.append(0, np.cumsum(sums_over_earlier_rows(kernel, features[correct])))
-        n_pairs = n_correct * (n_correct - 1) / 2
-        np.divide(totals[n_correct], n_pairs, out=similarity, where=n_pairs > 0)
+        compared = mask if largest else correct
+        fix, n = "Evaluate a shorter stream.", np.cumsum(compared)
+        check_size(int(compared.sum()), MAX_CORRECT_SELECTIONS, "selections to compare", fix)
+        values = with_earlier_rows(kernel, features[compared], largest)
+        if largest:
+            similarity[n > 1] = np.maximum.accumulate(values)[n[n > 1] - 1]
+        else:
+            np.divide(np.append(0, np.cumsum(values))[n], n * (n - 1) / 2, similarity, where=n > 1)
     is_full = n_select is not None and n_select <= mask.sum()
     return SelectionReport(
         selected=mask,

@@ -8,7 +8,8 @@ from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_share
 from ltt_sklearn.selection._checks import as_column, as_features, check_quota, check_up_to_one
 from ltt_sklearn.selection._kernels import rbf
-from ltt_sklearn.selection._rule import Arrivals, Rule, advance, new_tally
+from ltt_sklearn.selection._rule import advance
+from ltt_sklearn.selection._state import Arrivals, Rule, new_tally
 
 
 def iicos_select(
@@ -55,6 +56,11 @@ def iicos_select(
     -------
     selected : ndarray of bool of shape (n_rows,)
         The decision on each row.
+
+    See Also
+    --------
+    IICOSSelector : Estimates the local FDRs from a model, and runs this rule.
+    ltt_sklearn.selection.evaluate_selection : Measures the result.
 
     Examples
     --------

@@ -6,7 +6,6 @@ from typing import Any, TypedDict
 import numpy as np
 from scipy import sparse
 
-from ltt_sklearn._model._outputs import model_outputs
 from ltt_sklearn._model._wrapper import collect_metadata
 from ltt_sklearn._utils._containers import (
     as_array,
@@ -22,8 +21,9 @@ from ltt_sklearn.risks._base import needs_of
 from ltt_sklearn.selection import _features
 from ltt_sklearn.selection._costs import selection_costs
 from ltt_sklearn.selection._lfdr import LocalFDR
-from ltt_sklearn.selection._rule import Arrivals
+from ltt_sklearn.selection._scores import finite_scores, read_scores
 from ltt_sklearn.selection._similarity import Similarity
+from ltt_sklearn.selection._state import Arrivals
 from ltt_sklearn.selection._target import Target, target_score
 
 # How many rows are read again alone, for each of position, costs and features.
@@ -55,6 +55,7 @@ class Batch:
     arrivals: Arrivals
     false_cost: Array
     true_cost: Array
+    outputs: Array
 
     def realized_cost(self, is_target: Array) -> Array:
         """Return what selecting each row really costs."""
@@ -93,6 +94,8 @@ def fit_reader(
         if similarity.features is None and steps is not None and not _features.is_numeric(seen):
             source, last_step = steps
             reader["last_step"] = last_step if _features.is_plain_pipeline(model) else None
+        elif similarity.features is None and (column := target.get("column")) is not None:
+            source = _features.other_columns(X, column)
         else:
             source = _features.fit_source(similarity.features, seen, is_target[own])
         raw = _features.apply_source(source, X)
@@ -103,9 +106,10 @@ def fit_reader(
 
 def as_batch(reader: Reader, X: Any) -> Any:
     """Turn a lone row (a score, a vector or a DataFrame's row) into a batch of one."""
-    if reader["target"]["method"] == "precomputed" and not reader["target"]["shape"]:
+    target = reader["target"]
+    if target["method"] == "precomputed" and not target["shape"] and "column" not in target:
         return [X] if np.isscalar(X) else X
-    if not reader["is_table"]:
+    if not reader["is_table"] and "column" not in target:
         return [X] if isinstance(X, str) else X
     if sparse.issparse(X) or column_names(X) or np.ndim(X) != 1 or not len(X):
         return X
@@ -117,8 +121,7 @@ def as_batch(reader: Reader, X: Any) -> Any:
 
 def read_outputs(reader: Reader, X: Any) -> Array:
     """Run the model."""
-    check_columns(reader["score_columns"], X)
-    return model_outputs(reader["model"], reader["target"]["method"], X)
+    return read_scores(reader["model"], reader["target"], reader["score_columns"], X)
 
 
 def local_fdr(reader: Reader, outputs: Array) -> Array:
@@ -153,11 +156,11 @@ def _read(reader: Reader, X: Any, params: dict[str, Any], outputs: Array | None)
         outputs = read_outputs(reader, X)
     raw = None if space is None else _features.apply_source(space["source"], X)
     if outputs is None:
-        outputs = model_outputs(reader["last_step"], reader["target"]["method"], raw)
+        outputs = finite_scores(reader["last_step"], reader["target"]["method"], raw)
     if space is not None:
         features = _features.embed(space, raw, n_rows)
     costs = selection_costs(risk, collect_metadata(X, needs_of(risk), params), n_rows)
-    return Batch(Arrivals.build(local_fdr(reader, outputs), *costs, features), *costs)
+    return Batch(Arrivals.build(local_fdr(reader, outputs), *costs, features), *costs, outputs)
 
 
 def _check_row_by_row(

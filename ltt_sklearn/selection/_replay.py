@@ -7,7 +7,8 @@ import numpy as np
 
 from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.selection._rule import Arrivals, Rule, advance, new_tally
+from ltt_sklearn.selection._rule import advance
+from ltt_sklearn.selection._state import Arrivals, Rule, new_tally
 
 NOMINAL_QUOTA = 100  # What a forecast is for when the stream never stops.
 _MOST_SELECTIONS, _MOST_ROWS = 1000, 500_000  # In one replay; the rest is extrapolated.

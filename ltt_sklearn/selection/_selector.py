@@ -2,57 +2,44 @@
 
 import copy
 import math
-import re
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import UNUSED
-from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._certification._certificate._data import Certificate
-from ltt_sklearn._certification._certify import find_certified, parameter_columns
-from ltt_sklearn._certification._estimator import Certifier, Figure, HeldOut, Observed, one_column
-from ltt_sklearn._certification._issuing import DataDigest, Findings, describe_method, report
+from ltt_sklearn._certification._certify import parameter_columns
+from ltt_sklearn._certification._issuing import DataDigest, Findings, report
 from ltt_sklearn._core._grid import setting_at
-from ltt_sklearn._model._labels import as_target
-from ltt_sklearn._model._reader import ModelReader
-from ltt_sklearn._utils._containers import as_array, check_columns, check_rows, column_names, unmask
+from ltt_sklearn._utils._containers import column_names
 from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn._utils._validation import check_plugin, check_share
 from ltt_sklearn.exceptions import SelectionStallWarning
-from ltt_sklearn.risks import FalseDiscoveryRate, RiskFunction, SelectionCost
+from ltt_sklearn.risks import FalseDiscoveryRate, RiskFunction
 from ltt_sklearn.risks._base import needs_of
-from ltt_sklearn.selection import KernelLFDR, LocalFDR, SelectionReport, SelectionStream, Similarity
-from ltt_sklearn.selection._base import BaseSelector
+from ltt_sklearn.selection import KernelLFDR, LocalFDR, Similarity
 from ltt_sklearn.selection._certified._candidates import rule_at
 from ltt_sklearn.selection._certified._shortfall import explain
 from ltt_sklearn.selection._certified._trial import choose_tools, run_trial, split_rows
 from ltt_sklearn.selection._checks import check_quota, check_up_to_one
 from ltt_sklearn.selection._costs import as_constraint, check_risk
-from ltt_sklearn.selection._metrics import build_report, final_figures
-from ltt_sklearn.selection._reader import (
-    fit_reader,
-    local_fdr,
-    read,
-    read_calibration,
-    read_outputs,
-)
-from ltt_sklearn.selection._replay import NOMINAL_QUOTA, replay
-from ltt_sklearn.selection._rule import Arrivals, Rule
+from ltt_sklearn.selection._migration import add_certificate
+from ltt_sklearn.selection._reader import fit_reader, read, read_calibration
+from ltt_sklearn.selection._replay import replay
+from ltt_sklearn.selection._running import RunningSelector
+from ltt_sklearn.selection._state import Arrivals, Rule
 from ltt_sklearn.selection._summary import (
     complete_for_selector,
     describe_forecast,
     draft_for_selector,
 )
-from ltt_sklearn.selection._target import describe_target, in_target, target_task
+from ltt_sklearn.selection._target import describe_sample
 from ltt_sklearn.selection._wording import why_no_forecast
 
 
-class IICOSSelector(BaseSelector, Certifier):
-    """Select rows as they arrive, under bounds on their mean cost and on their similarity.
+class IICOSSelector(RunningSelector):
+    """Select rows from a stream or a pool, under bounds on their mean cost and similarity.
 
     This is II-COS (Huo, Lu, Ren and Zou, NeurIPS 2024). Its control is asymptotic, and assumes
     that the model's score tells all about the label. With ``delta``, Learn then Test certifies
@@ -83,13 +70,18 @@ class IICOSSelector(BaseSelector, Certifier):
         runs the paper's procedure.
     lambda_grid : dict of lists or list of dicts, default=None
         The settings to test: ``"max_lfdr"``, and under a ``similarity`` also ``"level"`` (the
-        working bound on the running mean cost) and ``"max_similarity"``. Those left out keep the
-        selector's own values. None makes a grid from rows that are not tested.
+        working bound on the running mean cost) and ``"max_similarity"``. Without one, it may set
+        ``"max_cost"`` instead, a bound on each row's expected cost, as the default does for costs
+        that vary by row. Those left out keep the selector's own values. None makes a grid from
+        rows that are not tested.
     p_value : PValue, default=None
-        None is ``Binomial()`` if both costs are numbers, and otherwise ``Betting()``, or
-        ``HoeffdingBentkus()`` past 100,000 rows.
+        None is ``Binomial()`` if both costs are numbers, and otherwise ``BestBet()``, or
+        ``HoeffdingBentkus()`` on very many rows.
     procedure : FWERProcedure, default=None
         None is a fixed sequence, from the setting forecast as likeliest to pass to the quickest.
+    score_column : str or int, default=None
+        With "precomputed", the name or position of the column of X that holds the score. The
+        other columns may then hold anything. None reads all of X as scores.
     response_method : {"auto", "predict_proba", "decision_function", "predict"}, default="auto"
         The model's method that gives the scores; "auto" takes the first that it has.
     cv : "prefit", float or splitter, default="prefit"
@@ -99,7 +91,7 @@ class IICOSSelector(BaseSelector, Certifier):
         What ``fit`` does when ``delta`` is set and nothing is certified. After a warning,
         nothing is selected.
     random_state : int, RandomState or None, default=0
-        Seeds the splits, the replays and the probes. Selecting is never random.
+        Seeds the splits, the forecasts and the test streams. Selecting is never random.
 
     Attributes
     ----------
@@ -115,7 +107,7 @@ class IICOSSelector(BaseSelector, Certifier):
         The bound K that ``similarity`` asks for.
     expected_stopping_time_ : float
         The forecast of the rows needed for ``n_select`` selections, or for 100 if that is None.
-        Infinite if the rule cannot start, stalls in replays, or failed to be certified.
+        Infinite if the rule cannot start, stalls in trial runs, or failed to be certified.
     certificate_ : Certificate
         What is controlled and how surely, as plain data; without ``delta`` it is not certified.
     constraints_ : list of Constraint
@@ -128,12 +120,19 @@ class IICOSSelector(BaseSelector, Certifier):
         All certified settings.
     results_ : dict of ndarray
         One entry for each setting tested, as for :class:`LTTCalibrator`; empty without ``delta``.
-        ``objective`` is minus the forecast stopping time, and ``n_unfinished`` counts the probes
-        that ran out of rows.
+        ``objective`` is minus the forecast stopping time, and ``n_unfinished`` counts the test
+        streams that ran out of rows.
     p_value_ : PValue or None
         The p-value that was used.
     procedure_ : FWERProcedure or None
         The procedure that was used.
+
+    See Also
+    --------
+    ltt_sklearn.selection.ConformalSelector : A finite-sample false discovery rate in a batch.
+    ltt_sklearn.selection.Similarity : The bound that makes the selections diverse.
+    ltt_sklearn.selection.SelectionStream : Row by row, with feedback from labels if you like.
+    iicos_select : The same rule on arrays of local FDRs.
 
     Examples
     --------
@@ -167,6 +166,7 @@ class IICOSSelector(BaseSelector, Certifier):
         lambda_grid: Any = None,
         p_value: Any = None,
         procedure: Any = None,
+        score_column: str | int | None = None,
         response_method: str = "auto",
         cv: Any = "prefit",
         on_failure: str = "warn",
@@ -183,6 +183,7 @@ class IICOSSelector(BaseSelector, Certifier):
         self.lambda_grid = lambda_grid
         self.p_value = p_value
         self.procedure = procedure
+        self.score_column = score_column
         self.response_method = response_method
         self.cv = cv
         self.on_failure = on_failure
@@ -201,7 +202,8 @@ class IICOSSelector(BaseSelector, Certifier):
             Other rows like the stream's, and not the stream itself. A certificate under a
             ``similarity`` wants about 100 streams' worth; otherwise they only help to forecast.
         **params : array-like of shape (n_rows,)
-            Costs that the risk names and that are not columns of X, and ``groups`` for ``cv``.
+            Costs that the risk names and that are not columns of X, and ``groups`` for ``cv``,
+            which ``delta`` refuses.
 
         Returns
         -------
@@ -218,7 +220,9 @@ class IICOSSelector(BaseSelector, Certifier):
             max_similarity=None,
             kernel=None,
         )
-        X, outputs, is_target, data, seed = self._fit_target(X, y, params)
+        promise = None if self.delta is None else "delta"
+        reads_columns = self.similarity is not None or bool(set(needs_of(risk)) - set(params))
+        X, outputs, is_target, data, seed = self._fit_target(X, y, params, promise, reads_columns)
         own = None if self.delta is None else split_rows(len(is_target), seed)[0]
         self._reader = fit_reader(
             self.estimator_, self._target, risk, lfdr, self.similarity, X, outputs, is_target, own
@@ -226,18 +230,18 @@ class IICOSSelector(BaseSelector, Certifier):
         metadata = {name: values for name, values in data.items() if name != "X"}
         batch = read_calibration(self._reader, X, metadata, outputs)
         if self.similarity is not None:
-            features = batch.arrivals.features
-            positives = features[is_target] if own is None else features[own[is_target[own]]]
-            rule["kernel"] = kernel = self.similarity._kernel(features)
-            rule["max_similarity"] = self.similarity._bound(kernel, positives, seed)
+            rows = slice(None) if own is None else own
+            features = batch.arrivals.features[rows]
+            rule, cautions = self.similarity._fit_rule(rule, features, is_target[rows], seed)
+            self._cautions = self._cautions + cautions
+            for caution in cautions:
+                warn_user(caution, UserWarning)
         self.risk_, self.lfdr_, self.max_similarity_ = risk, lfdr, rule["max_similarity"]
         self._n_select = check_quota(self.n_select)
         unlabeled = batch.arrivals[:0] if X_unlabeled is None else self._read_unlabeled(X_unlabeled)
         self.constraints_, self._rule = [as_constraint(risk)], rule
-        self._basis = [
-            f"Target: {describe_target(self._target)}, in {is_target.sum():,} of "
-            f"{len(is_target):,} calibration rows. Local FDR: {lfdr!r}."
-        ]
+        sample = f"{describe_sample(self._target, is_target)} Local FDR: {lfdr!r}."
+        self._basis = [*self._score_layout()[1], sample]
         fields = {
             "cautions": self._cautions,
             "data_sha256": DataDigest().update(outputs, is_target).hexdigest(),
@@ -286,10 +290,6 @@ class IICOSSelector(BaseSelector, Certifier):
         )
         findings = report(trial.tested, lambda tested: explain(trial))
         findings.method.update(n_rows=len(rows), n_tested=trial.planner.n_labelled)
-        if trial.planner.has_state:
-            self._basis.append(
-                f"The test streams had {trial.planner.n_unlabeled:,} unlabeled rows."
-            )
         self.constraints_ = findings.constraints
         self.results_ = findings.results | {"n_unfinished": trial.n_unfinished}
         self._is_extrapolated = [outlook.is_extrapolated for outlook in trial.outlooks]
@@ -298,12 +298,12 @@ class IICOSSelector(BaseSelector, Certifier):
             self._announce_failure()
 
     def _draft(self, delta: float | None, findings: Findings | None, **fields: Any) -> Certificate:
-        task = target_task(self._target)
-        reader = ModelReader(self.estimator_, task, self._columns, [], self._target["shape"])
-        return draft_for_selector(reader, self.constraints_[0], delta, findings, **fields)
+        reader = self._score_layout()[0]
+        return draft_for_selector(reader, self.risk_, delta, findings, **fields)
 
     def _chosen(self) -> Setting:
-        return {name: self.certificate_.setting[name] for name in parameter_columns(self.results_)}
+        setting = self.certificate_.setting  # It leaves out an infinite bound.
+        return {name: setting.get(name, math.inf) for name in parameter_columns(self.results_)}
 
     def _deploy(self, index: int | None, certificate: Certificate) -> None:
         notes = self._basis
@@ -317,6 +317,7 @@ class IICOSSelector(BaseSelector, Certifier):
         self.certificate_ = complete_for_selector(
             certificate,
             self.constraints_[0],
+            self.risk_,
             self._rule,
             self._n_select,
             self.results_,
@@ -326,52 +327,7 @@ class IICOSSelector(BaseSelector, Certifier):
 
     def _migrate(self, version: int) -> None:
         super()._migrate(version)
-        state = self.__dict__
-        if state.pop("certified_", None) is None:
-            return
-        del state["certified_lambdas_"]
-        self.constraints_, results, findings = [as_constraint(self.risk_)], self.results_, None
-        best, self._basis = find_certified(results, state.pop("best_lambda_")), []
-        if results:
-            size, test = len(results["certified"]), self.p_value_
-            method = describe_method(
-                [test], self.procedure_, size, "user" if self.lambda_grid else "reserved"
-            )
-            guarantee = "asymptotic" if test.asymptotic else "finite-sample"
-            findings = Findings(results, self.constraints_, best, guarantee, method, [])
-            self._is_extrapolated = [False] * size
-        summary = state.pop("_summary")
-        # The summary holds the delta of the fit, which set_params cannot have changed.
-        stated = re.search(r"delta=([0-9.e-]*[0-9])", summary)
-        delta = float(stated[1]) if results and stated else None
-        self._deploy(best, self._draft(delta, findings, saved_summary=summary, versions={}))
-
-    def _held_out(
-        self, X: Any, y: Any, params: dict[str, Any], risk: RiskFunction | None
-    ) -> HeldOut:
-        found, (constraint,) = self.evaluate(X, y, **params), self.constraints_
-        totals = (found.realized_cost * found.n_selected)[found.selected]
-        values = constraint.to_unit(np.diff(totals, prepend=0))
-        if constraint.bounded:  # Differences of running means carry rounding.
-            values = values.round() if constraint.binary else values.clip(0, 1)
-        # A certificate under a similarity is about the last selection of a full quota.
-        is_short = self.certified_ and self._rule["kernel"] is not None and not found.stopping_time
-        return HeldOut(
-            [Observed(constraint, one_column(values))], final_figures(found), not is_short
-        )
-
-    def _figures(self) -> dict[str, Figure]:
-        applies = {
-            "false_selection_proportion": True,
-            "cost": isinstance(self.risk, SelectionCost),
-            "similarity": self.similarity is not None,
-            "stopping_time": self.n_select is not None,
-        }
-        found = {
-            f"neg_{name}": Figure(name, needs=self._needs()) for name in applies if applies[name]
-        }
-        found["n_selected"] = Figure("n_selected", needs=self._needs())
-        return found if self.delta is None else {**found, "certified": Figure("certified")}
+        add_certificate(self)
 
     def _check_settings(self) -> None:
         check_quota(self.n_select)
@@ -402,110 +358,3 @@ class IICOSSelector(BaseSelector, Certifier):
 
     def _requested_metadata(self) -> list[str]:
         return [*super()._requested_metadata(), "X_unlabeled"]
-
-    def start_stream(self) -> SelectionStream:
-        """Start a stream, to be fed one row or one batch at a time.
-
-        Returns
-        -------
-        stream : SelectionStream
-            A fresh stream with its own state.
-        """
-        check_is_fitted(self)
-        wait = self.expected_stopping_time_ / (self._n_select or NOMINAL_QUOTA)
-        has_failed = bool(self.results_) and not self.certified_
-        refusal = self.summary() if has_failed else None
-        return SelectionStream(self._reader, self._rule, self._n_select, wait, refusal)
-
-    def select(self, X: Any, **params: Any) -> Array:
-        """Run one fresh stream over the rows, in order. The selector does not change.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, ...)
-            The stream.
-        **params : array-like of shape (n_rows,)
-            Costs that the risk names and that are not columns of X.
-
-        Returns
-        -------
-        selected : ndarray of bool of shape (n_rows,)
-            The decision on each row. There are fewer than ``n_select`` if the rows run out.
-        """
-        return self.start_stream()._decide(X, params)
-
-    def evaluate(
-        self, X: Any, y: Any, selected: ArrayLike | None = None, **params: Any
-    ) -> SelectionReport:
-        """Measure a labelled stream over time, by this selector's target, costs and similarity.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, ...)
-            The stream.
-        y : array-like of shape (n_rows,)
-            Its labels, which play no part in selecting.
-        selected : array-like of bool of shape (n_rows,), default=None
-            The decisions to measure, such as a baseline's. None is ``select(X)``.
-        **params : array-like of shape (n_rows,)
-            Costs that the risk names and that are not columns of X.
-
-        Returns
-        -------
-        report : SelectionReport
-            The false selection proportion, cost and similarity after each row, and the
-            stopping time.
-        """
-        stream, labels = self.start_stream(), as_target(y)
-        check_rows(X, y=labels)
-        is_target, batch = in_target(self._target, labels), read(self._reader, X, params)
-        return build_report(
-            is_target,
-            stream._advance(batch.arrivals) if selected is None else selected,
-            batch.realized_cost(is_target),
-            self._rule["kernel"],
-            batch.arrivals.features,
-            self._n_select,
-        )
-
-    def score_samples(self, X: Any) -> Array:
-        """Return 1 - local FDR, row by row. It carries no selection guarantee.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, ...)
-            Whatever the model takes.
-
-        Returns
-        -------
-        chance : ndarray of shape (n_rows,)
-            The estimated chance that each row is in the target.
-        """
-        check_is_fitted(self)
-        return 1 - local_fdr(self._reader, read_outputs(self._reader, X))
-
-    def predict(self, X: Any) -> Array:
-        """Return the model's own prediction, row by row. It carries no selection guarantee.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, ...)
-            Whatever the model takes.
-
-        Returns
-        -------
-        y : ndarray of shape (n_rows,)
-            In your own labels. Where there are only scores, it is the class with the highest,
-            or of two classes the likelier by the local FDR.
-        """
-        check_is_fitted(self)
-        classes = self._target["classes"]
-        if hasattr(self.estimator_, "classes_") and hasattr(self.estimator_, "predict"):
-            check_columns(self._columns, X)
-            return as_array(self.estimator_.predict(unmask(X))).ravel()
-        outputs = read_outputs(self._reader, X)
-        lfdr = local_fdr(self._reader, outputs)
-        if classes is None or len(classes) > 2:
-            return outputs if classes is None else classes[outputs.argmax(axis=1)]
-        (wanted,) = self._target["wanted"]
-        return classes[np.where(lfdr < 0.5, wanted, 1 - wanted)]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import pdist
 from sklearn.base import BaseEstimator
 from sklearn.metrics.pairwise import kernel_metrics
 
@@ -12,14 +13,20 @@ from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_option
 from ltt_sklearn.selection._checks import check_up_to_one
-from ltt_sklearn.selection._kernels import Kernel, gram, sums_over_earlier_rows
+from ltt_sklearn.selection._kernels import Kernel, gram, with_earlier_rows
+from ltt_sklearn.selection._state import Rule
 
-# The positives' own similarity is taken over at most this many of them.
-_SAMPLE, _SAMPLE_FOR_PAIR_FUNCTIONS = 5000, 300
+# The most rows for the positives' own similarity, and for a slow kernel or a kernel's scale.
+_SAMPLE, _SMALL_SAMPLE = 5000, 300
+_DISTANCES = {"rbf": "sqeuclidean", "laplacian": "cityblock"}
+_ROWS_TO_JUDGE = 30  # The fewest on which a kernel is judged, and the most for a slow one.
+# As shares of a row's similarity to itself: next to none, and next to no difference.
+_NEGLIGIBLE, _FLAT = 1e-6, 1e-3
+_ROUNDING = 1e-3  # The relative change that it may explain, in a half-precision kernel.
 
 
 class Similarity(Saved, BaseEstimator):
-    """A bound K on the mean similarity between pairs of correct selections.
+    """A bound K on the similarity between selections: on its mean, or on every pair.
 
     Give exactly one of ``at_most`` and ``fraction``.
 
@@ -30,28 +37,39 @@ class Similarity(Saved, BaseEstimator):
     fraction : float, default=None
         K as a share, in (0, 1], of the mean similarity between the calibration rows in the
         target. Smaller is more diverse, and takes a longer stream.
+    aggregate : {"mean", "max"}, default="mean"
+        "mean" bounds the mean similarity between pairs of correct selections, as in the paper.
+        "max" fills the space: no two selections, correct or not, are more alike than K. That
+        always holds, and the stream stalls once the space is full.
     kernel : str or callable, default="rbf"
         A name from :func:`sklearn.metrics.pairwise.kernel_metrics`, or a symmetric function:
         either of two matrices, giving a matrix, or (far slower) of two rows, giving a number.
-    gamma : float or None, default=1.0
-        The scale of a named kernel; "rbf" is ``exp(-gamma * squared distance)``. None is
-        1 / n_features, which suits more than a handful of features.
+    gamma : float, "median" or None, default=1.0
+        The scale of a named kernel; "rbf" is ``exp(-gamma * squared distance)``. With "median",
+        for "rbf" and "laplacian", two calibration rows at the median distance have a similarity
+        of 1/e: use it for embeddings. None is 1 / n_features. ``fit`` warns if the kernel
+        cannot tell the rows apart.
     features : columns, transformer or callable, default=None
         What the similarity is measured on: names or positions of columns of X, a function of X,
-        or a transformer, which is cloned and fitted on the calibration rows. None is all of X,
-        or what a Pipeline's last step sees if X is not all finite numbers. Text columns are
-        one-hot encoded. A missing value counts as its column's mean if the model is a Pipeline
-        or the calibration rows had any, and is otherwise an error.
+        or a transformer, which is cloned and fitted on the calibration rows. None is all of X
+        but a ``score_column``, or what a Pipeline's last step sees if X is not all finite numbers.
+        Text columns are one-hot encoded. A missing value counts as its column's mean if the model
+        is a Pipeline or the calibration rows had any, and is otherwise an error.
     standardize : bool, default=True
         Whether to give each feature mean 0 and variance 1 on the calibration rows.
     kernel_params : dict, default=None
         Further arguments of the kernel, such as ``degree``.
+
+    See Also
+    --------
+    ltt_sklearn.IICOSSelector : Takes it as ``similarity``.
 
     Examples
     --------
     >>> from ltt_sklearn.selection import Similarity
     >>> twice_as_varied = Similarity(fraction=0.5, features=["age", "region"])
     >>> by_direction = Similarity(at_most=0.2, kernel="cosine")
+    >>> no_near_copies = Similarity(at_most=0.8, aggregate="max", gamma="median")
     """
 
     def __init__(
@@ -59,35 +77,48 @@ class Similarity(Saved, BaseEstimator):
         at_most: float | None = None,
         *,
         fraction: float | None = None,
+        aggregate: str = "mean",
         kernel: str | Callable[..., Any] = "rbf",
-        gamma: float | None = 1.0,
+        gamma: float | str | None = 1.0,
         features: Any = None,
         standardize: bool = True,
         kernel_params: dict[str, Any] | None = None,
     ) -> None:
         self.at_most = at_most
         self.fraction = fraction
+        self.aggregate = aggregate
         self.kernel = kernel
         self.gamma = gamma
         self.features = features
         self.standardize = standardize
         self.kernel_params = kernel_params
 
+    def _fit_rule(
+        self, rule: Rule, features: Array, is_target: Array, seed: Seed
+    ) -> tuple[Rule, list[str]]:
+        """Return the rule under this constraint, and any caution, from calibration features."""
+        rule = rule.copy()
+        rule["aggregate"] = check_option(self.aggregate, "aggregate", ("mean", "max"))
+        sample = _sample(features, _SMALL_SAMPLE, seed)
+        rule["kernel"] = kernel = self._kernel(sample)
+        cautions = _cannot_tell_apart(kernel, sample)
+        rule["max_similarity"] = self._bound(kernel, features[is_target], seed)
+        return rule, cautions
+
     def _kernel(self, features: Array) -> Kernel:
-        """Return the kernel as plain data, tried on a few of the calibration features."""
+        """Return the kernel as plain data."""
         params = dict(self.kernel_params or {})
         if callable(self.kernel):
             on_matrices = _takes_matrices(self.kernel, params, features)
             kernel = Kernel(metric=self.kernel, params=params, on_matrices=on_matrices)
-        else:
-            check_option(self.kernel, "kernel", tuple(kernel_metrics()))
-            gamma = params.get("gamma", self.gamma)
-            gamma = 1 / features.shape[1] if gamma is None else check_number(gamma, "gamma", 0)
-            kernel = Kernel(metric=self.kernel, params=params | {"gamma": gamma}, on_matrices=False)
-            if "chi2" in self.kernel and self.standardize:
-                raise ValueError(f"The {self.kernel} kernel needs standardize=False.")
-        gram(kernel, features[:2], features[:3])
-        return kernel
+            if on_matrices:
+                _check_pair_by_pair(kernel, features)
+            return kernel
+        check_option(self.kernel, "kernel", tuple(kernel_metrics()))
+        if "chi2" in self.kernel and self.standardize:
+            raise ValueError(f"The {self.kernel} kernel needs standardize=False.")
+        params["gamma"] = _resolve_gamma(params.get("gamma", self.gamma), self.kernel, features)
+        return Kernel(metric=self.kernel, params=params, on_matrices=False)
 
     def _bound(self, kernel: Kernel, positives: Array, seed: Seed) -> float:
         """Return K, given the features of the calibration rows in the target."""
@@ -101,16 +132,58 @@ class Similarity(Saved, BaseEstimator):
                 "Similarity(fraction=...) needs at least 2 calibration rows in the target, and "
                 f"has {len(positives)}. Use a larger sample, or give K outright with at_most."
             )
-        is_slow = callable(kernel["metric"]) and not kernel["on_matrices"]
-        n = min(len(positives), _SAMPLE_FOR_PAIR_FUNCTIONS if is_slow else _SAMPLE)
-        sample = np.sort(seed.stream("similarity sample").choice(len(positives), n, replace=False))
-        own = float(sums_over_earlier_rows(kernel, positives[sample]).sum()) / (n * (n - 1) / 2)
+        sample = _sample(positives, _SMALL_SAMPLE if _is_slow(kernel) else _SAMPLE, seed)
+        n = len(sample)
+        own = float(with_earlier_rows(kernel, sample).sum()) / (n * (n - 1) / 2)
         if own <= 0:
             raise ValueError(
                 f"The rows in the target have a mean similarity of {own:g}, so a fraction of it "
-                "means nothing. Use a smaller gamma (such as gamma=None), or fewer features."
+                "means nothing. Use a smaller gamma, such as gamma='median', or fewer features."
             )
         return fraction * own
+
+
+def _sample(features: Array, most: int, seed: Seed) -> Array:
+    rng, n_rows = seed.stream("similarity sample"), len(features)
+    return features[np.sort(rng.choice(n_rows, min(n_rows, most), replace=False))]
+
+
+def _is_slow(kernel: Kernel) -> bool:
+    return callable(kernel["metric"]) and not kernel["on_matrices"]
+
+
+def _resolve_gamma(gamma: Any, kernel: str, features: Array) -> float:
+    if gamma is None:
+        return 1 / features.shape[1]
+    if not isinstance(gamma, str):
+        return check_number(gamma, "gamma", 0)
+    if gamma != "median" or kernel not in _DISTANCES:
+        raise ValueError(
+            f"gamma={gamma!r} is not defined for the {kernel} kernel. Give a number, None or, for "
+            "the rbf and laplacian kernels, 'median'."
+        )
+    distances = pdist(features, _DISTANCES[kernel])
+    return 1 / float(np.median(distances[distances > 0])) if distances.any() else 1.0
+
+
+def _cannot_tell_apart(kernel: Kernel, sample: Array) -> list[str]:
+    """Return a caution if the rows are all far apart under the kernel, or all equally alike."""
+    sample = sample[:_ROWS_TO_JUDGE] if _is_slow(kernel) else sample
+    values, n = gram(kernel, sample, sample), len(sample)
+    if n < _ROWS_TO_JUDGE:
+        return []
+    scale, others = np.abs(values).max(), values[~np.eye(n, dtype=bool)].reshape(n, n - 1)
+    has_neighbour = np.abs(others).max(axis=1) > _NEGLIGIBLE * scale
+    is_flat = others.any() and np.ptp(others) < _FLAT * np.abs(others).max()
+    if has_neighbour.mean() >= 0.1 and not is_flat:
+        return []
+    fix = "Give it features that vary, or change the kernel's scale."
+    if kernel["metric"] in tuple(_DISTANCES) and np.ptp(sample, axis=0).any():
+        fix = f"gamma is {kernel['params']['gamma']:.3g}: use Similarity(gamma='median')."
+    return [
+        "The kernel cannot tell the rows apart, so the similarity bound will not make the "
+        f"selections diverse. A typical pair has a similarity of {np.median(others):.4g}. {fix}"
+    ]
 
 
 def _takes_matrices(function: Callable[..., Any], params: dict[str, Any], features: Array) -> bool:
@@ -121,3 +194,25 @@ def _takes_matrices(function: Callable[..., Any], params: dict[str, Any], featur
         return np.shape(function(a, b, **params)) == (2, n_other)
     except (TypeError, ValueError, IndexError):
         return False
+
+
+def _check_pair_by_pair(kernel: Kernel, sample: Array) -> None:
+    """Refuse a function of matrices whose value for two rows changes with the rows around them."""
+    among_all, n = gram(kernel, sample, sample), len(sample)
+    nearest = np.where(np.eye(n, dtype=bool), -np.inf, among_all).argmax(axis=1)
+    rows = np.linspace(0, n - 1, 5).astype(int)
+    pairs = np.column_stack([np.tile(rows, 2), np.append(nearest[rows], (rows + 1) % n)])
+    fix = "It must depend on those two rows alone: fix any scale in advance, or use gamma='median'."
+    try:
+        with np.errstate(all="ignore"):
+            alone = [gram(kernel, sample[[i]], sample[[j]]).item() for i, j in pairs]
+    except Exception as error:
+        raise ValueError(
+            f"The kernel works on a batch, but not on one pair of its rows ({error}). {fix}"
+        ) from error
+    expected = among_all[pairs[:, 0], pairs[:, 1]]
+    if not np.allclose(alone, expected, _ROUNDING, _ROUNDING * np.abs(expected).max()):
+        raise ValueError(
+            "The kernel's similarity of two rows changed with the other rows in the batch, or is "
+            f"random. {fix}"
+        )

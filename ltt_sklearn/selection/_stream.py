@@ -5,14 +5,17 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ltt_sklearn._utils._containers import count_rows
-from ltt_sklearn._utils._messages import warn_user
+from ltt_sklearn._utils._messages import counted, warn_user
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
+from ltt_sklearn.selection._feedback import describe_feedback, read_feedback
 from ltt_sklearn.selection._reader import Reader, as_batch, read
-from ltt_sklearn.selection._rule import Arrivals, Rule, advance, new_tally
+from ltt_sklearn.selection._rule import advance
+from ltt_sklearn.selection._state import Arrivals, Rule, new_tally
 from ltt_sklearn.selection._wording import stall_in_stream
 
 # A stall is a wait of this many rows, and this many times the usual wait.
@@ -26,6 +29,13 @@ class SelectionStream(Saved):
     batched. It can be copied, or pickled and resumed, does not change when its selector is
     refitted, and keeps nothing about a row that it turns down. It is not safe to share between
     threads.
+
+    Started with ``max_excess``, it also learns from the labels of its picks: see :meth:`observe`.
+
+    See Also
+    --------
+    ltt_sklearn.IICOSSelector.start_stream : Starts one.
+    ltt_sklearn.IICOSSelector.select_batch : For a whole pool that is at hand.
 
     Examples
     --------
@@ -52,6 +62,10 @@ class SelectionStream(Saved):
         self._wait = wait if math.isfinite(wait) else 0.0  # Forecast, in rows a selection.
         self._refusal = refusal
         self._tally = new_tally()
+        self._pending: dict[int, float] = {}  # With feedback, the local FDR of unlabelled picks.
+
+    def _migrate(self, version: int) -> None:
+        self._pending = {}
 
     def update(self, X: Any, **params: Any) -> Array:
         """Decide the next rows, in order. After an error the stream is as it was.
@@ -72,6 +86,48 @@ class SelectionStream(Saved):
         params = {name: np.atleast_1d(values) for name, values in params.items()}
         return self._decide(X, params) if count_rows(X) else np.zeros(0, bool)
 
+    def observe(self, indices: ArrayLike, y: Any) -> "SelectionStream":
+        """Take in the labels of earlier picks. After an error the stream is as it was.
+
+        Labels may come late, out of order or never. More false picks than ``alpha`` allows make
+        the stream stricter, and ``max_excess`` more stop it. It needs a stream that was started
+        with ``max_excess``.
+
+        Parameters
+        ----------
+        indices : int or array-like of int of shape (n_labels,)
+            Among ``selected_indices``, and each at most once in the life of the stream.
+        y : label or array-like of shape (n_labels,)
+            Their labels, in the form given to ``fit``.
+
+        Returns
+        -------
+        self : SelectionStream
+            This stream.
+        """
+        if "max_excess" not in self._rule:
+            raise ValueError(
+                "This stream was started without max_excess, so labels cannot steer it. Use "
+                "start_stream(max_excess=10)."
+            )
+        labels = read_feedback(self._reader["target"], self._tally, self._pending, indices, y)
+        for index, is_false in labels.items():
+            self._tally["cost"] += is_false - self._pending.pop(index)
+        return self
+
+    def summary(self) -> str:
+        """Say how far the stream has come and, with feedback, what it promises.
+
+        Returns
+        -------
+        summary : str
+            Plain text, to print or to log.
+        """
+        state = f"Selected {self.n_selected:,} of {counted(self.n_seen, 'row')}."
+        if "max_excess" not in self._rule:
+            return f"{state} The selector's summary() says what is promised."
+        return f"{state} {describe_feedback(self._rule, self._tally, len(self._pending))}"
+
     def _decide(self, X: Any, params: dict[str, Any]) -> Array:
         return self._advance(read(self._reader, X, params).arrivals)
 
@@ -89,6 +145,8 @@ class SelectionStream(Saved):
                 del before["indices"][count:]
                 self._tally = before
                 raise
+        if "max_excess" in self._rule:
+            self._pending.update({before["n_seen"] + i: rows.lfdr.item(i) for i in chosen})
         selected = np.zeros(len(rows), bool)
         selected[chosen] = True
         return selected
@@ -109,18 +167,29 @@ class SelectionStream(Saved):
         return np.array(self._tally["indices"], dtype=np.int64)
 
     @property
+    def pending_indices(self) -> Array:
+        """With feedback, the ``selected_indices`` whose labels :meth:`observe` has not had."""
+        return np.array(list(self._pending), dtype=np.int64)
+
+    @property
     def n_rejected(self) -> dict[str, int]:
         """The rows turned down, by the first check failed: max_lfdr, risk, then similarity."""
         return dict(self._tally["n_rejected"])
 
     @property
     def estimated_risk(self) -> float:
-        """The mean expected cost of the selections, by default their FSR; 0 before the first."""
+        """The mean cost of the selections, by default the false share; 0 before the first.
+
+        It is the expected cost, except for the picks whose labels were observed.
+        """
         return self._tally["cost"] / max(self.n_selected, 1)
 
     @property
     def estimated_similarity(self) -> float:
-        """The expected mean similarity of correct selections; NaN with no pair or no constraint."""
+        """The expected mean similarity of correct selections; NaN with no pair or no constraint.
+
+        Under ``aggregate="max"``, it is the largest similarity between any two selections.
+        """
         weight = self._tally["pair_weight"]
         return self._tally["pair_similarity"] / weight if weight else math.nan
 
@@ -144,7 +213,9 @@ class SelectionStream(Saved):
     def __copy__(self) -> "SelectionStream":
         """Return a stream that goes on from here by itself, sharing only the fitted model."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _tally=copy.deepcopy(self._tally))
+        vars(twin).update(
+            vars(self), _tally=copy.deepcopy(self._tally), _pending=dict(self._pending)
+        )
         return twin
 
     def __repr__(self) -> str:

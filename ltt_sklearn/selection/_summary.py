@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from ltt_sklearn._certification._certificate._data import Certificate
+from ltt_sklearn._certification._certificate._data import Certificate, Claim
 from ltt_sklearn._certification._diagnosis import FRESH_ROWS
 from ltt_sklearn._certification._issuing import (
     Findings,
@@ -18,8 +18,10 @@ from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._model._reader import ModelReader
 from ltt_sklearn._utils._messages import round_up
 from ltt_sklearn._utils._typing import Array
+from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.selection._costs import as_constraint, counts_false_picks
 from ltt_sklearn.selection._replay import NOMINAL_QUOTA
-from ltt_sklearn.selection._rule import Rule
+from ltt_sklearn.selection._state import Rule, bounds_every_pair
 
 _ASSUMES = (
     "the rows given to fit are independent, drawn like the stream, and did not shape the model or "
@@ -28,9 +30,9 @@ _ASSUMES = (
 _SCORE_TELLS_ALL = "the score tells all that the row does about its label"
 _PLAIN = "II-COS, not certified. The control is asymptotic: as the calibration rows grow in number,"
 _MAY_EXCEED = (
-    "With these rows it may be exceeded, the more so under a tight similarity bound. For a "
-    "finite-sample guarantee, set delta, and fit on rows that you have not used to choose the "
-    "model or these settings."
+    "With these rows a mean may exceed its bound, the more so under a tight similarity bound. "
+    "For a finite-sample guarantee, set delta, and fit on rows that you have not used to choose "
+    "the model or these settings."
 )
 _OVER_STREAMS = (
     "The expectation is over streams: any one stream may exceed it. It covers all of the "
@@ -38,9 +40,38 @@ _OVER_STREAMS = (
 )
 
 
+def certificate_for_batch(
+    reader: ModelReader, alpha: float, n_rows: int, notes: list[str], **fields: Any
+) -> Certificate:
+    """State the promise of Benjamini-Hochberg on conformal p-values."""
+    statement = f"the expected false share of a batch's selections is at most {alpha:.6g}"
+    metric = "false discovery rate"
+    claim = Claim("false_discovery_rate", statement, metric, "at most", alpha, certified=True)
+    scope = (
+        "Any one batch may exceed it. It covers all of the selections from one batch, and not a "
+        "part of them that you choose afterwards, nor several batches pooled."
+    )
+    return Certificate(
+        **describe_outputs(reader),
+        certified=True,
+        guarantee="in expectation",
+        delta=None,
+        promise="Controlled in finite samples. On average over the calibration rows and the batch:",
+        claims=(claim,),
+        assumptions=(_ASSUMES.replace("the stream", "the batch's rows"),),
+        notes=(scope, *notes),
+        rule="Benjamini-Hochberg",
+        setting={"alpha": alpha},
+        decision="select the rows of a batch with the smallest conformal p-values",
+        method={"n_rows": n_rows},
+        versions=versions(),
+        **fields,
+    )
+
+
 def draft_for_selector(
     reader: ModelReader,
-    constraint: Constraint,
+    risk: RiskFunction,
     delta: float | None,
     findings: Findings | None,
     **fields: Any,
@@ -56,7 +87,7 @@ def draft_for_selector(
         is_certified = findings.best is not None
         failure = (
             f"Nothing was certified at delta={delta:g}, so nothing is selected. The aim was that "
-            f"{_individual(constraint)}."
+            f"{_individual(risk)}."
         )
         objective = {"objective": "forecast stopping time", "objective_is_cost": True}
         own = {
@@ -79,6 +110,7 @@ def draft_for_selector(
 def complete_for_selector(
     draft: Certificate,
     constraint: Constraint,
+    risk: RiskFunction,
     rule: Rule,
     n_select: int | None,
     results: dict[str, Array],
@@ -87,24 +119,29 @@ def complete_for_selector(
 ) -> Certificate:
     """Add the rule in use, its claim and what the claim leaves out."""
     claim, has_state = claim_at(constraint, results, index), rule["kernel"] is not None
-    statement, limits = _individual(constraint), []
+    statement, limits = _individual(risk), []
+    bound = f"{rule['max_similarity'] or 0:.4g}"
     similarity = (
         "the mean similarity between correct selections, as a ratio of expectations, is at most "
-        f"{rule['max_similarity'] or 0:.4g}"
+        f"{bound}"
     )
+    plain = f"  - {similarity}"
+    uncertified = f"Asymptotic only, if {_SCORE_TELLS_ALL}, and not certified: {similarity}."
+    if bounds_every_pair(rule):
+        plain = uncertified = f"Always: no two selections have a similarity above {bound}."
     if draft.delta is None:
-        limits = [f"  - {similarity}", _MAY_EXCEED] if has_state else [_MAY_EXCEED]
+        limits = [plain, _MAY_EXCEED] if has_state else [_MAY_EXCEED]
     elif index is not None and has_state:
         statement = f"at selection {n_select:,}, {statement}"
         limits = [
             _OVER_STREAMS,
             f"Not covered: a stream that ends before selection {n_select:,}.",
-            f"Asymptotic only, if {_SCORE_TELLS_ALL}, and not certified: {similarity}.",
+            uncertified,
         ]
     elif index is not None:
         when = "time or number" if constraint.alpha >= 0 else "number"
         statement, limits = f"at every fixed {when} of selections, {statement}", [_OVER_STREAMS]
-    setting = {name: rule.get(name) for name in ("level", "max_lfdr", "max_similarity")}
+    setting = {name: rule.get(name) for name in ("level", "max_lfdr", "max_cost", "max_similarity")}
     setting = {} if rule["max_lfdr"] < 0 else setting  # Nothing was certified.
     return replace(
         draft,
@@ -127,20 +164,22 @@ def describe_forecast(
     if n_select is None:
         text += "; the stream never stops"
     if is_extrapolated:
-        text += ". It is extrapolated from replays that ended sooner, and the rule could stall"
+        text += ". It is extrapolated from trial runs that ended sooner, and the rule could stall"
     return [f"{text}."]
 
 
-def _individual(constraint: Constraint) -> str:
-    is_rate = constraint.binary and constraint.bounds == (0, 1)
+def _individual(risk: RiskFunction) -> str:
+    is_rate = counts_false_picks(risk)
     subject = "false selection proportion" if is_rate else "mean cost of the selections"
-    return f"the expected {subject} is at most {constraint.alpha:.6g}"
+    return f"the expected {subject} is at most {as_constraint(risk).alpha:.6g}"
 
 
 def _decision(rule: Rule) -> str:
     if rule["max_lfdr"] < 0:
         return "select no row"
     text = "select each row with a local FDR up to max_lfdr"
+    if "max_cost" in rule:
+        text += " and an expected cost up to max_cost"
     if math.isfinite(rule["level"]):
         text += " that keeps the mean expected cost within level"
     return text if rule["kernel"] is None else f"{text}, and the similarity within max_similarity"

@@ -25,6 +25,11 @@ class Interval(Saved, BaseEstimator):
     high : float, default=None
         The greatest value wanted; None for no limit.
 
+    See Also
+    --------
+    ltt_sklearn.IICOSSelector : Takes it as ``target``.
+    ConformalSelector : Takes it as ``target``.
+
     Examples
     --------
     >>> from ltt_sklearn.selection import Interval
@@ -43,7 +48,11 @@ class Interval(Saved, BaseEstimator):
         return low, high
 
 
-class Target(TypedDict):
+class _Layout(TypedDict, total=False):
+    column: str | int  # Of X, where precomputed scores have other columns beside them.
+
+
+class Target(_Layout):
     """The target region and how to read the model's outputs, as plain data."""
 
     method: str
@@ -67,7 +76,8 @@ def resolve_target(
         if classes is not None or outputs.ndim != 1:
             raise ValueError(
                 "An Interval needs a regressor, or one precomputed score a row. For a classifier, "
-                "target is a label or a list of labels."
+                "target is a label or a list of labels. If X has features beside the score, name "
+                "the score with score_column."
             )
         return Target(method=method, shape=(), classes=None, wanted=[], ends=setting._ends())
     labels = list(setting) if isinstance(setting, set) or np.ndim(setting) else [setting]
@@ -143,8 +153,13 @@ def target_score(target: Target, outputs: Array, monotone: bool) -> Array:
     return outputs[:, wanted].sum(axis=1)
 
 
-def describe_target(target: Target) -> str:
-    """Say which labels are wanted."""
+def describe_sample(target: Target, is_target: Array) -> str:
+    """Say which labels are wanted, and how many calibration rows have them."""
+    counts = f"{is_target.sum():,} of {len(is_target):,}"
+    return f"Target: {_describe(target)}, in {counts} calibration rows."
+
+
+def _describe(target: Target) -> str:
     if target["classes"] is not None:
         return "y is " + " or ".join(map(repr, target["classes"][target["wanted"]].tolist()))
     low, high = target["ends"]

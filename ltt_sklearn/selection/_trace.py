@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from ltt_sklearn.selection._conformal import ConformalSelector
 from ltt_sklearn.selection._reader import read
 from ltt_sklearn.selection._selector import IICOSSelector
 
 
 def trace_stream(selector: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[str, Any]:
     """Run one fresh stream over the rows, and return the arguments of ``StreamDisplay``."""
+    if isinstance(selector, ConformalSelector):
+        raise TypeError(f"StreamDisplay needs an IICOSSelector. {selector._why_no_stream()}")
     if not isinstance(selector, IICOSSelector):
         raise TypeError("StreamDisplay needs an IICOSSelector. For this, use RiskCurveDisplay.")
     check_is_fitted(selector)

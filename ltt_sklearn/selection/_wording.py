@@ -1,6 +1,6 @@
 """What to tell the user when the rule does not select."""
 
-from ltt_sklearn.selection._rule import Arrivals, Rule, Tally
+from ltt_sklearn.selection._state import Arrivals, Rule, Tally, excess_of
 
 _LOOSEN = (
     "Raise at_most or fraction in Similarity, or give it features that vary more: a few distinct "
@@ -21,8 +21,8 @@ def why_replays_fail(rule: Rule, rows: Arrivals, is_started: bool) -> str:
     """Say why replays of ``rows`` never start or never finish, and which setting to change."""
     if is_started:
         return (
-            f"In replays the rule stalls: soon no row keeps the similarity within "
-            f"{rule['max_similarity']:.3g}. {_LOOSEN}"
+            "In trial runs on the calibration rows the rule stalls: soon no row keeps the "
+            f"similarity within {rule['max_similarity']:.3g}. {_LOOSEN}"
         )
     allowed = rows.lfdr <= rule["max_lfdr"]
     if not allowed.any():
@@ -44,7 +44,13 @@ def stall_in_stream(tally: Tally, n_idle: int, rule: Rule) -> str:
         state = f"has stalled after {count:,} selections: none in the last {n_idle:,} rows"
     else:
         state = f"has not started: no selection in {n_idle:,} rows"
-    if rejected["similarity"] > count:
+    if "max_excess" in rule and excess_of(rule, tally) > rule["max_excess"] / 2:
+        fix = (
+            f"It has {excess_of(rule, tally):.1f} false picks more than alpha allows, and stops at "
+            f"max_excess={rule['max_excess']:g}. Pass any outstanding labels to observe, or "
+            "improve the model."
+        )
+    elif rejected["similarity"] > count:
         fix = _LOOSEN
     else:
         setting = "the risk's alpha" if rejected["risk"] else f"max_lfdr ({rule['max_lfdr']:g})"

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ltt_sklearn.selection import LocalFDR
+
 
 def reference(name):
     return np.genfromtxt(Path(__file__).parents[1] / "data" / name, delimiter=",", names=True)
@@ -53,3 +55,15 @@ class FirstColumn:
 
     def predict_proba(self, X):
         return np.asarray(X)[:, 0]
+
+
+class TrustTheModel(LocalFDR):
+    def tabulate(self, scores, is_target):
+        return [0, 1], [1, 0]
+
+
+def draw(n_rows, seed=0, chance=lambda score: score):
+    """Return a score and two features, and labels that follow the score."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.beta(0.3, 0.3, n_rows), rng.normal(size=(n_rows, 2))])
+    return X, (rng.random(n_rows) < chance(X[:, 0])).astype(int)

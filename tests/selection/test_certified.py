@@ -2,41 +2,43 @@ import re
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial.distance import pdist
 from scipy.stats import binom
 from sklearn.neighbors import KNeighborsClassifier
 
 from ltt_sklearn import IICOSSelector, iicos_select
+from ltt_sklearn._core._losses import TableLosses
 from ltt_sklearn._utils._random import make_seed
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
-from ltt_sklearn.p_values import Betting, Binomial, CentralLimit, HoeffdingBentkus, PValue
+from ltt_sklearn.p_values import (
+    BestBet,
+    Betting,
+    Binomial,
+    CentralLimit,
+    HoeffdingBentkus,
+    LossSummary,
+    PValue,
+)
 from ltt_sklearn.procedures import FixedSequence, Holm, ParetoTesting, UniformBand
 from ltt_sklearn.risks import FalseDiscoveryRate, SelectionCost
-from ltt_sklearn.selection import LocalFDR, Similarity
-from ltt_sklearn.selection._certified._probes import run_probes
+from ltt_sklearn.selection import Similarity
+from ltt_sklearn.selection._certified._probes import GAVE_UP, OUT_OF_ROWS, run_probes
+from ltt_sklearn.selection._certified._streams import Streams
 from ltt_sklearn.selection._certified._trial import split_rows
 from ltt_sklearn.selection._kernels import rbf
-from ltt_sklearn.selection._rule import Arrivals, Rule
-from tests.selection.helpers import FirstColumn
+from ltt_sklearn.selection._rule import advance
+from ltt_sklearn.selection._state import Arrivals, Rule, new_tally
+from tests.selection.helpers import FirstColumn, TrustTheModel, draw
 
 quiet = pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")
-
-
-def draw(n_rows, seed=0, chance=lambda score: score):
-    """Return a score and two features, and labels that follow the score."""
-    rng = np.random.default_rng(seed)
-    X = np.column_stack([rng.beta(0.3, 0.3, n_rows), rng.normal(size=(n_rows, 2))])
-    return X, (rng.random(n_rows) < chance(X[:, 0])).astype(int)
 
 
 def make(alpha=0.2, diverse=False, **options):
     similarity = Similarity(fraction=0.8, features=[1, 2]) if diverse else None
     options = {"risk": FalseDiscoveryRate(alpha), "n_select": 8, "delta": 0.1, **options}
     return IICOSSelector(FirstColumn(), **{"similarity": similarity, **options})
-
-
-class TrustTheModel(LocalFDR):
-    def tabulate(self, scores, is_target):
-        return [0, 1], [1, 0]
 
 
 class NoTest(PValue):
@@ -115,8 +117,10 @@ def arrivals(n_rows, seed):
 def test_probes_use_rows_once_and_have_the_streams_mean():
     rule = Rule(level=0.3, max_lfdr=1.0, max_similarity=0.1, kernel=rbf(1.0))
     labelled, places = arrivals(30_000, 0), np.arange(3000) % 4 + 1
-    picks = run_probes(rule, places, labelled, arrivals(10_000, 1), 1000)
-    assert (np.diff(picks) > 0).all()
+    probes = Streams(rule, labelled + arrivals(10_000, 1), len(places), 4)
+    picks = run_probes(probes, places, len(labelled), 3, 1000)
+    assert 0 <= picks.min() <= picks.max() < len(labelled)
+    assert np.bincount(probes.chosen[np.arange(4) < places[:, None]]).max() == 1
     streams = [arrivals(60, seed) for seed in range(2, 800)]
     options = {"alpha": 0.3, "max_similarity": 0.1, "n_select": 4}
     costs = [s.lfdr[iicos_select(s.lfdr, s.features, **options)][:4] for s in streams]
@@ -125,30 +129,68 @@ def test_probes_use_rows_once_and_have_the_streams_mean():
     assert labelled.lfdr[picks].reshape(-1, 4).mean(axis=0) == pytest.approx(by_place, abs=0.04)
 
 
-def test_a_probe_that_stalls_spares_the_rows_of_the_others():
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 10**6),
+    metric=st.sampled_from(["rbf", "rbf", "laplacian"]),
+    aggregate=st.sampled_from(["mean", "max"]),
+    bound=st.floats(0.05, 0.6),
+    size=st.integers(1, 40),
+)
+def test_streams_that_run_together_decide_as_each_would_alone(seed, metric, aggregate, bound, size):
+    kernel = rbf(1.0) | {"metric": metric}
+    rule = Rule(level=0.2, max_lfdr=0.7, max_similarity=bound, kernel=kernel, aggregate=aggregate)
+    rows, own = arrivals(240, seed), np.arange(240).reshape(3, 80)
+    streams, n_read = Streams(rule, rows, 3, 6), np.zeros(3, int)
+    while len(active := np.flatnonzero((streams.count < 6) & (n_read < 80))):
+        dealt = own[active[:, None], (n_read[active, None] + np.arange(size)) % 80]
+        n_read[active] += streams.select_one(active, dealt, (80 - n_read[active]).clip(max=size))
+    for each, chosen, count in zip(own, streams.chosen, streams.count, strict=True):
+        assert np.array_equal(chosen[:count], each[advance(rule, new_tally(), rows[each], 6)])
+
+
+@pytest.mark.parametrize("wait", [1, 7, 5000])
+def test_rows_that_a_probe_does_not_read_go_back_in_order(wait):
+    rule = Rule(level=0.2, max_lfdr=0.7, max_similarity=0.12, kernel=rbf(1.0))
+    rows = arrivals(1000, 3)
+    probe = Streams(rule, rows, 1, 15)
+    run_probes(probe, np.array([15]), len(rows), wait, len(rows))
+    assert probe.chosen[0].tolist() == advance(rule, new_tally(), rows, 15)
+
+
+@pytest.mark.parametrize(("n_rows", "last"), [(13, 12), (12, OUT_OF_ROWS)])
+def test_a_probe_that_stalls_spares_the_rows_of_the_others(n_rows, last):
     rule = Rule(level=0.3, max_lfdr=1.0, max_similarity=0.1, kernel=rbf(1.0))
-    same = Arrivals.build(np.zeros(12), 1, 0, np.zeros((12, 1)))
-    picks = run_probes(rule, np.array([1, 2, 1, 2, 1]), same, same[:0], 5)
-    assert picks.tolist() == [0, -1, 6, -1, -1]
+    same = Arrivals.build(np.zeros(n_rows), 1, 0, np.zeros((n_rows, 1)))
+    picks = run_probes(Streams(rule, same, 5, 2), np.array([1, 2, 1, 2, 1]), n_rows, 1, 5)
+    assert picks.tolist() == [2, GAVE_UP, 4, GAVE_UP, last]
 
 
 @quiet
 @pytest.mark.usefixtures("seed_ignores_labels")
-def test_probes_that_run_out_of_rows_count_as_the_worst_and_stay_last():
-    class Spy(PValue):
-        def compute(self, summary, alpha, delta):
-            Spy.losses = summary.losses(0)
-            return Binomial().compute(summary, alpha, delta)
-
+@pytest.mark.parametrize("p_value", [Binomial(), BestBet(), Betting()])
+def test_probes_that_run_out_of_rows_count_as_the_worst(p_value):
     rows, y, tested = X.copy(), np.ones_like(Y), rows_tested(Y)
     y[np.setdiff1d(np.arange(len(y)), tested)[9]] = 0  # An untested row names the other class.
     rows[tested[100:], 0] = 0
-    options = {"lambda_grid": {"max_lfdr": [0.3]}, "lfdr": TrustTheModel(), "p_value": Spy()}
-    selector = make(diverse=True, **options).fit(rows, y, UNLABELED)
-    (n_unfinished,) = selector.results_["n_unfinished"]
-    assert not selector.certified_
-    assert n_unfinished > 20
-    assert Spy.losses.tolist() == [0] * (len(Spy.losses) - n_unfinished) + [1] * n_unfinished
+    options = {"lambda_grid": {"max_lfdr": [0.3]}, "lfdr": TrustTheModel(), "p_value": p_value}
+    selector = make(0.95, diverse=True, **options).fit(rows, y, UNLABELED)
+    results = selector.results_
+    assert results["n_unfinished"] > 20
+    share = results["n_unfinished"] / results["false_discovery_rate_count"]
+    assert results["false_discovery_rate_estimate"] == pytest.approx(share)
+    # A higher loss can lower the p-value of Betting, so there the whole setting is given up.
+    assert selector.certified_ == (share < 1) == (not isinstance(p_value, Betting))
+
+
+@given(seed=st.integers(0, 10**6), alpha=st.floats(0.05, 0.9), n_rows=st.integers(1, 60))
+def test_raising_a_loss_never_lowers_the_default_p_value_for_costs(seed, alpha, n_rows):
+    rng = np.random.default_rng(seed)
+    losses = rng.random(n_rows) * min(1, 1.5 * alpha)
+    table = np.column_stack([losses, np.where(rng.random(n_rows) < 0.1, 1, losses)])
+    summary = LossSummary(TableLosses(table, np.ones(table.shape, bool)))
+    before, after = BestBet().compute(summary, alpha, 0.1)
+    assert after >= before * (1 - 1e-8)
 
 
 @quiet
@@ -245,7 +287,7 @@ def test_a_bounded_cost_is_certified_and_holds(risk, diverse):
     selector = make(diverse=diverse, risk=risk).fit(X, Y, UNLABELED)
     costs = [selector.evaluate(*draw(200, seed)).realized_cost[-1] for seed in range(10, 110)]
     assert np.mean(costs) < risk.alpha
-    assert isinstance(selector.p_value_, Betting) == callable(risk.false_cost)
+    assert isinstance(selector.p_value_, BestBet) == callable(risk.false_cost)
 
 
 def test_an_unbounded_cost_gets_an_asymptotic_certificate_on_request():
@@ -269,6 +311,7 @@ def test_an_unbounded_cost_gets_an_asymptotic_certificate_on_request():
         ({"diverse": True, "lambda_grid": dict.fromkeys(GRID, range(10**6))}, "the limit is"),
         ({"lambda_grid": [0.9], "max_lfdr": 0.5}, "only tighten"),
         ({"lambda_grid": {"level": [0.1]}}, "max_lfdr alone"),
+        ({"lambda_grid": {"max_lfdr": [0.1], "max_cost": [0.1]}}, "not both"),
         ({"lambda_grid": ["low"]}, "must be numbers"),
         ({"procedure": "holm"}, "FWERProcedure"),
     ],
@@ -284,14 +327,57 @@ def test_unlabeled_rows_that_include_the_labelled_ones_are_refused(diverse):
         make(diverse=diverse).fit(X, Y, np.vstack([UNLABELED, X, NEW]))
 
 
+def price(rows):
+    return np.where(rows[:, 1] > 0, 10.0, 0.0)
+
+
 @quiet
 def test_following_the_advice_on_costs_certifies():
-    def price(rows):
-        return np.where(rows[:, 1] > 0, 10.0, 0.0)
+    selector = make(risk=SelectionCost(4, 10, price, max_loss=10), lambda_grid=[0.1, 0.5]).fit(X, Y)
+    assert "lambda_grid=None" in selector.summary()
+    assert selector.set_params(lambda_grid=None).fit(*draw(1000, 3)).certified_
 
-    selector = make(risk=SelectionCost(4, 10, price, max_loss=10)).fit(X, Y)
-    assert "Similarity(at_most=1)" in selector.summary()
-    assert selector.set_params(similarity=Similarity(at_most=1)).fit(X, Y, UNLABELED).certified_
+
+@pytest.mark.parametrize("grid", [None, {"max_cost": [2, 5, np.inf]}])
+def test_with_no_similarity_cheap_rows_are_tested_and_selected(grid):
+    def expected_cost(rows):
+        lfdr = 1 - rows[:, 0]
+        return np.where(lfdr <= 0.3, 10 * lfdr + (1 - lfdr) * price(rows), np.nan)
+
+    options = {"n_select": None, "max_lfdr": 0.3, "lfdr": TrustTheModel(), "lambda_grid": grid}
+    selector = make(risk=SelectionCost(4, 10, price, max_loss=10), **options).fit(X, Y)
+    tested, results = rows_tested(Y), selector.results_
+    chosen = expected_cost(X[tested])[:, None] <= results["param_max_cost"]
+    means = np.where(Y, price(X), 10)[tested] @ chosen / chosen.sum(axis=0)
+    assert results["selection_cost_estimate"] == pytest.approx(means)
+    selected = selector.select(NEW)
+    assert np.array_equal(selected, expected_cost(NEW) <= selector.best_lambda_["max_cost"])
+    assert selected.sum() > 50
+    assert not price(NEW[selected]).any()
+
+
+@quiet
+def test_false_certificates_on_costs_stay_within_delta_and_do_not_without_the_test():
+    """The costs vary by row, and every cap on them misses α by a hair."""
+
+    def share_certified(p_value, n_runs):
+        risk = SelectionCost(0.3, lambda rows: 1 - 1e-4 * (rows[:, 1] > 0), max_loss=1)
+        selector = make(risk=risk, p_value=p_value, lfdr=TrustTheModel())
+        rows = (draw(200, seed, lambda score: 0.699) for seed in range(n_runs))
+        return np.mean([selector.fit(*each).certified_ for each in rows])
+
+    assert (
+        share_certified(None, 30) <= binom.ppf(0.99, 30, 0.1) / 30 < share_certified(NoTest(), 20)
+    )
+
+
+def test_a_bound_on_every_pair_is_probed_and_deployed():
+    spread = Similarity(0.3, aggregate="max", features=[1, 2], standardize=False)
+    selector = make(similarity=spread, n_select=5).fit(X, Y, UNLABELED)
+    picks = NEW[selector.select(NEW), 1:]
+    assert len(picks) == 5
+    assert np.exp(-pdist(picks, "sqeuclidean")).max() <= 0.3
+    assert "Always: no two selections" in selector.summary()
 
 
 @quiet

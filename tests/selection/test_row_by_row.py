@@ -48,6 +48,7 @@ def test_fit_refuses_a_function_of_the_batch(column, use, options):
 
 
 @pytest.mark.parametrize("use", ["cost", "feature"])
+@pytest.mark.filterwarnings("ignore:The kernel cannot tell")
 def test_new_rows_are_checked_where_the_calibration_rows_could_not_tell(use):
     tied, new = np.c_[X[:, 0], np.ones(400)], np.c_[X[:, 0], SIZES]
     fitted = selector(use, READERS["max"])

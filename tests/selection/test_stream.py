@@ -88,6 +88,7 @@ def test_a_bad_batch_leaves_the_stream_as_it_was(column, message):
     assert np.array_equal(stream.update(NEW[40:]), SELECTOR.select(NEW)[40:])
 
 
+@pytest.mark.filterwarnings("ignore:The kernel cannot tell")
 def test_a_kernel_that_fails_in_mid_batch_leaves_the_stream_as_it_was():
     def kernel(a, b):
         return np.where(a[:, 2:] > 100, np.nan, np.zeros((len(a), len(b))))

@@ -15,7 +15,7 @@ from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn._utils._validation import check_size
 from ltt_sklearn.selection._replay import NOMINAL_QUOTA, replay
-from ltt_sklearn.selection._rule import Arrivals, Rule
+from ltt_sklearn.selection._state import Arrivals, Rule
 
 MAX_SETTINGS, MAX_PROBED_SETTINGS = 10_000, 500
 _LEVELS = (0.25, 0.5, 0.75, 0.9, 1.0)  # Of the way from the lowest expected cost to α.
@@ -25,13 +25,9 @@ _PRIOR_ROWS = 50  # Labels correct a forecast by half once this many selections 
 
 
 def rule_at(rule: Rule, setting: Setting) -> Rule:
-    """Return the rule that a λ stands for; with no similarity, the cap on L alone."""
-    return Rule(
-        level=math.inf if rule["kernel"] is None else setting.get("level", rule["level"]),
-        max_lfdr=setting.get("max_lfdr", rule["max_lfdr"]),
-        max_similarity=setting.get("max_similarity", rule["max_similarity"]),
-        kernel=rule["kernel"],
-    )
+    """Return the rule that a λ stands for; with no similarity, its caps and no running mean."""
+    changed: Any = {**rule, **setting}
+    return changed if rule["kernel"] is not None else changed | {"level": math.inf}
 
 
 @dataclass(frozen=True)
@@ -121,7 +117,8 @@ class Planner:
             picks, time, warm_up = forecast.picks, forecast.stopping_time, forecast.warm_up
             is_short = forecast.is_extrapolated
         else:
-            picks = np.flatnonzero(self.rows.lfdr <= rule["max_lfdr"])
+            is_cheap = self.rows.cost <= rule.get("max_cost", math.inf)
+            picks = np.flatnonzero(is_cheap & (self.rows.lfdr <= rule["max_lfdr"]))
             warm_up, is_short = 0.0, False
             time = quota * len(self.rows) / len(picks) if len(picks) else math.inf
         if not len(picks):
@@ -139,6 +136,9 @@ class Planner:
 
     def _default_grid(self) -> Grid:
         top, alpha = self.rule["max_lfdr"], self.rule["level"]
+        costs = self.rows.cost[self.rows.lfdr <= top]
+        if not self.has_state and not self.constraint.binary and len(costs):
+            return parse_grid(observed_axis(costs, _N_CAPS, 1, halfway=True), ["max_cost"])
         if not self.has_state:
             caps = observed_axis(self.rows.lfdr, _N_CAPS, 1, halfway=True).clip(max=top)
             return parse_grid(np.union1d(caps, [top]), ["max_lfdr"])
@@ -151,16 +151,27 @@ class Planner:
         return parse_grid(axes | {"level": [*axes["level"], alpha]}, None)
 
     def _user_grid(self, lambda_grid: Any) -> Grid:
-        allowed = ["level", "max_lfdr", "max_similarity"] if self.has_state else ["max_lfdr"]
+        allowed = ["level", "max_lfdr", "max_similarity"]
+        allowed = allowed if self.has_state else ["max_lfdr", "max_cost"]
         blocks = [lambda_grid] if isinstance(lambda_grid, Mapping) else lambda_grid
         is_named = isinstance(blocks, (list, tuple)) and all(isinstance(b, Mapping) for b in blocks)
         if is_named and (unknown := sorted(set(itertools.chain(*blocks)) - set(allowed))):
-            hint = "" if self.has_state else " With no similarity, the rule is max_lfdr alone."
+            hint = (
+                ""
+                if self.has_state
+                else " With no similarity, the rule is max_lfdr alone, or max_cost."
+            )
             raise ValueError(f"lambda_grid may set {allowed}, got {unknown}.{hint}")
-        grid = parse_grid(lambda_grid, None if is_named else allowed)
+        unnamed = allowed if self.has_state else ["max_lfdr"]
+        grid = parse_grid(lambda_grid, None if is_named else unnamed)
+        if not self.has_state and len(grid.values) > 1:
+            raise ValueError(
+                "lambda_grid may set max_lfdr or max_cost, but not both. Give the selector itself "
+                "one max_lfdr, and put max_cost in the grid."
+            )
         limit = MAX_PROBED_SETTINGS if self.has_state else MAX_SETTINGS
         check_size(len(grid), limit, "points in a selector's lambda_grid", "Use a coarser grid.")
-        own: dict[str, Any] = {**self.rule, "level": math.inf}
+        own: dict[str, Any] = {**self.rule, "level": math.inf, "max_cost": math.inf}
         for name, values in grid.values.items():
             if values.dtype.kind not in "iuf":
                 raise ValueError(f"The values of {name!r} in lambda_grid must be numbers.")

@@ -1,49 +1,59 @@
 """Probes: independent draws of the cost of one selection, taken at a random place in a stream."""
 
-import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.p_values import LossSummary
 from ltt_sklearn.procedures import Problem
-from ltt_sklearn.selection._rule import Arrivals, Rule, Tally, advance, new_tally
+from ltt_sklearn.selection._certified._streams import Streams
 
-
-class _Supply:
-    """Rows that are handed out once each."""
-
-    def __init__(self, rows: Arrivals) -> None:
-        self.rows, self.n_used = rows, 0
-
-    def feed(self, rule: Rule, tally: Tally, count: int, patience: int) -> bool:
-        """Run a stream until it holds ``count`` selections, if the rows and its patience last."""
-        n_seen = tally["n_seen"]
-        advance(rule, tally, self.rows[self.n_used : self.n_used + patience - n_seen], count)
-        self.n_used += tally["n_seen"] - n_seen
-        return len(tally["indices"]) == count
+GAVE_UP, OUT_OF_ROWS = -1, -2
+_MOST_DEALT = 200_000  # Rows in one round, over all streams.
+_FIRST_WAVE = 0.8  # The share of the probes that finish before the others start.
 
 
 def run_probes(
-    rule: Rule, places: Array, labelled: Arrivals, unlabeled: Arrivals, patience: float
+    streams: Streams, places: Array, n_labelled: int, wait: float, patience: int
 ) -> Array:
-    """Return the labelled row that each probe selects; -1 where it does not finish.
+    """Return the labelled row that each probe selects, or ``GAVE_UP`` or ``OUT_OF_ROWS``.
 
     A probe at place k runs a fresh stream to k - 1 selections on unlabeled rows (on labelled
-    ones when those are spent), and then to the k-th on labelled rows. No row is used twice, and
-    no probe reads more than ``patience`` rows.
+    ones when those are spent), and then to the k-th on labelled rows. The labelled rows come
+    first in ``streams.rows``. No row is read twice, and no probe reads more than ``patience``
+    rows. ``wait``, the forecast of the rows for a selection, only sets the pace.
     """
-    tested, spare = _Supply(labelled), _Supply(unlabeled)
-    limit = math.ceil(min(patience, len(labelled) + len(unlabeled)))
-    picks = np.full(len(places), -1)
-    for probe, k in enumerate(places.tolist()):
-        tally = new_tally()
-        is_ready = spare.feed(rule, tally, k - 1, limit) or tested.feed(rule, tally, k - 1, limit)
-        if is_ready and tested.feed(rule, tally, k, limit):
-            picks[probe] = tested.n_used - 1
-    return picks
+    labelled, unlabeled = np.split(np.arange(len(streams.rows)), [n_labelled])
+    left, is_early = (
+        np.full(len(places), patience),
+        np.arange(len(places)) < _FIRST_WAVE * len(places),
+    )
+    # In one wave, a slight lack of rows would leave every probe half done.
+    for goals in (places * is_early, places * ~is_early):
+        unlabeled = _deal(streams, goals - 1, unlabeled, left, wait)
+        labelled = _deal(streams, goals - 1, labelled, left, wait)
+        labelled = _deal(streams, goals * (streams.count == goals - 1), labelled, left, wait)
+    picks = streams.chosen[np.arange(len(places)), places - 1]
+    return np.where(streams.count == places, picks, np.where(left > 0, OUT_OF_ROWS, GAVE_UP))
+
+
+def _deal(streams: Streams, goals: Array, queue: Array, left: Array, wait: float) -> Array:
+    """Run the streams to their goals, while the rows in ``queue`` last; return those unread.
+
+    In a round, each stream gets a few rows and reads them up to its first selection. The rest
+    have decided nothing, and go back to the head of the queue. ``left`` counts down the rows that
+    each stream may still read.
+    """
+    n_streams = np.count_nonzero(streams.count < goals)
+    while len(active := np.flatnonzero((streams.count < goals) & (left > 0))[: len(queue)]):
+        wanted = wait * max(1, n_streams / (8 * len(active)))  # The last streams are slow ones.
+        size = max(int(min(wanted, min(len(queue), _MOST_DEALT) / len(active))), 1)
+        dealt = queue[: size * len(active)].reshape(-1, size)
+        n_read = streams.select_one(active, dealt, np.minimum(left[active], size))
+        left[active] -= n_read
+        unread, queue = dealt[np.arange(size) >= n_read[:, None]], queue[n_read.sum() :]
+        queue[: len(unread)] = unread
+    return queue
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,20 +66,9 @@ class PlannedProblem(Problem):
         return np.array(self._sequence, dtype=np.intp)
 
 
-class _InOrder(LossSummary):
-    @cached_property
-    def _order(self) -> Array:
-        return np.arange(len(self._losses.column(0)[0]))
-
-
 @dataclass(frozen=True, eq=False)
 class ProbeProblem(PlannedProblem):
     """A problem whose rows are probes."""
-
-    @cached_property
-    def summaries(self) -> list[LossSummary]:
-        """Keep the probes in order: whether one runs out of rows depends on those before it."""
-        return [_InOrder(losses) for losses in self._losses]
 
     def split(self, train_size: float) -> tuple[Problem, Problem]:
         """Refuse: the two sides would not be independent."""

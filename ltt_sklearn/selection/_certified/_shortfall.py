@@ -88,11 +88,11 @@ def _model_short(trial: Trial, j: int, mean: float, estimate: str) -> list[str]:
         f"The model falls short: {estimate}, against a target of {constraint.target:g}, so "
         f"{outlook}. Improve the model, or loosen {bounds}."
     ]
-    if not planner.has_state and not constraint.binary:
+    grid = trial.tested.problem.grid
+    if not (planner.has_state or constraint.binary or "max_cost" in grid.values):
         lines.append(
-            "The costs may be the cause instead: without similarity, selection ignores each row's "
-            "cost. To certify the rule that reads it, fit "
-            "on fresh rows with n_select, X_unlabeled and Similarity(at_most=1), which never binds."
+            "The costs may be the cause instead: a grid of max_lfdr alone does not prefer cheap "
+            "rows. Fit on fresh rows with lambda_grid=None."
         )
     return lines
 

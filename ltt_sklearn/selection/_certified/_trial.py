@@ -12,15 +12,22 @@ from ltt_sklearn._certification._defaults import choose_p_values
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._losses import Flips, SweptLosses, TableLosses
+from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_plugin
-from ltt_sklearn.p_values import PValue
+from ltt_sklearn.p_values import BestBet, PValue
 from ltt_sklearn.procedures import FixedSequence, FWERProcedure
 from ltt_sklearn.procedures._problem import shuffled_rows
 from ltt_sklearn.selection._certified._candidates import Outlook, Planner, rule_at
-from ltt_sklearn.selection._certified._probes import PlannedProblem, ProbeProblem, run_probes
-from ltt_sklearn.selection._rule import Arrivals, Rule
+from ltt_sklearn.selection._certified._probes import (
+    OUT_OF_ROWS,
+    PlannedProblem,
+    ProbeProblem,
+    run_probes,
+)
+from ltt_sklearn.selection._certified._streams import Streams
+from ltt_sklearn.selection._state import Arrivals, Rule
 
 UNTESTED_SHARE, UNLABELED_PLANNING_SHARE = 0.3, 0.1
 _PATIENCE = 10  # A probe gives up after this many forecast stream lengths, and spares the rest.
@@ -92,7 +99,8 @@ def run_trial(
     }
     problem: PlannedProblem
     if planner.has_state:
-        table, n_unfinished = _probe(planner, grid, outlooks, labelled[second], loss[second], spare)
+        rows = labelled[second] + spare
+        table, n_unfinished = _probe(planner, grid, outlooks, rows, loss[second], test)
         # Probes at different settings are different rows, so no proof about nesting applies.
         probed = replace(
             constraint,
@@ -105,10 +113,12 @@ def run_trial(
             constraints=[probed], _losses=[table], _n_rows=len(table.values), **shared
         )
     else:
-        flips = (Flips("max_lfdr", -labelled.lfdr[None], -1),)
+        (cap,) = grid.values
+        costs = np.where(labelled.lfdr <= rule["max_lfdr"], labelled.cost, np.inf)
+        flips = (Flips(cap, -(costs if cap == "max_cost" else labelled.lfdr)[None], -1),)
         counted = np.repeat([[False], [True]], len(loss), axis=1)
         problem = PlannedProblem(
-            constraints=[replace(constraint, noun="selected rows")],
+            constraints=[replace(constraint, safer={cap: -1}, noun="selected rows")],
             _losses=[SweptLosses(grid, flips, np.stack([np.zeros_like(loss), loss]), counted)],
             _n_rows=len(loss),
             _n_reserved=len(first),
@@ -129,11 +139,14 @@ def _probe(
     planner: Planner,
     grid: Grid,
     outlooks: list[Outlook],
-    labelled: Arrivals,
+    rows: Arrivals,
     loss: Array,
-    unlabeled: Arrivals,
+    test: PValue,
 ) -> tuple[TableLosses, Array]:
-    """Return each probe's loss at each λ, and the number that did not finish."""
+    """Return each probe's loss at each λ, and the number that did not finish.
+
+    ``rows`` are the tested ones, starting with those that have a ``loss``.
+    """
     if planner.n_select is None or not planner.constraint.bounded:
         raise ValueError(
             "A certificate under a Similarity is about the n_select-th selection, and counts an "
@@ -143,12 +156,20 @@ def _probe(
     rng = planner.seed.stream("probes")
     places = rng.integers(1, planner.n_select, max(counts.max(), 1), endpoint=True)
     values, n_unfinished = np.ones((len(places), len(grid))), np.zeros(len(grid), np.intp)
-    for j, (count, outlook) in enumerate(zip(counts, outlooks, strict=True)):
-        rule, patience = rule_at(planner.rule, grid[j]), _PATIENCE * outlook.stopping_time
-        picks = run_probes(rule, places[:count], labelled, unlabeled, patience)
+    for j in np.flatnonzero(counts).tolist():
+        count, outlook = counts[j], outlooks[j]
+        streams = Streams(rule_at(planner.rule, grid[j]), rows, count, planner.n_select)
+        patience = math.ceil(_PATIENCE * outlook.stopping_time)
+        picks = run_probes(streams, places[:count], len(loss), outlook.wait, patience)
+        if OUT_OF_ROWS in picks and not _rises_with_each_loss(test):
+            picks[:] = OUT_OF_ROWS  # Which probes went short depends on the others.
         finished = np.flatnonzero(picks >= 0)
         values[finished, j], n_unfinished[j] = loss[picks[finished]], count - len(finished)
     return TableLosses(values, np.arange(len(places))[:, None] < counts), n_unfinished
+
+
+def _rises_with_each_loss(test: PValue) -> bool:
+    return declared(test).on_counts or type(test) is BestBet
 
 
 def _check_disjoint(labelled: Array, unlabeled: Array) -> None:
