@@ -1,6 +1,6 @@
 """Measure the certified selector: its power, its false certificates and its time to fit.
 
-python benchmarks/selection_certified.py [paper] [tight] [wages] [weak]
+python benchmarks/selection_certified.py [paper] [tight] [wages] [weak] [limit] [speed]
 
 Apart from "paper", a setting is a fixed population, scored once by a fixed model. Every row is
 drawn from it with replacement, so the true FSR of a fitted selector is the mean over fresh
@@ -9,6 +9,7 @@ which passes any setting whose observed FSR is within α, it should be.
 """
 
 import argparse
+import itertools
 import sys
 import time
 import warnings
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from hard_problems import NoMargin
-from scipy.stats import binomtest
+from scipy.stats import binom, binomtest
 from selection_paper import draw_classification
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
@@ -27,8 +28,12 @@ from ltt_sklearn import IICOSSelector
 from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
 from ltt_sklearn.risks import FalseDiscoveryRate
 from ltt_sklearn.selection import Similarity
+from ltt_sklearn.selection._certified._streams import Streams
+from ltt_sklearn.selection._certified._trial import UNLABELED_PLANNING_SHARE, UNTESTED_SHARE
+from ltt_sklearn.selection._reader import read
 
 DELTA = 0.1
+PLAIN_RUNS = 10  # The uncertified rule is measured in the first runs alone.
 SELECTIONS_FOR_TRUTH = 10_000  # The true FSR is then known to 0.003 to 0.005.
 
 
@@ -112,7 +117,7 @@ def measure_validity(name, population, n_runs, no_test):
         X, y = population.draw(rng, population.n_labelled)
         unlabeled = population.draw(rng, population.n_unlabeled)[0]
         selector = clone(population.selector).set_params(random_state=seed)
-        if not no_test:
+        if not no_test and seed < PLAIN_RUNS:
             plain.append(population.true_fsr(selector.fit(X, y), rng))
         selector.set_params(delta=DELTA, p_value=NoMargin() if no_test else None)
         if selector.fit(X, y, unlabeled if len(unlabeled) else None).certified_:
@@ -121,6 +126,7 @@ def measure_validity(name, population, n_runs, no_test):
     text = f"{name}{' with no test' * no_test}, α = {alpha}, {n_runs} runs: "
     if plain:
         text += f"plain FSR {np.nanmean(plain):.3f}, above α in {np.sum(np.greater(plain, alpha))}"
+        text += f" of {len(plain)}"
         text += f", never started in {np.isnan(plain).sum()}; "
     text += f"certified in {len(certified)}, falsely in {n_false}"
     print(text + (f", mean FSR {np.mean(certified):.3f}" if certified else ""), flush=True)
@@ -151,11 +157,70 @@ def measure_power(n_runs):
     )
 
 
+def true_pace(rule, rows, y, n_select, rng, n_streams=1000):
+    """Return a rule's FSR on a population, and the rows that a probe reads: last, and in all."""
+    streams, n_read = Streams(rule, rows, n_streams, n_select), np.zeros(n_select)
+    while len(active := np.flatnonzero(streams.count < n_select)):
+        size = min(30_000 // len(active), 500)
+        places, dealt = streams.count[active], rng.integers(len(y), size=(len(active), size))
+        np.add.at(n_read, places, streams.select_one(active, dealt, np.full(len(active), size)))
+        if n_read.sum() > 200 * n_streams * n_select:  # Under 40 probes would fit in the wages.
+            return 1, np.inf, np.inf
+    return (
+        1 - y[streams.chosen].mean(),
+        n_read.mean() / n_streams,
+        n_read.cumsum().mean() / n_streams,
+    )
+
+
+def measure_limit(population, n_fits):
+    """Print how often one pass of probes could certify, if an oracle named the best setting.
+
+    The oracle knows each setting's true FSR and pace, tests the best alone at the whole δ with the
+    exact binomial test, and keeps no rows in reserve.
+    """
+    selector, powers = clone(population.selector), []
+    alpha, n_labelled, n_unlabeled = (
+        selector.risk.alpha,
+        population.n_labelled,
+        population.n_unlabeled,
+    )
+    tested = [(1 - UNTESTED_SHARE) * n_labelled, n_labelled]
+    spare = [(1 - UNLABELED_PLANNING_SHARE) * n_unlabeled, n_unlabeled]
+    for seed in range(n_fits):
+        rng, found = np.random.default_rng([seed, 3]), []
+        selector.fit(*population.draw(rng, int(UNTESTED_SHARE * n_labelled)))
+        rows = read(selector._reader, population.X, {}).arrivals
+        for share, cap in itertools.product([0.6, 0.7, 0.8, 0.9], [0.35, 0.5, 1.0]):
+            rule = selector._rule | {"level": share * alpha, "max_lfdr": cap}
+            fsr, last, total = true_pace(rule, rows, population.y, selector.n_select, rng)
+            n = np.minimum(np.divide(tested, last), np.add(tested, spare) / total).astype(int)
+            power = binom.cdf(binom.ppf(DELTA, n, alpha) - 1, n, fsr) * (fsr <= alpha)
+            found.append([*power, fsr, n[0]])
+        powers.append([*np.max(found, axis=0)[:2], *max(found)[2:]])
+    (split, whole, fsr, n), errors = np.mean(powers, axis=0), np.std(powers, axis=0) / n_fits**0.5
+    print(
+        f"limit, {n_fits} fits: an oracle passes {split:.0%} ± {errors[0]:.0%} of runs, and "
+        f"{whole:.0%} ± {errors[1]:.0%} if planning took no rows; its setting has a true FSR of "
+        f"{fsr:.3f}, and {n:.0f} probes",
+        flush=True,
+    )
+
+
+def measure_speed(population):
+    """Time one fit on 100,000 labelled and 600,000 unlabeled rows."""
+    rng = np.random.default_rng(0)
+    (X, y), unlabeled = population.draw(rng, 100_000), population.draw(rng, 600_000)[0]
+    start = time.process_time()
+    population.selector.set_params(delta=DELTA).fit(X, y, unlabeled)
+    print(f"speed: fit took {time.process_time() - start:.1f} s", flush=True)
+
+
 POPULATIONS = {"tight": tight, "wages": wages, "weak": weak}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("settings", nargs="*", default=["paper", *POPULATIONS])
+    parser.add_argument("settings", nargs="*", default=["paper", *POPULATIONS, "limit", "speed"])
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--no-test", action="store_true")
     options = parser.parse_args()
@@ -165,6 +230,10 @@ if __name__ == "__main__":
     for name in options.settings:
         if name == "paper":
             measure_power(options.runs)
+        elif name == "limit":
+            measure_limit(wages(), max(options.runs // 10, 1))
+        elif name == "speed":
+            measure_speed(wages())
         else:
             is_valid &= measure_validity(name, POPULATIONS[name](), options.runs, options.no_test)
     sys.exit(not is_valid)

@@ -113,7 +113,7 @@ def certified_fit_seconds(rng):
 
 WORK = [
     ("Ten times a stream's length, at a fixed n_select", "at most 15x", longer_stream),
-    ("200,000 rows and 1,000 selections, speed-up over a row loop", "5x", batch_speed_up),
+    ("200,000 rows and 1,000 selections, speed-up over a row loop", "20x", batch_speed_up),
     ("One-row update on an array, against the Pipeline", "at most 2x", one_row_of_an_array),
     ("One-row update on a DataFrame, against the Pipeline", "at most 2x", one_row_of_a_frame),
     ("Certified selector's fit, beyond the model's predictions", "seconds", certified_fit_seconds),

@@ -60,7 +60,11 @@ class Arrivals:
         return len(self.lfdr)
 
     def __getitem__(self, index: slice | Array) -> "Arrivals":
-        return Arrivals(self.lfdr[index], self.cost[index], self.features[index])
+        """Return rows by a slice or by positions; ``take`` is several times faster than [ ]."""
+        features = (
+            self.features[index] if isinstance(index, slice) else self.features.take(index, 0)
+        )
+        return Arrivals(self.lfdr[index], self.cost[index], features)
 
     def __add__(self, other: "Arrivals") -> "Arrivals":
         return Arrivals(

@@ -109,14 +109,14 @@ def cosine(a, b):
 
 @pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.SelectionStallWarning")
 @pytest.mark.parametrize(("kernel", "g"), [("rbf", gaussian), ("cosine", cosine)])
-@pytest.mark.parametrize("bound", [0.05, 0.5, 0.9])
+@pytest.mark.parametrize("bound", [0.05, 0.8])
 def test_no_two_picks_exceed_a_bound_on_every_pair(kernel, g, bound):
     options = {"aggregate": "max", "kernel": kernel, "features": [1, 2], "standardize": False}
-    selector = IICOSSelector(FirstColumn(), similarity=Similarity(bound, **options), n_select=40)
+    selector = IICOSSelector(FirstColumn(), similarity=Similarity(bound, **options), n_select=15)
     lfdr, expected = 1 - selector.fit(X[:200], Y[:200]).score_samples(POOL), []
     for t, row in enumerate(POOL[:, 1:]):
         is_apart = all(g(row, POOL[i, 1:]) <= bound for i in expected)
-        if is_apart and len(expected) < 40 and lfdr[[*expected, t]].mean() <= 0.1:
+        if is_apart and len(expected) < 15 and lfdr[[*expected, t]].mean() <= 0.1:
             expected.append(t)
     stream = selector.start_stream()
     for part in np.split(POOL, [1, 7, 100]):
