@@ -28,7 +28,7 @@ class StreamDisplay(Saved):
     estimated_risk : ndarray of shape (n_selected,)
         The mean expected cost after each selection.
     estimated_similarity : ndarray of shape (n_selected,), default=None
-        The expected mean similarity after each selection.
+        The expected mean similarity after each selection; the largest, under ``aggregate="max"``.
     max_similarity : float, default=None
         The bound on the similarity; None leaves out that panel.
     n_select : int, default=None

@@ -21,7 +21,7 @@ def why_replays_fail(rule: Rule, rows: Arrivals, is_started: bool) -> str:
     """Say why replays of ``rows`` never start or never finish, and which setting to change."""
     if is_started:
         return (
-            "In trial runs on the calibration rows the rule stalls: soon no row keeps the "
+            "In trial streams of calibration rows the rule stalls: soon no row keeps the "
             f"similarity within {rule['max_similarity']:.3g}. {_LOOSEN}"
         )
     allowed = rows.lfdr <= rule["max_lfdr"]
