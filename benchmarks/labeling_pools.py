@@ -1,0 +1,177 @@
+"""Pools for the labelling benchmarks, and the ways to label and score them.
+
+The folder of real scores must hold coco-tresnetxl.npz (from github.com/aangelopoulos/ltt; labels
+by the COCO project), and the cifar10 and imdb files of github.com/cleanlab/label-errors (labels
+by each data set's authors).
+"""
+
+import warnings
+from functools import cache
+
+import numpy as np
+from scipy.special import expit
+from scipy.stats import binom, hypergeom
+
+from ltt_sklearn import LTTCalibrator
+from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.labeling._search import ThresholdSearch
+from ltt_sklearn.risks import Precision
+
+DELTA = 0.1
+
+
+class Pool:
+    """Scores and labels, with the true precision and recall of every threshold."""
+
+    def __init__(self, scores, y, n_rows=None):
+        self.scores, self.y = np.asarray(scores, dtype=float), np.asarray(y, dtype=bool)
+        self.n_rows = n_rows or len(y)
+        self.values, group = np.unique(self.scores, return_inverse=True)
+        self.selected = np.cumsum(np.bincount(group)[::-1])[::-1]
+        self.found = np.cumsum(np.bincount(group, self.y)[::-1])[::-1]
+
+    def draw(self, scope, rng):
+        """Return the scores and labels to work on, and the pool that the claim is about."""
+        if scope == "pool" and self.n_rows == len(self.y):
+            return self.scores, self.y, self
+        rows = rng.integers(len(self.y), size=self.n_rows)
+        scores, y = self.scores[rows], self.y[rows]
+        return scores, y, self if scope == "future" else Pool(scores, y)
+
+    def judge(self, threshold, target):
+        """Return the share kept of the best recall that meets the target, and if it is missed."""
+        if threshold is None or threshold > self.values[-1]:
+            return 0.0, False
+        meets = self.found >= target * self.selected - 1e-9
+        at = np.searchsorted(self.values, threshold)
+        best = self.found[meets].max(initial=0)
+        return (min(self.found[at] / best, 1.0) if best else 0.0), not meets[at]
+
+
+def logistic(slope, shift, n_rows, *, size=50_000, noise=0.0, decimals=None, seed=0):
+    """Return pools of n_rows from a population with scores expit(slope * N(0, 1) + shift)."""
+    rng = np.random.default_rng(seed)
+    scores = expit(slope * rng.normal(size=size) + shift)
+    y = rng.random(size) < scores * (1 - noise)
+    return Pool(scores if decimals is None else scores.round(decimals), y, n_rows)
+
+
+def benchmark_pools(folder=None):
+    """Return the pools that figures are reported on. No constant is tuned on them."""
+    pools = {f"Synthetic, shift {s}": logistic(4, s, 20_000, size=20_000) for s in (-2, -6)}
+    if folder is not None:
+        for name, file, column in [("CIFAR-10 cat", "cifar10", 3), ("IMDB", "imdb", 1)]:
+            scores = np.load(folder / f"{file}_test_set_pyx.npy")[:, column]
+            y = np.load(folder / f"{file}_test_set_original_labels.npy") == column
+            pools[name] = Pool(scores.clip(0, 1), y)
+        coco = np.load(folder / "coco-tresnetxl.npz")
+        for name, column in [("COCO person", 0), ("COCO car", 2)]:
+            pools[name] = Pool(coco["sgmd"][:, column], coco["labels"][:, column])
+    return pools
+
+
+def tuning_pools():
+    """Return the pools that the constants are tuned on."""
+    return {
+        "Rare": logistic(5, -9, 10_000, seed=1),
+        "Balanced": logistic(6, 0, 5_000, seed=2),
+        "Weak model": logistic(1.5, -0.5, 5_000, seed=3),
+        "Mostly positive": logistic(3, 3, 5_000, seed=4),
+        "Noisy labels": logistic(6, -4, 5_000, noise=0.03, seed=5),
+        "11 distinct scores": logistic(5, -1, 5_000, decimals=1, seed=6),
+        "1,000 rows": logistic(5, -3, 1_000, seed=7),
+        "300 rows, balanced": logistic(5, 0, 300, seed=8),
+    }
+
+
+HARD_POOLS = ("Every threshold misses by a hair", "Ties", "A good top, then a near miss")
+
+
+def hard_pool(name, scope, alpha, n_rows, rng):
+    """Return least favourable scores and errors, sorted, and the highest score that misses.
+
+    Every threshold at or below that score misses the target.
+    """
+    top = 0.1 if name == HARD_POOLS[2] else 0.0
+    if scope == "pool":
+        ranks = np.arange(1, n_rows + 1)
+        place = (ranks - 0.5) / n_rows
+        fewest = np.floor(alpha * ranks + 1e-9) + 1
+        so_far = np.minimum(fewest, np.maximum(ranks - top * n_rows, 0))
+        is_error = np.diff(so_far, prepend=0) > 0
+        first_miss = place[np.argmax(so_far == fewest)]
+    else:
+        # After the top, all rows are errors until the rate so far is just over alpha.
+        place, rate = np.sort(rng.random(n_rows)), alpha + 1e-6
+        first_miss = top / (1 - rate)
+        is_error = (place >= top) & ((place < first_miss) | (rng.random(n_rows) < rate))
+    if name == "Ties":
+        return -np.floor(4 * place), is_error, 0.0
+    return -place, is_error, -first_miss
+
+
+def false_certificates(name, scope, alpha, n_rows, budget, batches, draws):
+    """Return the share of searches on a hard pool that pass a threshold which misses."""
+    false = 0
+    for draw in range(draws):
+        rng = np.random.default_rng([draw, HARD_POOLS.index(name), *batches])
+        scores, is_error, first_miss = hard_pool(name, scope, alpha, n_rows, rng)
+        search = ThresholdSearch(
+            scores, alpha=alpha, delta=DELTA, budget=budget, scope=scope, rng=rng
+        )
+        threshold = label(search, is_error, batches[draw % len(batches)]).threshold
+        false += threshold is not None and threshold <= first_miss
+    return false / draws
+
+
+@cache
+def uncorrected_steps(test, count):
+    """Return a boundary that spends all of delta at every row: the control for the real one."""
+    errors, rows = np.arange(min(count, test.horizon))[:, None], np.arange(1, test.horizon + 1)
+    if test.population is None:
+        chances = binom.pmf(errors, rows, test.alpha)
+    else:
+        n_errors = int(test.alpha * test.population + 1e-9) + 1
+        chances = np.exp(hypergeom.logpmf(errors, test.population, n_errors, rows))
+    passes = chances.cumsum(axis=0) <= test.delta
+    first = rows[passes.argmax(axis=1)[passes.any(axis=1)]] if test.horizon else rows
+    return first, np.full(len(first), test.delta)
+
+
+def label(search, is_error, batch):
+    """Answer a search until it is finished, and return it."""
+    while len(rows := search.ask(batch)):
+        search.tell(rows, is_error[rows])
+    return search
+
+
+def chosen_rows(scope, batch=10, tuning=None):
+    """Return the method that labels the rows that the search asks for."""
+
+    def method(scores, y, target, budget, rng):
+        problem = {"alpha": 1 - target, "delta": DELTA, "budget": budget, "scope": scope}
+        return label(
+            ThresholdSearch(scores, **problem, rng=rng, tuning=tuning), ~y, batch
+        ).threshold
+
+    return method
+
+
+def random_rows(scores, y, target, budget, rng):
+    """Return LTTCalibrator's threshold from a uniform sample of the pool."""
+    rows = rng.choice(len(y), min(budget, len(y)), replace=False)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotCertifiedWarning)
+        fitted = LTTCalibrator("precomputed", Precision(target), delta=DELTA)
+        fitted.fit(scores[rows], y[rows].astype(int))
+    return fitted.best_lambda_["threshold"] if fitted.certified_ else None
+
+
+def measure(method, pool, scope, target, budget, draws, seed=0):
+    """Return each draw's power, and whether its threshold misses the target."""
+    results = []
+    for draw in range(draws):
+        rng = np.random.default_rng([seed, draw, budget, round(1000 * target), pool.n_rows])
+        scores, y, truth = pool.draw(scope, rng)
+        results.append(truth.judge(method(scores, y, target, budget, rng), target))
+    return np.array(results, dtype=float).T

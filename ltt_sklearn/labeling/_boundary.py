@@ -1,0 +1,146 @@
+"""The exact sequential test that a set of rows has an error rate of at most alpha.
+
+Rows are read in a random order. The test passes once the first ``rows[k]`` of them hold at most
+``k`` errors, for any ``k``. Both null distributions give the same probability to all sequences
+with the same length and number of errors. So the chance of passing first with ``k`` errors is a
+count of sequences times the probability of one of them.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# By row n of h, the test has spent at most delta * (n / h) ** SPENDING_POWER.
+SPENDING_POWER = 0.7
+# Rounding must not reject a probability that equals its allowance, or a rate that equals alpha.
+_ROUNDING = 1e-12
+
+
+class Crossing(NamedTuple):
+    """Where a sequence of errors passes the test.
+
+    Attributes
+    ----------
+    n_rows : int
+        The number of rows read until then.
+    p_value : float
+        The null's chance of passing there or earlier, which is at most delta.
+    """
+
+    n_rows: int
+    p_value: float
+
+
+class Boundary(NamedTuple):
+    """The test of one set of rows.
+
+    Attributes
+    ----------
+    alpha : float
+        The highest error rate that meets the target.
+    delta : float
+        The highest chance of passing a set that misses it.
+    horizon : int
+        The most rows that the test reads.
+    population : int or None
+        The size of the finite set that rows are drawn from, without replacement. None stands
+        for independent draws.
+    """
+
+    alpha: float
+    delta: float
+    horizon: int
+    population: int | None = None
+
+    def steps(self, count: int | None = None) -> tuple[Array, Array]:
+        """Return the rows needed to pass with 0, 1, ... errors, and the delta spent up to each.
+
+        With `count`, only that many steps are computed.
+        """
+        return _steps(self, self.horizon if count is None else count)
+
+    def crossing(self, errors: Array) -> Crossing | None:
+        """Return where `errors`, one figure for each row up to the horizon, first pass."""
+        so_far = np.cumsum(errors)
+        # Most sequences pass early, and the cost of the steps is quadratic in their number.
+        count = 16
+        while True:
+            rows, spent = self.steps(count)
+            passed = np.flatnonzero(so_far[rows - 1] <= np.arange(len(rows)))
+            if len(passed):
+                return Crossing(int(rows[passed[0]]), float(spent[passed[0]]))
+            if len(rows) < count:
+                return None
+            count *= 3
+
+
+def smallest_budget(alpha: float, delta: float, population: int | None = None) -> int:
+    """Return the fewest labels with which the test can pass, which it does if none is an error."""
+    if population is None:
+        return max(1, math.ceil((math.log(delta) + _ROUNDING) / math.log1p(-alpha)))
+    correct = population - _null_errors(alpha, population)
+    n_rows, chance = 0, 1.0
+    while n_rows == 0 or chance > delta * (1 + _ROUNDING):
+        chance *= (correct - n_rows) / (population - n_rows)
+        n_rows += 1
+    return n_rows
+
+
+def _null_errors(alpha: float, population: int) -> int:
+    """Return the fewest errors with which a finite set misses the target."""
+    return min(math.floor(alpha * population * (1 + _ROUNDING)) + 1, population)
+
+
+def _log_products(start: float, length: int, falling: bool) -> list[float]:
+    """Return the logs of the products of 0 to `length` factors, which may fall by 1 each."""
+    factors = np.maximum(start - np.arange(length), 0) if falling else np.full(length, start)
+    with np.errstate(divide="ignore"):
+        return [0.0, *np.cumsum(np.log(factors)).tolist()]
+
+
+@lru_cache(maxsize=4096)
+def _steps(test: Boundary, count: int) -> tuple[Array, Array]:
+    """Give each number of errors, in turn, the first row at which its chance can be afforded."""
+    errors, total, finite = test.alpha, 1, False
+    if test.population is not None:
+        errors, total, finite = _null_errors(test.alpha, test.population), test.population, True
+        count = min(count, int(errors))
+    # One sequence with e errors and c correct rows has the log probability
+    # log_errors[e] + log_correct[c] - log_total[e + c].
+    log_errors = _log_products(errors, count, finite)
+    log_correct = _log_products(total - errors, test.horizon, finite)
+    log_total = _log_products(total, test.horizon, finite)
+    shares = np.linspace(0, 1, test.horizon + 1) ** SPENDING_POWER
+    allowed = (test.delta * (1 + _ROUNDING) * shares).tolist()
+
+    rows: list[int] = []
+    spent = [0.0]
+    # Entry c is the log of the number of sequences with c correct rows and n_errors errors that
+    # have not passed with fewer errors. The last entry also holds for every larger c.
+    log_counts = np.zeros(1)
+    n_rows = 1
+    for n_errors in range(count):
+        log_count = float(log_counts[-1])
+        log_weight = log_count + log_errors[n_errors]
+        while n_rows <= test.horizon:
+            chance = math.exp(log_weight + log_correct[n_rows - n_errors] - log_total[n_rows])
+            if spent[-1] + chance <= allowed[n_rows]:
+                break
+            n_rows += 1
+        else:
+            break
+        rows.append(n_rows)
+        spent.append(min(spent[-1] + chance, test.delta))
+        # A sequence goes on only if its next error comes by row n_rows.
+        going_on = np.full(n_rows - n_errors, log_count)
+        going_on[: len(log_counts)] = log_counts[: len(going_on)]
+        log_counts = np.logaddexp.accumulate(going_on)
+    steps = np.array(rows, dtype=np.intp), np.array(spent[1:])
+    for each in steps:
+        each.flags.writeable = False  # The cache hands the same arrays to every caller.
+    return steps

@@ -1,0 +1,225 @@
+"""The search for the loosest threshold that a budget of labels can certify.
+
+Two rules keep its certificates true. The cuts, and the number of rows that each may read, are
+fixed before the order of the test rows is drawn. With the scope "future", they are also fixed
+without any look at the test rows: neither their labels, nor their scores, nor how many of them
+a cut selects.
+"""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._boundary import smallest_budget
+from ._cuts import Cut, CutSequence
+from ._pilot import FIRST_RANK, N_STEPS, UNKNOWN, Pilot, Tuning
+
+Array = NDArray[Any]
+
+SCOPES = ("future", "pool")
+
+
+class ThresholdSearch:
+    """Choose rows to label, and certify thresholds whose error rate is at most alpha.
+
+    A threshold selects the rows whose score is at least that high. With probability at least
+    ``1 - delta``, every threshold that ever passes meets the target, however the labels are
+    batched and whenever the work stops. The object may be pickled between any two calls.
+
+    Parameters
+    ----------
+    scores : array-like of shape (n_rows,)
+        Higher scores are selected first. A row with ``-inf`` is never selected or asked for.
+    alpha : float
+        The highest share of errors allowed among the selected rows.
+    delta : float
+        The highest chance of a false certificate.
+    budget : int
+        The most labels to ask for.
+    scope : {"future", "pool"}
+        Whether the claim is about the distribution that the rows were drawn from independently,
+        or about the rows themselves.
+    rng : numpy.random.Generator
+        The source of the split and of the order of the test rows. The search keeps a seed drawn
+        from it, and does not use it again.
+    tuning : Tuning, optional
+        Constants that change the power only.
+
+    Attributes
+    ----------
+    errors : ndarray of shape (n_rows,)
+        1 for an error, 0 for a correct row and -1 for a row without a label.
+    n_labels : int
+        The number of labels received.
+    pending : ndarray
+        The rows that were asked for and have no label yet.
+    finished : bool
+        Whether the budget is spent, or no further cut can pass.
+    """
+
+    def __init__(
+        self,
+        scores: ArrayLike,
+        *,
+        alpha: float,
+        delta: float,
+        budget: int,
+        scope: str,
+        rng: np.random.Generator,
+        tuning: Tuning | None = None,
+    ) -> None:
+        self.scores = np.array(scores, dtype=float)
+        _check_problem(self.scores, alpha, delta, budget, scope)
+        self.alpha, self.delta, self.budget = float(alpha), float(delta), int(budget)
+        self.scope, self.tuning = scope, tuning or Tuning()
+        self.errors = np.full(len(self.scores), UNKNOWN, dtype=np.int8)
+        self.n_labels = 0
+        self.pending = np.empty(0, dtype=np.intp)
+        self.finished = False
+
+        # The shuffle splits the rows, and breaks the pilot's ties whatever the pool's order.
+        planning = self._test_rows = rng.permutation(len(self.scores))
+        if scope == "future":
+            n_planning = math.ceil(self.tuning.planning_share * len(planning))
+            planning, self._test_rows = planning[:n_planning], planning[n_planning:]
+        self._order_seed = rng.integers(2**63, size=4)
+        # The pilot takes at most a quarter of what the budget has beyond the shortest test.
+        spare = max(self.budget - smallest_budget(alpha, delta), 0)
+        step_size = min(round(self.tuning.step_size * math.sqrt(budget)), spare // (4 * N_STEPS))
+        error_rate = min(self.tuning.deeper_below * alpha, (1 + alpha) / 2)
+        self._stage: Pilot | CutSequence = Pilot(
+            planning, self.scores[planning], step_size, error_rate
+        )
+        self._advance()
+
+    @property
+    def threshold(self) -> float | None:
+        """The loosest cut that has passed so far, or None."""
+        if isinstance(self._stage, Pilot) or not self._stage.n_passed:
+            return None
+        return float(self._stage.thresholds[self._stage.n_passed - 1])
+
+    def cuts(self) -> list[Cut]:
+        """Return the cuts from the strictest on. There are none until the pilot has ended."""
+        return [] if isinstance(self._stage, Pilot) else self._stage.results(self.errors)
+
+    def ask(self, n_rows: int) -> Array:
+        """Return the positions of up to `n_rows` rows to label, or none once finished.
+
+        Rows that were asked for and have no label yet come first. During the pilot, an answer
+        holds the rows of one step at most, because the next step depends on their labels.
+        """
+        if not _is_count(n_rows):
+            raise ValueError(f"The number of rows must be an integer of 1 or more; got {n_rows!r}.")
+        if self.finished:
+            return np.empty(0, dtype=np.intp)
+        n_rows = min(n_rows, self.budget - self.n_labels)
+        if len(self.pending) < n_rows:
+            if isinstance(self._stage, Pilot):
+                wanted = self._stage.advance(self.errors)
+            else:
+                wanted = self._stage.wanted(self.errors, n_rows)
+            rows = dict.fromkeys(self.pending.tolist() + wanted.tolist())
+            self.pending = np.array(list(rows)[:n_rows], dtype=np.intp)
+        return self.pending[:n_rows].copy()
+
+    def tell(self, rows: ArrayLike, is_error: ArrayLike) -> None:
+        """Record, for any of the pending `rows`, whether each is an error or was skipped.
+
+        Invalid input raises a ValueError and changes nothing.
+        """
+        rows, is_error = np.asarray(rows), np.asarray(is_error)
+        remaining = _check_answers(rows, is_error, self.pending)
+        self.errors[rows.astype(np.intp)] = is_error
+        self.n_labels += len(rows)
+        self.pending = remaining
+        self._advance()
+
+    def _advance(self) -> None:
+        if isinstance(self._stage, Pilot):
+            if len(self._stage.advance(self.errors)):
+                return
+            self._stage = self._fix_cuts(self._stage)
+        can_pass = self._stage.advance(self.errors)
+        self.finished = not can_pass or self.n_labels == self.budget
+
+    def _fix_cuts(self, pilot: Pilot) -> CutSequence:
+        """Fix the cuts and the horizon from the pilot, and only then order the test rows."""
+        horizon = self.budget - self.n_labels
+        shortest = smallest_budget(self.alpha, self.delta)
+        share = self.tuning.start * (shortest / horizon) ** self.tuning.start_power
+        first_rank = min(share, 1) * pilot.rank
+        if self.scope == "future":
+            # A cut with few test rows cannot pass. Their number is estimated, never counted.
+            per_rank = (1 - self.tuning.planning_share) / self.tuning.planning_share
+            first_rank = max(first_rank, self.tuning.first_size * shortest / per_rank)
+        else:
+            first_rank = max(first_rank, FIRST_RANK)
+        thresholds = pilot.cuts(first_rank)
+        rows = np.random.default_rng(self._order_seed).permutation(self._test_rows)
+        return CutSequence(
+            thresholds,
+            rows,
+            self.scores[rows],
+            alpha=self.alpha,
+            delta=self.delta,
+            horizon=horizon,
+            finite=self.scope == "pool",
+        )
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def _check_problem(scores: Array, alpha: float, delta: float, budget: int, scope: str) -> None:
+    if scores.ndim != 1 or not len(scores):
+        raise ValueError(f"Give one score for each row of the pool; got shape {scores.shape}.")
+    if len(missing := np.flatnonzero(np.isnan(scores))):
+        raise ValueError(
+            f"{len(missing)} of the pool's scores are NaN, the first at position {missing[0]}. "
+            "Give every row a score."
+        )
+    for name, value in [("alpha", alpha), ("delta", delta)]:
+        if not 0 < value < 1:
+            raise ValueError(f"{name} must be strictly between 0 and 1; got {value!r}.")
+    if scope not in SCOPES:
+        raise ValueError(f"scope must be 'future' or 'pool'; got {scope!r}.")
+    if not _is_count(budget):
+        raise ValueError(f"budget must be an integer of 1 or more; got {budget!r}.")
+    needed = smallest_budget(alpha, delta)
+    if scope == "pool" and budget < needed:
+        # Such a budget has no pilot, so the first cut is known. A small cut needs fewer labels.
+        top = np.sort(scores[scores > -np.inf])[-FIRST_RANK:]
+        if len(top):
+            needed = smallest_budget(alpha, delta, int(np.count_nonzero(scores >= top[0])))
+    if budget < needed:
+        raise ValueError(
+            f"budget={budget} cannot certify an error rate of {alpha:g} at delta={delta:g}, even "
+            f"if no label is an error. Raise it to at least {needed}, or lower the target."
+        )
+
+
+def _check_answers(rows: Array, is_error: Array, pending: Array) -> Array:
+    """Refuse anything but one 0 or 1 for each of some pending rows, and return the others."""
+    if rows.ndim != 1 or rows.shape != is_error.shape:
+        raise ValueError(
+            f"Give one label for each row; got shapes {rows.shape} for the rows and "
+            f"{is_error.shape} for the labels."
+        )
+    if len(rows) and rows.dtype.kind not in "iu":
+        raise ValueError(f"Give the integer positions that ask returned; got dtype {rows.dtype}.")
+    if invalid := [each for each in is_error.tolist() if each not in (0, 1)]:
+        raise ValueError(f"Whether a row is an error must be True or False; got {invalid[0]!r}.")
+    remaining = dict.fromkeys(pending.tolist())
+    for row in rows.tolist():
+        if row not in remaining:
+            raise ValueError(
+                f"Row {row} was not asked for, or already has a label. Give one label each for "
+                "rows that ask returned."
+            )
+        del remaining[row]
+    return np.array(list(remaining), dtype=np.intp)
