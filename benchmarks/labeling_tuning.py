@@ -8,6 +8,7 @@ from labeling_pools import DELTA, chosen_rows, measure, random_rows, tuning_pool
 
 from ltt_sklearn.labeling._boundary import smallest_budget
 from ltt_sklearn.labeling._pilot import Tuning
+from ltt_sklearn.labeling._search import prefers_random_rows
 
 TARGETS, BUDGETS = (0.7, 0.8, 0.9, 0.95, 0.99), (100, 300, 1000)
 CASES = [(t, b) for t, b in product(TARGETS, BUDGETS) if b >= smallest_budget(1 - t, DELTA)]
@@ -50,9 +51,11 @@ def against_random(scope, draws):
     gain = (chosen - random).mean(axis=2)
     error = (chosen - random).std(axis=2, ddof=1) / np.sqrt(draws)
     print("\nSingle pools where chosen rows are behind by over two standard errors:")
-    names = list(tuning_pools())
+    pools = list(tuning_pools().items())
     for pool, at in np.argwhere(gain < -2 * error):
-        print(f"- {names[pool]}, {CASES[at]}: {gain[pool, at]:.3f} ± {error[pool, at]:.3f}")
+        name, n_rows = pools[pool][0], pools[pool][1].n_rows
+        note = " (prefers_random_rows)" if prefers_random_rows(n_rows, CASES[at][1], scope) else ""
+        print(f"- {name}, {CASES[at]}: {gain[pool, at]:.3f} ± {error[pool, at]:.3f}{note}")
 
 
 if __name__ == "__main__":

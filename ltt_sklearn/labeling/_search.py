@@ -171,6 +171,16 @@ class ThresholdSearch:
         )
 
 
+def prefers_random_rows(n_rows: int, budget: int, scope: str) -> bool:
+    """Return whether a uniform sample of the pool is likely to certify more than the search.
+
+    With the scope "future" the search cannot test its planning rows, which costs more than
+    choosing gains once the budget covers over half of the pool. The answer depends on sizes
+    alone, so either method keeps its guarantee.
+    """
+    return scope == "future" and 2 * budget > n_rows
+
+
 def _is_count(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
 

@@ -12,11 +12,12 @@ from labeling_pools import (
     label,
     logistic,
     measure,
+    random_rows,
     uncorrected_steps,
 )
 
 from ltt_sklearn.labeling import _boundary
-from ltt_sklearn.labeling._search import SCOPES, ThresholdSearch
+from ltt_sklearn.labeling._search import SCOPES, ThresholdSearch, prefers_random_rows
 
 POOL = logistic(4, -2, 2000, size=2000)
 both_scopes = pytest.mark.parametrize("scope", SCOPES)
@@ -40,15 +41,22 @@ def test_false_certificates_are_within_delta_only_with_the_correction(name, scop
     problem = (name, scope, 0.3, 600, 120)
     limit = DELTA + 2.5 * np.sqrt(DELTA * (1 - DELTA) / 200)
     assert false_certificates(*problem, batches=[7, 30, 120], draws=200) <= limit
-    if name != HARD_POOLS[2]:  # There the pilot often keeps the search short of the near miss.
-        monkeypatch.setattr(_boundary, "_steps", uncorrected_steps)
-        assert false_certificates(*problem, batches=[120], draws=150) > limit
+    monkeypatch.setattr(_boundary, "_steps", uncorrected_steps)
+    assert false_certificates(*problem, batches=[120], draws=150) > limit
 
 
 @both_scopes
 def test_few_labels_keep_most_of_the_recall(scope):
     power, _ = measure(chosen_rows(scope), logistic(4, -6, 20_000), scope, 0.9, 300, draws=10)
     assert power.mean() > 0.7
+
+
+@pytest.mark.parametrize("n_rows", [100, 500])
+def test_random_rows_are_preferred_where_they_do_better(n_rows):
+    problem = (logistic(5, 0, n_rows, size=5000), "future", 0.9, 100, 30)
+    chosen, random = (measure(m, *problem)[0].mean() for m in (chosen_rows("future"), random_rows))
+    assert prefers_random_rows(n_rows, 100, "future") == (random > chosen)
+    assert not prefers_random_rows(n_rows, 100, "pool")
 
 
 def test_test_rows_do_not_shape_the_cuts_for_future_rows():
