@@ -1,11 +1,18 @@
-"""False certificates of the search on least favourable pools, and its cost on a large pool."""
+"""ActiveCalibrator's false certificates on least favourable pools, and its cost on a large one."""
 
 import argparse
 import time
 from unittest import mock
 
 import numpy as np
-from labeling_pools import HARD_POOLS, chosen_rows, false_certificates, logistic, uncorrected_steps
+from labeling_pools import (
+    HARD_POOLS,
+    chosen_rows,
+    false_certificates,
+    false_recall_certificates,
+    logistic,
+    uncorrected_steps,
+)
 
 from ltt_sklearn.labeling import _boundary
 
@@ -22,6 +29,10 @@ def validity(draws):
             with mock.patch.object(_boundary, "_steps", uncorrected_steps):
                 rates.append(false_certificates(*problem, [200], draws // 2))
             print(f"| {name} | {scope} | " + " | ".join(f"{r:.3f}" for r in rates) + " |")
+    print("\n| Recall, scope | No skips | Half of the misses skipped |\n" + "|---" * 3 + "|")
+    for scope in ("future", "pool"):
+        rates = [false_recall_certificates(scope, skip_rate, draws) for skip_rate in (0, 0.5)]
+        print(f"| {scope} | " + " | ".join(f"{r:.3f}" for r in rates) + " |")
 
 
 def seconds(function, *arguments):

@@ -14,8 +14,9 @@ from scipy.stats import binom, hypergeom
 
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.labeling import ActiveCalibrator
 from ltt_sklearn.labeling._search import ThresholdSearch
-from ltt_sklearn.risks import Precision
+from ltt_sklearn.risks import Precision, Recall
 
 DELTA = 0.1
 
@@ -111,16 +112,30 @@ def hard_pool(name, scope, alpha, n_rows, rng):
 
 
 def false_certificates(name, scope, alpha, n_rows, budget, batches, draws):
-    """Return the share of searches on a hard pool that pass a threshold which misses."""
+    """Return the share of fits on a hard pool that pass a threshold which misses."""
     false = 0
     for draw in range(draws):
         rng = np.random.default_rng([draw, HARD_POOLS.index(name), *batches])
         scores, is_error, first_miss = hard_pool(name, scope, alpha, n_rows, rng)
-        search = ThresholdSearch(
-            scores, alpha=alpha, delta=DELTA, budget=budget, scope=scope, rng=rng
-        )
-        threshold = label(search, is_error, batches[draw % len(batches)]).threshold
+        method = chosen_rows(scope, batches[draw % len(batches)])
+        threshold = method(scores, ~is_error, 1 - alpha, budget, rng)
         false += threshold is not None and threshold <= first_miss
+    return false / draws
+
+
+def false_recall_certificates(scope, skip_rate, draws, n_rows=2000, budget=200):
+    """Return the share of false certificates for recall, where misses are the rows skipped.
+
+    The pool is sorted, and every row is positive. Thresholds over 0.2 miss a recall of 0.8.
+    """
+    false, settings = 0, {"budget": budget, "scope": scope, "ask_size": budget}
+    for draw in range(draws):
+        rng = np.random.default_rng(draw)
+        scores = np.arange(n_rows) / n_rows if scope == "pool" else np.sort(rng.random(n_rows))
+        is_skipped = (scores < 0.2) & (rng.random(n_rows) < skip_rate)
+        labels = np.where(is_skipped, None, 1)
+        thresholds = certify(scores, labels, Recall(0.8), rng, **settings)
+        false += (thresholds > 0.2).any()
     return false / draws
 
 
@@ -145,14 +160,32 @@ def label(search, is_error, batch):
     return search
 
 
-def chosen_rows(scope, batch=10, tuning=None):
-    """Return the method that labels the rows that the search asks for."""
+def certify(scores, y, risk, rng, **settings):
+    """Return the thresholds that ActiveCalibrator certifies."""
+    seed = int(rng.integers(2**32))
+    active = ActiveCalibrator("precomputed", risk, delta=DELTA, random_state=seed, **settings)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotCertifiedWarning)
+        active.fit(scores, y.take)
+    return active.results_["param_threshold"][active.results_["certified"]]
+
+
+def chosen_rows(scope, batch=10):
+    """Return the method that labels the rows that ActiveCalibrator asks for."""
+
+    def method(scores, y, target, budget, rng):
+        settings = {"budget": budget, "scope": scope, "ask_size": batch}
+        return min(certify(scores, y, Precision(target), rng, **settings), default=None)
+
+    return method
+
+
+def search_alone(scope, tuning=None):
+    """Return the method that always searches, with these constants."""
 
     def method(scores, y, target, budget, rng):
         problem = {"alpha": 1 - target, "delta": DELTA, "budget": budget, "scope": scope}
-        return label(
-            ThresholdSearch(scores, **problem, rng=rng, tuning=tuning), ~y, batch
-        ).threshold
+        return label(ThresholdSearch(scores, **problem, rng=rng, tuning=tuning), ~y, 10).threshold
 
     return method
 

@@ -4,11 +4,10 @@ import argparse
 from itertools import product
 
 import numpy as np
-from labeling_pools import DELTA, chosen_rows, measure, random_rows, tuning_pools
+from labeling_pools import DELTA, chosen_rows, measure, random_rows, search_alone, tuning_pools
 
 from ltt_sklearn.labeling._boundary import smallest_budget
 from ltt_sklearn.labeling._pilot import Tuning
-from ltt_sklearn.labeling._search import prefers_random_rows
 
 TARGETS, BUDGETS = (0.7, 0.8, 0.9, 0.95, 0.99), (100, 300, 1000)
 CASES = [(t, b) for t, b in product(TARGETS, BUDGETS) if b >= smallest_budget(1 - t, DELTA)]
@@ -37,7 +36,7 @@ def constants(scope, draws):
     print("| Change | All | " + " | ".join(map(str, TARGETS)) + " |\n" + "|---" * 7 + "|")
     targets = np.array([target for target, _ in CASES])
     for change in CHANGES:
-        power = powers(chosen_rows(scope, tuning=Tuning(**change)), scope, draws, seed=0)
+        power = powers(search_alone(scope, Tuning(**change)), scope, draws, seed=0)
         means = [power.mean(), *(power[:, targets == target].mean() for target in TARGETS)]
         print(f"| {change or 'None'} | " + " | ".join(f"{m:.3f}" for m in means) + " |", flush=True)
 
@@ -53,9 +52,8 @@ def against_random(scope, draws):
     print("\nSingle pools where chosen rows are behind by over two standard errors:")
     pools = list(tuning_pools().items())
     for pool, at in np.argwhere(gain < -2 * error):
-        name, n_rows = pools[pool][0], pools[pool][1].n_rows
-        note = " (prefers_random_rows)" if prefers_random_rows(n_rows, CASES[at][1], scope) else ""
-        print(f"- {name}, {CASES[at]}: {gain[pool, at]:.3f} ± {error[pool, at]:.3f}{note}")
+        name = pools[pool][0]
+        print(f"- {name}, {CASES[at]}: {gain[pool, at]:.3f} ± {error[pool, at]:.3f}")
 
 
 if __name__ == "__main__":

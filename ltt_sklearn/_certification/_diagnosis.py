@@ -62,6 +62,12 @@ def diagnose(tested: Tested) -> list[str]:
         )
     else:
         lines.append(evidence.remedy(index))
+        if evidence.lacks_selected_rows(index):
+            lines.append(
+                f"Only the {evidence.constraints[0].noun} count, so most of these labels were not "
+                "evidence. ltt_sklearn.labeling.ActiveCalibrator chooses which rows to label, and "
+                "usually needs far fewer. Give it a new pool, whose labels nobody has looked at."
+            )
     return lines
 
 
@@ -108,6 +114,19 @@ class _Evidence:
     def is_promising(self, index: int) -> bool:
         """Tell whether the estimates meet every target at one λ."""
         return bool(((self.means[:, index] < self.alphas) & (self.counts[:, index] > 0)).all())
+
+    def lacks_selected_rows(self, index: int) -> bool:
+        """Tell whether one precision-like risk failed because few of the rows count."""
+        constraint, count = self.constraints[0], self.counts[0, index]
+        return bool(
+            len(self.constraints) == len(self.problem.grid.values) == 1
+            and constraint.structure == "nested"
+            and constraint.binary
+            and constraint.error_weight == 1
+            and constraint.group is None
+            and 2 * count < self.verdict.n_rows
+            and (self.is_promising(index) or count < self.fewest(0, self.delta))
+        )
 
     def describe(self, index: int) -> str:
         """Name a λ, what binds there, the p-value that it had and the one that it needed."""

@@ -1,1 +1,5 @@
 """Choosing which rows to label."""
+
+from ltt_sklearn.labeling._active import ActiveCalibrator
+
+__all__ = ["ActiveCalibrator"]

@@ -8,17 +8,17 @@ count of sequences times the probability of one of them.
 
 import math
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from ltt_sklearn._utils._typing import Array
 
 # By row n of h, the test has spent at most delta * (n / h) ** SPENDING_POWER.
 SPENDING_POWER = 0.7
 # Rounding must not reject a probability that equals its allowance, or a rate that equals alpha.
 _ROUNDING = 1e-12
+_FIRST_STEPS = 24
 
 
 class Crossing(NamedTuple):
@@ -62,13 +62,13 @@ class Boundary(NamedTuple):
 
         With `count`, only that many steps are computed.
         """
-        return _steps(self, self.horizon if count is None else count)
+        return _steps(self, self.horizon if count is None else count)[:2]
 
     def crossing(self, errors: Array) -> Crossing | None:
         """Return where `errors`, one figure for each row up to the horizon, first pass."""
         so_far = np.cumsum(errors)
         # Most sequences pass early, and the cost of the steps is quadratic in their number.
-        count = 16
+        count = _FIRST_STEPS
         while True:
             rows, spent = self.steps(count)
             passed = np.flatnonzero(so_far[rows - 1] <= np.arange(len(rows)))
@@ -76,7 +76,7 @@ class Boundary(NamedTuple):
                 return Crossing(int(rows[passed[0]]), float(spent[passed[0]]))
             if len(rows) < count:
                 return None
-            count *= 3
+            count *= 2
 
 
 def smallest_budget(alpha: float, delta: float, population: int | None = None) -> int:
@@ -103,9 +103,20 @@ def _log_products(start: float, length: int, falling: bool) -> list[float]:
         return [0.0, *np.cumsum(np.log(factors)).tolist()]
 
 
-@lru_cache(maxsize=4096)
-def _steps(test: Boundary, count: int) -> tuple[Array, Array]:
-    """Give each number of errors, in turn, the first row at which its chance can be afforded."""
+@lru_cache(maxsize=1024)
+def _steps(test: Boundary, count: int) -> tuple[Array, Array, Array]:
+    """Give each number of errors, in turn, the first row at which its chance can be afforded.
+
+    The third array lets a call for twice as many steps go on from here.
+    """
+    # Entry c of log_counts is the log of the number of sequences with c correct rows and n_errors
+    # errors that have not passed with fewer errors. The last entry also holds for every larger c.
+    rows, spent, log_counts = [], [0.0], np.zeros(1)
+    if count > _FIRST_STEPS:
+        earlier = _steps(test, count // 2)
+        if len(earlier[0]) < count // 2:
+            return earlier
+        rows, spent, log_counts = earlier[0].tolist(), [0.0, *earlier[1].tolist()], earlier[2]
     errors, total, finite = test.alpha, 1, False
     if test.population is not None:
         errors, total, finite = _null_errors(test.alpha, test.population), test.population, True
@@ -118,13 +129,8 @@ def _steps(test: Boundary, count: int) -> tuple[Array, Array]:
     shares = np.linspace(0, 1, test.horizon + 1) ** SPENDING_POWER
     allowed = (test.delta * (1 + _ROUNDING) * shares).tolist()
 
-    rows: list[int] = []
-    spent = [0.0]
-    # Entry c is the log of the number of sequences with c correct rows and n_errors errors that
-    # have not passed with fewer errors. The last entry also holds for every larger c.
-    log_counts = np.zeros(1)
-    n_rows = 1
-    for n_errors in range(count):
+    n_rows = rows[-1] if rows else 1
+    for n_errors in range(len(rows), count):
         log_count = float(log_counts[-1])
         log_weight = log_count + log_errors[n_errors]
         while n_rows <= test.horizon:
@@ -140,7 +146,7 @@ def _steps(test: Boundary, count: int) -> tuple[Array, Array]:
         going_on = np.full(n_rows - n_errors, log_count)
         going_on[: len(log_counts)] = log_counts[: len(going_on)]
         log_counts = np.logaddexp.accumulate(going_on)
-    steps = np.array(rows, dtype=np.intp), np.array(spent[1:])
+    steps = np.array(rows, dtype=np.intp), np.array(spent[1:]), log_counts
     for each in steps:
         each.flags.writeable = False  # The cache hands the same arrays to every caller.
     return steps

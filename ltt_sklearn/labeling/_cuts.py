@@ -1,14 +1,13 @@
 """Testing fixed cuts from the strictest on, and finding the labels that they need next."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ._boundary import Boundary
-from ._pilot import UNKNOWN
-
-Array = NDArray[Any]
+from ltt_sklearn._utils._saving import Saved
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn.labeling._boundary import Boundary
+from ltt_sklearn.labeling._pilot import UNKNOWN
 
 
 class Cut(NamedTuple):
@@ -39,7 +38,7 @@ class Cut(NamedTuple):
     p_value: float
 
 
-class CutSequence:
+class CutSequence(Saved):
     """A fixed sequence of sequential tests, which all read the test rows in one order.
 
     Parameters
@@ -109,13 +108,15 @@ class CutSequence:
         """Return every cut. Those after the first that has not passed have read nothing."""
         cuts = []
         for index, threshold in enumerate(self.thresholds.tolist()):
-            known, p_value = errors[:0], 1.0
+            n_read, n_errors, p_value = 0, 0, 1.0
             if index <= self.n_passed:
                 rows, boundary = self._test(index)
                 known = errors[rows]
                 if crossing := boundary.crossing(known != 0):
-                    known, p_value = (known[: crossing.n_rows] != 0).astype(int), crossing.p_value
-            n_read, n_errors = int(np.sum(known != UNKNOWN)), int(np.sum(known == 1))
+                    n_read, p_value = crossing
+                    n_errors = int(np.count_nonzero(known[:n_read]))
+                else:
+                    n_read, n_errors = int(np.sum(known != UNKNOWN)), int(np.sum(known == 1))
             passed, n_selected = index < self.n_passed, int(self.n_selected[index])
             cuts.append(Cut(threshold, passed, n_selected, n_read, n_errors, p_value))
         return cuts

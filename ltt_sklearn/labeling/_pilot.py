@@ -5,20 +5,22 @@ a certificate false.
 """
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from ltt_sklearn._utils._saving import Saved
+from ltt_sklearn._utils._typing import Array
 
 UNKNOWN = -1  # A row's entry in `errors` until it is labelled. After that it is 0 or 1.
 FIRST_RANK = 10
 N_STEPS = 6
 CUT_RATIO = 1.02
+_MARGIN = 1e-5  # Well above the relative noise of float32.
 
 
-class Tuning(NamedTuple):
+@dataclass(frozen=True)
+class Tuning(Saved):
     """The constants that benchmarks/labeling_tuning.py compares.
 
     Attributes
@@ -46,7 +48,7 @@ class Tuning(NamedTuple):
     first_size: float = 1.4
 
 
-class Pilot:
+class Pilot(Saved):
     """A bisection of the log rank, towards the rank where errors become common.
 
     Parameters
@@ -92,14 +94,22 @@ class Pilot:
         return self.rows[:0]
 
     def cuts(self, first_rank: float) -> Array:
-        """Return the distinct scores at geometric ranks from `first_rank` to the last row."""
+        """Return cuts just under the scores at geometric ranks, from `first_rank` to the last row.
+
+        A model's last digits can differ from batch to batch, and must not flip a block of ties.
+        """
         n_rows = len(self.rows)
         if not n_rows:
             return self.scores
         powers = np.arange(math.ceil(math.log(n_rows, CUT_RATIO)))
         ranks = np.ceil(CUT_RATIO**powers).astype(np.intp)
         ranks = np.append(ranks[(ranks >= first_rank) & (ranks < n_rows)], n_rows)
-        return np.unique(self.scores[ranks - 1])[::-1]
+        cuts = np.unique(self.scores[ranks - 1])[::-1]
+        finite, rising = np.isfinite(cuts), self.scores[::-1]
+        below = rising.searchsorted(cuts[finite]) - 1
+        room = np.where(below < 0, 1.0, cuts[finite] / 2 - rising[below] / 2)
+        cuts[finite] -= np.minimum(room, _MARGIN * (np.abs(cuts[finite]) + np.minimum(room, 1)))
+        return cuts
 
     def _nearest(self, errors: Array) -> Array:
         """Return the rows nearest to the rank, out to the step's last unlabelled one."""

@@ -7,22 +7,20 @@ a cut selects.
 """
 
 import math
-from numbers import Integral
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from ._boundary import smallest_budget
-from ._cuts import Cut, CutSequence
-from ._pilot import FIRST_RANK, N_STEPS, UNKNOWN, Pilot, Tuning
-
-Array = NDArray[Any]
+from ltt_sklearn._utils._saving import Saved
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn.labeling._boundary import smallest_budget
+from ltt_sklearn.labeling._cuts import Cut, CutSequence
+from ltt_sklearn.labeling._pilot import FIRST_RANK, N_STEPS, UNKNOWN, Pilot, Tuning
 
 SCOPES = ("future", "pool")
 
 
-class ThresholdSearch:
+class ThresholdSearch(Saved):
     """Choose rows to label, and certify thresholds whose error rate is at most alpha.
 
     A threshold selects the rows whose score is at least that high. With probability at least
@@ -72,7 +70,7 @@ class ThresholdSearch:
         tuning: Tuning | None = None,
     ) -> None:
         self.scores = np.array(scores, dtype=float)
-        _check_problem(self.scores, alpha, delta, budget, scope)
+        _check_budget(self.scores, alpha, delta, budget, scope)
         self.alpha, self.delta, self.budget = float(alpha), float(delta), int(budget)
         self.scope, self.tuning = scope, tuning or Tuning()
         self.errors = np.full(len(self.scores), UNKNOWN, dtype=np.int8)
@@ -102,6 +100,11 @@ class ThresholdSearch:
             return None
         return float(self._stage.thresholds[self._stage.n_passed - 1])
 
+    @property
+    def n_test_rows(self) -> int:
+        """The number of rows that the cuts are tested on."""
+        return len(self._test_rows)
+
     def cuts(self) -> list[Cut]:
         """Return the cuts from the strictest on. There are none until the pilot has ended."""
         return [] if isinstance(self._stage, Pilot) else self._stage.results(self.errors)
@@ -112,8 +115,6 @@ class ThresholdSearch:
         Rows that were asked for and have no label yet come first. During the pilot, an answer
         holds the rows of one step at most, because the next step depends on their labels.
         """
-        if not _is_count(n_rows):
-            raise ValueError(f"The number of rows must be an integer of 1 or more; got {n_rows!r}.")
         if self.finished:
             return np.empty(0, dtype=np.intp)
         n_rows = min(n_rows, self.budget - self.n_labels)
@@ -126,16 +127,11 @@ class ThresholdSearch:
             self.pending = np.array(list(rows)[:n_rows], dtype=np.intp)
         return self.pending[:n_rows].copy()
 
-    def tell(self, rows: ArrayLike, is_error: ArrayLike) -> None:
-        """Record, for any of the pending `rows`, whether each is an error or was skipped.
-
-        Invalid input raises a ValueError and changes nothing.
-        """
-        rows, is_error = np.asarray(rows), np.asarray(is_error)
-        remaining = _check_answers(rows, is_error, self.pending)
-        self.errors[rows.astype(np.intp)] = is_error
-        self.n_labels += len(rows)
-        self.pending = remaining
+    def tell(self, rows: Array, is_error: Array) -> None:
+        """Record, for any of the pending `rows`, whether each is an error or was skipped."""
+        self.errors[rows] = is_error
+        remaining = self.pending[self.errors[self.pending] == UNKNOWN]
+        self.pending, self.n_labels = remaining, self.n_labels + len(self.pending) - len(remaining)
         self._advance()
 
     def _advance(self) -> None:
@@ -181,55 +177,20 @@ def prefers_random_rows(n_rows: int, budget: int, scope: str) -> bool:
     return scope == "future" and 2 * budget > n_rows
 
 
-def _is_count(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
-
-
-def _check_problem(scores: Array, alpha: float, delta: float, budget: int, scope: str) -> None:
-    if scores.ndim != 1 or not len(scores):
-        raise ValueError(f"Give one score for each row of the pool; got shape {scores.shape}.")
-    if len(missing := np.flatnonzero(np.isnan(scores))):
-        raise ValueError(
-            f"{len(missing)} of the pool's scores are NaN, the first at position {missing[0]}. "
-            "Give every row a score."
-        )
-    for name, value in [("alpha", alpha), ("delta", delta)]:
-        if not 0 < value < 1:
-            raise ValueError(f"{name} must be strictly between 0 and 1; got {value!r}.")
-    if scope not in SCOPES:
-        raise ValueError(f"scope must be 'future' or 'pool'; got {scope!r}.")
-    if not _is_count(budget):
-        raise ValueError(f"budget must be an integer of 1 or more; got {budget!r}.")
+def _check_budget(scores: Array, alpha: float, delta: float, budget: int, scope: str) -> None:
     needed = smallest_budget(alpha, delta)
     if scope == "pool" and budget < needed:
         # Such a budget has no pilot, so the first cut is known. A small cut needs fewer labels.
         top = np.sort(scores[scores > -np.inf])[-FIRST_RANK:]
         if len(top):
             needed = smallest_budget(alpha, delta, int(np.count_nonzero(scores >= top[0])))
+    check_budget(budget, needed, delta)
+
+
+def check_budget(budget: int, needed: int, delta: float) -> None:
+    """Refuse a budget below the fewest labels that can certify."""
     if budget < needed:
         raise ValueError(
-            f"budget={budget} cannot certify an error rate of {alpha:g} at delta={delta:g}, even "
-            f"if no label is an error. Raise it to at least {needed}, or lower the target."
+            f"budget={budget} is too small to certify the target at delta={delta:g}, even if no "
+            f"label shows an error. Raise it to at least {needed}, or choose a looser target."
         )
-
-
-def _check_answers(rows: Array, is_error: Array, pending: Array) -> Array:
-    """Refuse anything but one 0 or 1 for each of some pending rows, and return the others."""
-    if rows.ndim != 1 or rows.shape != is_error.shape:
-        raise ValueError(
-            f"Give one label for each row; got shapes {rows.shape} for the rows and "
-            f"{is_error.shape} for the labels."
-        )
-    if len(rows) and rows.dtype.kind not in "iu":
-        raise ValueError(f"Give the integer positions that ask returned; got dtype {rows.dtype}.")
-    if invalid := [each for each in is_error.tolist() if each not in (0, 1)]:
-        raise ValueError(f"Whether a row is an error must be True or False; got {invalid[0]!r}.")
-    remaining = dict.fromkeys(pending.tolist())
-    for row in rows.tolist():
-        if row not in remaining:
-            raise ValueError(
-                f"Row {row} was not asked for, or already has a label. Give one label each for "
-                "rows that ask returned."
-            )
-        del remaining[row]
-    return np.array(list(remaining), dtype=np.intp)

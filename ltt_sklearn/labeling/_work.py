@@ -1,0 +1,123 @@
+"""The labelling of one pool: the labels so far, and the stage that asks for more."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ltt_sklearn._model._labels import check_label_columns
+from ltt_sklearn._model._outputs import model_classes
+from ltt_sklearn._utils._containers import as_array
+from ltt_sklearn._utils._declarations import is_built_in
+from ltt_sklearn._utils._messages import counted
+from ltt_sklearn._utils._saving import Saved
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn.labeling._chosen_rows import ChosenRows, ranking
+from ltt_sklearn.labeling._pool import ScoredPool
+from ltt_sklearn.labeling._random_rows import RandomRows, rehearse
+from ltt_sklearn.labeling._search import prefers_random_rows
+from ltt_sklearn.labeling._stage import Labels, Stage, Terms
+from ltt_sklearn.risks._stating import runs_user_code
+
+_REHEARSED_ROWS = 1000
+
+
+def choose_stage(pool: ScoredPool, terms: Terms) -> Stage:
+    """Return the search where its proof applies and it does better, and else a uniform sample."""
+    scores = None if prefers_random_rows(len(pool), terms.budget, terms.scope) else ranking(pool)
+    if scores is None:
+        return RandomRows(pool, terms)
+    if runs_user_code(pool.risks[0]) or not is_built_in(pool.rule):  # Spot-check what they declare.
+        rehearse(pool, np.arange(0, len(pool), len(pool) // _REHEARSED_ROWS + 1), terms.delta)
+    return ChosenRows(pool, scores, terms)
+
+
+class Labelling(Saved):
+    """The labels of one pool. Once it is closed, it keeps them and lets go of the pool."""
+
+    def __init__(self, pool: ScoredPool, terms: Terms) -> None:
+        self.reader, self.n_rows = pool.reader, len(pool)
+        self.budget, self.delta, self.scope = terms.budget, terms.delta, terms.scope
+        self.labels: Labels = {}
+        self.n_told = 0  # How many of them the stage has taken in.
+        self.asked: set[int] = set()
+        self.stage: Stage | None = choose_stage(pool, terms)
+
+    def ask(self, n_rows: int) -> Array:
+        """Return up to ``n_rows`` rows to label."""
+        if self.stage is None:
+            return np.empty(0, np.intp)
+        rows = self.stage.ask(n_rows)
+        self.asked.update(rows.tolist())
+        return rows
+
+    def tell(self, rows: Any, labels: Any) -> None:
+        """Keep the labels of rows that were asked for, or raise an error and change nothing."""
+        rows = self._check_rows(rows)
+        labels = self._check_labels(labels, len(rows))
+        if self.stage is not None:
+            self.stage.check(rows, labels)
+        self.labels.update(zip(rows.tolist(), labels, strict=True))
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Hand the stage the labels that it lacks, also after an interruption."""
+        if self.stage is not None and self.n_told < len(self.labels):
+            rows = [row for row in self.stage.pending.tolist() if row in self.labels]
+            self.stage.tell(np.array(rows, np.intp), [self.labels[row] for row in rows])
+            self.n_told = len(self.labels)
+
+    def _check_rows(self, rows: Any) -> Array:
+        rows = np.asarray(rows)
+        if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu"):
+            raise ValueError(
+                f"rows must be integer positions in one dimension; got {rows.dtype} of shape "
+                f"{rows.shape}. Pass the rows that ask returned."
+            )
+        seen = set()
+        for row in rows.tolist():
+            if row in self.labels or row in seen:
+                raise ValueError(f"Row {row} already has a label. Give each row's label once.")
+            if row not in self.asked:
+                raise ValueError(
+                    f"Row {row} was not asked for, and using its label would void the guarantee. "
+                    "Pass the positions that ask returned, and not the index of a DataFrame."
+                )
+            seen.add(row)
+        return rows.astype(np.intp)
+
+    def _check_labels(self, given: Any, n_rows: int) -> list[Any]:
+        """Return the labels as plain Python values, if each is None or one that the task knows."""
+        check_label_columns(self.reader.label_columns, given)
+        if isinstance(given, list | tuple):
+            labels = [each if each is None else np.asarray(each).tolist() for each in given]
+        else:
+            labels = None if isinstance(given, Mapping) else as_array(given).tolist()
+        if not isinstance(labels, list) or len(labels) != n_rows:
+            got = (
+                counted(len(labels), "label") if isinstance(labels, list) else type(given).__name__
+            )
+            raise ValueError(
+                f"Got {got} for {counted(n_rows, 'row')}. Give a list or an array with one label "
+                "for each row, in the same order."
+            )
+        known = [label for label in labels if label is not None]
+        if any(str(label != label) != "False" for label in known):
+            raise ValueError(
+                "A label is missing (NaN). Leave that row out to label it later, or pass None to "
+                "skip it for good, which counts against the target."
+            )
+        try:
+            if known:
+                self.reader.truth(known)
+        except ValueError as error:
+            if (
+                model_classes(self.reader.model) is not None
+                or self.reader.task.kind == "regression"
+            ):
+                raise
+            raise ValueError(
+                f"{error} Other labels need classes=, numbers to predict a rule for regression, "
+                "and several labels a row rule=LabelSet()."
+            ) from None
+        return labels

@@ -1,0 +1,267 @@
+"""ActiveCalibrator as a user meets it."""
+
+import pickle
+import pickletools
+import subprocess
+import sys
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from labeling_pools import logistic
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+
+from ltt_sklearn import Certificate, LTTCalibrator
+from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
+from ltt_sklearn.labeling import ActiveCalibrator
+from ltt_sklearn.labeling._search import ThresholdSearch
+from ltt_sklearn.plotting import RiskCurveDisplay
+from ltt_sklearn.risks import PerGroup, Precision, Recall
+from tests.helpers import ROOT
+
+POOL = logistic(4, -2, 3000, size=3000)
+SCORES, Y = POOL.scores, POOL.y
+WORDS = np.where(Y, "fraud", "ok")
+both_stages = pytest.mark.parametrize("risk", [Precision(0.8), Recall(0.8)], ids=repr)
+both_scopes = pytest.mark.parametrize("scope", ["future", "pool"])
+
+
+def make(risk=None, estimator="precomputed", **changes):
+    return ActiveCalibrator(estimator, risk, **{"budget": 150, "random_state": 0} | changes)
+
+
+def oracle(rows):
+    return Y[rows]
+
+
+class CountingModel:
+    classes_ = np.array([False, True])
+    n_scored = 0
+
+    def predict_proba(self, X):
+        CountingModel.n_scored += len(X)
+        return np.column_stack([1 - np.asarray(X), X])
+
+
+@both_stages
+@both_scopes
+def test_a_finished_one_is_a_calibrator_whose_certificate_names_its_scope(risk, scope):
+    asked = []
+    active = make(risk, scope=scope).fit(SCORES, lambda rows: asked.append(rows) or Y[rows])
+    assert max(map(len, asked)) == 10
+    asked = np.concatenate(asked).tolist()
+    assert len(asked) == len(set(asked)) == active.n_labels_ <= 150
+    assert active.labels_ == dict(zip(asked, Y[asked], strict=True))
+    assert not len(active.ask())
+
+    plain = LTTCalibrator("precomputed", risk).fit(SCORES, Y)
+    assert {name for name in vars(plain) if name.endswith("_")} <= set(vars(active))
+    assert active.results_.keys() == plain.results_.keys()
+    certificate = Certificate.from_json(active.certificate_.to_json())
+    assert certificate.certified and certificate.method["scope"] == scope
+    assert f"scope='{scope}'" in active.summary()
+    assert (certificate.predict(SCORES) == active.predict(SCORES)).all()
+    assert 0.5 < active.score(SCORES, Y) <= plain.score(SCORES, Y) + 0.1
+    safest = active.certified_lambdas_[0]
+    assert active.choose(safest).certificate_.setting == safest
+    assert active.certificate_.method["scope"] == scope
+    plt.close(RiskCurveDisplay.from_estimator(active).figure_)
+    assert len(pickle.dumps(active)) < 30_000  # The pool is not deployed with it.
+
+
+@both_stages
+@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
+def test_fit_resumes_without_asking_or_scoring_again(risk, error):
+    asked = []
+
+    def flaky(rows):
+        if len(asked) == 5:
+            asked.append(rows[:0])
+            raise error
+        asked.append(rows)
+        return Y[rows]
+
+    active, before = make(risk, CountingModel()), CountingModel.n_scored
+    with pytest.raises(error):
+        active.fit(SCORES, flaky)
+    assert active.n_labels_ == sum(map(len, asked)) > 0
+    assert active.summary().startswith(f"Not finished: {active.n_labels_} of at most 150")
+    with pytest.raises(NotFittedError):
+        active.predict(SCORES)
+    active = pickle.loads(pickle.dumps(active)).set_params(n_jobs=1).fit(SCORES, flaky)
+    assert CountingModel.n_scored - before == len(SCORES)
+    assert active.n_labels_ == sum(map(len, asked))
+    assert active.certificate_ == clone(active).fit(SCORES, oracle).certificate_
+
+
+def test_an_interruption_inside_tell_keeps_its_labels(monkeypatch):
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    active = make().start(SCORES)
+    rows = active.ask()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ThresholdSearch, "_advance", interrupt)
+        active.tell(rows, Y[rows])
+    assert active.n_labels_ == len(rows)
+    assert active.fit(SCORES, oracle).certificate_ == make().fit(SCORES, oracle).certificate_
+
+
+def test_another_process_finishes_the_work(tmp_path):
+    work = [make(risk).start(SCORES) for risk in (Precision(0.8), Recall(0.8))]
+    for active in work:
+        active.tell(rows := active.ask(), Y[rows])
+    saved = pickle.dumps((work, SCORES, Y), protocol=3)
+    names = {arg for code, arg, _ in pickletools.genops(saved) if code.name == "GLOBAL"}
+    assert not [name for name in names if name.startswith("ltt_sklearn") and "._" in name]
+    program = (
+        "import pickle, sys; work, X, y = pickle.load(sys.stdin.buffer); "
+        "print([each.fit(X, y.take).certificate_.to_json() for each in work])"
+    )
+    done = subprocess.run([sys.executable, "-c", program], input=saved, cwd=ROOT, stdout=-1)
+    expected = [clone(each).fit(SCORES, oracle).certificate_.to_json() for each in work]
+    assert done.stdout.decode().strip() == str(expected)
+
+
+def test_unfinished_work_is_never_dropped_and_finished_work_is_replaced():
+    active = make(Precision(0.8), CountingModel()).start(SCORES)
+    active.tell(rows := active.ask(), Y[rows])
+    for X, message in [(SCORES[1:], "X has 2,999 rows"), (SCORES[::-1], "not the pool")]:
+        with pytest.raises(ValueError, match=message):
+            active.fit(X, oracle)
+    with pytest.raises(ValueError, match="risk__at_least has changed"):
+        active.set_params(risk__at_least=0.5).fit(SCORES, oracle)
+    active.set_params(risk__at_least=0.8).start(SCORES.tolist())
+    assert list(active.labels_) == rows.tolist()
+    assert active.fit(SCORES, oracle).certified_
+    assert active.start(SCORES).n_labels_ == 0
+    assert not hasattr(active, "certificate_")
+
+
+@both_stages
+def test_invalid_answers_change_nothing(risk):
+    active = make(risk).start(SCORES)
+    first, second, third = rows = active.ask(3)
+    assert active.ask(3).tolist() == rows.tolist()
+    active.tell([third], [False])
+    before, other = pickle.dumps(active), np.setdiff1d(range(4), rows)[0]
+    for rows, labels, message in [
+        ([first, other], [0, 0], "not asked for"),
+        ([first, third], [0, 0], "already has a label"),
+        ([first, first], [0, 0], "already has a label"),
+        ([first, second], [0], "Got 1 label for 2 rows"),
+        ([first, second], None, "Got NoneType"),
+        ([first, second], {first: 0, second: 1}, "Got dict"),
+        ([first, second], [0, 2], r"does not know: \[2\]"),
+        ([first, second], ["no", "yes"], "classes="),
+        ([first, second], pd.Series([1, None]), "pass None to skip"),
+        ([first, second], [1, pd.NA], "pass None to skip"),
+        ([float(first)], [0], "integer positions"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            active.tell(rows, labels)
+    with pytest.raises(ValueError, match="positive integer"):
+        active.ask(0)
+    assert pickle.dumps(active) == before
+
+
+@pytest.mark.parametrize(
+    ("changes", "params", "message"),
+    [
+        ({"budget": 21}, {}, "at least 22,"),
+        ({"budget": 21, "risk": Recall(0.9)}, {}, "at least 22,"),
+        ({"budget": 21, "risk": Recall(0.9), "scope": "pool"}, {}, "at least 22,"),
+        ({"budget": 10**6, "risk": Recall(0.9999)}, {}, "The pool has 3000 rows"),
+        ({"budget": 100.0}, {}, "budget must be"),
+        ({"scope": "past"}, {}, "scope must be"),
+        ({"delta": None}, {}, "does not support delta=None"),
+        ({}, {"groups": Y}, "does not support groups"),
+        ({}, {"sample_weight": SCORES}, "does not support sample_weight"),
+        ({"risk": Recall(0.8, weight="w", max_weight=1)}, {"w": SCORES}, "a risk's weight"),
+        ({"risk": PerGroup(Recall(0.8), by="town")}, {}, "needs 'town'"),
+        ({"classes": ["a", "a"]}, {}, "once each"),
+        ({"classes": ["a", "b", "c"], "pos_label": "a"}, {}, "needs 3 columns"),
+        ({"classes": ["a", "b"], "estimator": CountingModel()}, {}, "differs from the model's"),
+        ({"estimator": LogisticRegression()}, {}, "Fit it first"),
+    ],
+)
+def test_refused_before_a_label_is_spent(changes, params, message):
+    with pytest.raises(ValueError, match=message):
+        make(**changes).fit(SCORES, pytest.fail, **params)
+
+
+def test_other_refusals():
+    risk = PerGroup(Recall(0.8), by="town")
+    risk.separate = True
+    with pytest.raises(ValueError, match="separate=True"):
+        make(risk).start(SCORES, town=Y)
+    with pytest.raises(TypeError, match="use LTTCalibrator"):
+        make().fit(SCORES, Y)
+    with pytest.raises(NotFittedError, match="start"):
+        make().ask()
+    active = make().fit(SCORES, oracle)
+    before = pickle.dumps(active)
+    with pytest.raises(ValueError, match="NaN"):
+        active.start(np.append(SCORES, np.nan))
+    assert pickle.dumps(active) == before
+
+
+@both_stages
+def test_labels_and_scores_as_users_hold_them(risk):
+    expected = make(risk).fit(SCORES, oracle).select(SCORES)
+    series = pd.Series(WORDS, index=np.arange(3000)[::-1], dtype="category")
+    frame = pd.DataFrame({"fraud": SCORES, "ok": 1 - SCORES}, index=series.index)
+    for X, settings in [
+        (SCORES.tolist(), {"classes": ["ok", "fraud"]}),
+        (SCORES, {"classes": ["fraud", "ok"], "pos_label": "fraud"}),
+        (frame, {"classes": ["ok", "fraud"]}),
+    ]:
+        active = make(risk, **settings).fit(X, lambda rows: series.iloc[rows])
+        assert (active.predict(X) == np.where(expected, "fraud", "ok")).all()
+        assert set(active.labels_.values()) == {"ok", "fraud"}
+
+
+@both_stages
+def test_failure_keeps_the_labels(risk):
+    active = make(risk, on_failure="raise")
+    with pytest.raises(NotCertifiedError, match="worst label was assumed for"):
+        active.fit(SCORES, lambda rows: [None] * len(rows))
+    assert set(active.labels_.values()) == {None}
+    assert not len(active.ask())
+
+
+def test_a_weak_model_ends_early_and_still_takes_late_labels():
+    active = make(budget=300).start(SCORES)
+    with pytest.warns(NotCertifiedWarning, match="falls short"):
+        while len(rows := active.ask(60)):
+            active.tell(rows[:20], [0] * len(rows[:20]))
+            last = rows
+    assert active.n_labels_ < 150
+    assert active.tell(last[20:], Y[last[20:]]).labels_[last[-1]] == Y[last[-1]]
+    with pytest.warns(NotCertifiedWarning):
+        assert not active.select(SCORES).any()
+    with pytest.warns(NotCertifiedWarning, match="too few"):
+        make().fit(np.full(1000, -np.inf), pytest.fail)
+
+
+def test_verbose_shows_the_labels_and_the_threshold(capsys):
+    active = make(verbose=1).fit(SCORES, oracle)
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert f"{active.n_labels_} of at most 150 labels" in last
+    assert f"threshold={active.best_lambda_['threshold']:.6g}" in last
+
+
+def test_a_plain_fit_points_here_only_for_lack_of_selected_rows():
+    def points_here(risk, scores, y):
+        with pytest.warns(NotCertifiedWarning):
+            fitted = LTTCalibrator("precomputed", risk).fit(scores, y)
+        return "ActiveCalibrator" in fitted.summary()
+
+    rare = logistic(4, -6, 300, size=300)
+    assert points_here(Precision(0.9), rare.scores, rare.y)
+    assert not points_here(Recall(0.95), rare.scores, rare.y)
+    assert not points_here(Precision(0.9), SCORES, np.arange(3000) % 2)
+    assert not points_here(Precision(0.9), SCORES[:12], np.ones(12, bool) & (SCORES[:12] > 1e-3))
