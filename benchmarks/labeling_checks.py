@@ -24,7 +24,7 @@ def validity(draws):
             problem = (name, scope, 0.1, 2000, 200)
             rates = [
                 false_certificates(*problem, [batch], n)
-                for batch, n in [(1, draws // 4), (10, draws), (200, draws)]
+                for batch, n in [(1, draws // 2), (10, draws), (200, draws)]
             ]
             with mock.patch.object(_boundary, "_steps", uncorrected_steps):
                 rates.append(false_certificates(*problem, [200], draws // 2))
@@ -36,7 +36,8 @@ def validity(draws):
 
 
 def seconds(function, *arguments):
-    _boundary._steps.cache_clear()
+    for cached in (_boundary._steps, _boundary._log_products, _boundary._allowances):
+        cached.cache_clear()
     start = time.process_time()
     function(*arguments)
     return time.process_time() - start

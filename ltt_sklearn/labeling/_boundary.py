@@ -96,11 +96,19 @@ def _null_errors(alpha: float, population: int) -> int:
     return min(math.floor(alpha * population * (1 + _ROUNDING)) + 1, population)
 
 
+@lru_cache(maxsize=16)
 def _log_products(start: float, length: int, falling: bool) -> list[float]:
     """Return the logs of the products of 0 to `length` factors, which may fall by 1 each."""
     factors = np.maximum(start - np.arange(length), 0) if falling else np.full(length, start)
     with np.errstate(divide="ignore"):
         return [0.0, *np.cumsum(np.log(factors)).tolist()]
+
+
+@lru_cache(maxsize=16)
+def _allowances(delta: float, horizon: int) -> list[float]:
+    """Return how much of delta may be spent by each row."""
+    shares = np.linspace(0, 1, horizon + 1) ** SPENDING_POWER
+    return (delta * (1 + _ROUNDING) * shares).tolist()
 
 
 @lru_cache(maxsize=1024)
@@ -126,8 +134,7 @@ def _steps(test: Boundary, count: int) -> tuple[Array, Array, Array]:
     log_errors = _log_products(errors, count, finite)
     log_correct = _log_products(total - errors, test.horizon, finite)
     log_total = _log_products(total, test.horizon, finite)
-    shares = np.linspace(0, 1, test.horizon + 1) ** SPENDING_POWER
-    allowed = (test.delta * (1 + _ROUNDING) * shares).tolist()
+    allowed = _allowances(test.delta, test.horizon)
 
     n_rows = rows[-1] if rows else 1
     for n_errors in range(len(rows), count):
@@ -143,7 +150,8 @@ def _steps(test: Boundary, count: int) -> tuple[Array, Array, Array]:
         rows.append(n_rows)
         spent.append(min(spent[-1] + chance, test.delta))
         # A sequence goes on only if its next error comes by row n_rows.
-        going_on = np.full(n_rows - n_errors, log_count)
+        going_on = np.empty(n_rows - n_errors)
+        going_on[len(log_counts) :] = log_count
         going_on[: len(log_counts)] = log_counts[: len(going_on)]
         log_counts = np.logaddexp.accumulate(going_on)
     steps = np.array(rows, dtype=np.intp), np.array(spent[1:]), log_counts

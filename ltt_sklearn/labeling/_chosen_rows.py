@@ -58,7 +58,7 @@ def ranking(pool: ScoredPool) -> Array | None:
     loosest = _at_loosest(rule, constraint, rows)
     in_part, counts = getattr(loosest, shape.part), risk.where(loosest)
     cuts = rule.cuts(rows.outputs, rows.truth)
-    if cuts.ndim != 1 or not np.array_equal(in_part, counts):
+    if cuts.ndim != 1 or counts is None or not np.array_equal(in_part, counts):
         return None  # A risk of the user's that counts only some rows of its part.
     return np.where(in_part, sign * cuts, -np.inf)
 

@@ -64,12 +64,13 @@ class Pilot(Saved):
     """
 
     def __init__(self, rows: Array, scores: Array, step_size: int, error_rate: float) -> None:
-        order = np.argsort(-scores)[: np.count_nonzero(scores > -np.inf)]
-        self.rows, self.scores = rows[order], scores[order]
+        self.rows, self.unsorted = rows, scores
+        n_rows = np.count_nonzero(scores > -np.inf)
+        self.scores = np.sort(scores)[::-1][:n_rows]
         self.step_size, self.error_rate = step_size, error_rate
-        self.steps_left = N_STEPS if step_size and len(order) > FIRST_RANK else 0
-        self.low = float(min(FIRST_RANK, len(order)))
-        self.high = float(len(order)) if self.steps_left else self.low
+        self.steps_left = N_STEPS if step_size and n_rows > FIRST_RANK else 0
+        self.low = float(min(FIRST_RANK, n_rows))
+        self.high = float(n_rows) if self.steps_left else self.low
         self.window = self.rows[:0]
 
     @property
@@ -98,7 +99,7 @@ class Pilot(Saved):
 
         A model's last digits can differ from batch to batch, and must not flip a block of ties.
         """
-        n_rows = len(self.rows)
+        n_rows = len(self.scores)
         if not n_rows:
             return self.scores
         powers = np.arange(math.ceil(math.log(n_rows, CUT_RATIO)))
@@ -114,7 +115,15 @@ class Pilot(Saved):
     def _nearest(self, errors: Array) -> Array:
         """Return the rows nearest to the rank, out to the step's last unlabelled one."""
         centre, reach = round(self.rank) - 1, N_STEPS * self.step_size
-        near = np.arange(max(centre - reach, 0), min(centre + reach + 1, len(self.rows)))
-        rows = self.rows[near[np.argsort(np.abs(near - centre), kind="stable")]]
+        near = np.arange(max(centre - reach, 0), min(centre + reach + 1, len(self.scores)))
+        rows = self._at_ranks(near[np.argsort(np.abs(near - centre), kind="stable")])
         n_unknown = np.cumsum(errors[rows] == UNKNOWN)
         return rows[: np.searchsorted(n_unknown, self.step_size) + 1]
+
+    def _at_ranks(self, ranks: Array) -> Array:
+        """Return the rows at some neighbouring ranks. Ranking every row would cost ten sorts."""
+        highest, lowest = self.scores[ranks.min()], self.scores[ranks.max()]
+        is_above = self.unsorted > highest
+        block = np.flatnonzero((self.unsorted >= lowest) & ~is_above)
+        block = block[np.argsort(-self.unsorted[block], kind="stable")]
+        return self.rows[block[ranks - np.count_nonzero(is_above)]]

@@ -89,6 +89,7 @@ class Labelling(Saved):
     def _check_labels(self, given: Any, n_rows: int) -> list[Any]:
         """Return the labels as plain Python values, if each is None or one that the task knows."""
         check_label_columns(self.reader.label_columns, given)
+        labels: Any
         if isinstance(given, list | tuple):
             labels = [each if each is None else np.asarray(each).tolist() for each in given]
         else:

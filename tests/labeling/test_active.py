@@ -237,10 +237,10 @@ def test_a_weak_model_ends_early_and_still_takes_late_labels():
     active = make(budget=300).start(SCORES)
     with pytest.warns(NotCertifiedWarning, match="falls short"):
         while len(rows := active.ask(60)):
-            active.tell(rows[:20], [0] * len(rows[:20]))
+            active.tell(rows[:1], Y[rows[:1]] & (len(rows) < 10))  # Errors, after the pilot.
             last = rows
     assert active.n_labels_ < 150
-    assert active.tell(last[20:], Y[last[20:]]).labels_[last[-1]] == Y[last[-1]]
+    assert active.tell(last[1:], Y[last[1:]]).labels_[last[-1]] == Y[last[-1]]
     with pytest.warns(NotCertifiedWarning):
         assert not active.select(SCORES).any()
     with pytest.warns(NotCertifiedWarning, match="too few"):

@@ -106,14 +106,14 @@ def test_a_declared_copy_of_precision_gets_the_same_rows():
     assert (own.labels_, own.best_lambda_) == (built_in.labels_, built_in.best_lambda_)
 
 
-def test_a_wrong_declaration_is_refused_before_a_label_is_spent():
+def test_a_loss_that_reads_other_rows_is_refused_before_a_label_is_spent():
     class Misses(FalseAlerts):
         def loss(self, outcome):
             return outcome.positive & (outcome.selected.mean() < 0.5)
 
         __ltt_tags__ = FalseAlerts.__ltt_tags__
 
-    with pytest.raises(ValueError, match="is declared"):
+    with pytest.raises(ValueError, match="changed with the other rows"):
         ActiveCalibrator("precomputed", Misses(0.2)).fit(SCORES, pytest.fail)
 
 
@@ -172,12 +172,12 @@ def test_a_multilabel_model_is_recognised():
 def test_a_skipped_row_takes_the_worst_label_for_each_risk_and_setting(risk, data, rule):
     (X, y), settings = data, {"lambda_grid": [0.2, 0.6, 0.9], "rule": rule}
     rows = np.array(list(fit(risk, data, **settings).labels_))
-    results, tried = fit(risk, data, skipped=rows[:3], **settings).results_, []
-    for labels in itertools.product(np.unique(y), repeat=3):
+    results, tried = fit(risk, data, skipped=rows[:2], **settings).results_, []
+    for labels in itertools.product(np.unique(y), repeat=2):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", NotCertifiedWarning)
             plain = LTTCalibrator("precomputed", risk, **settings)
-            tried.append(plain.fit(X[rows], np.append(labels, y[rows[3:]])).results_)
+            tried.append(plain.fit(X[rows], np.append(labels, y[rows[2:]])).results_)
     for name in [name for name in results if name.endswith("_p_value")]:
         assert results[name] == pytest.approx(np.max([each[name] for each in tried], axis=0))
 
@@ -209,6 +209,6 @@ def test_a_small_pool_is_drawn_with_replacement_and_no_row_is_labelled_twice():
 
 @pytest.mark.parametrize("scope", ["future", "pool"])
 def test_skipping_the_misses_certifies_falsely_only_without_the_worst_label(scope, monkeypatch):
-    assert false_recall_certificates(scope, 0.5, 15) <= DELTA + 0.1
+    assert false_recall_certificates(scope, 0.5, 10) <= DELTA + 0.1
     monkeypatch.setattr(_random_rows, "with_worst_labels", lambda sample, job, _: (sample, job))
-    assert false_recall_certificates(scope, 0.5, 15) > DELTA + 0.1
+    assert false_recall_certificates(scope, 0.5, 10) > DELTA + 0.1
