@@ -348,7 +348,7 @@ class ActiveCalibrator(BaseCalibrator):
         self._adopt(
             work.reader, sample, job, found, delta=work.delta, data_sha256=sample.sha256(), **fields
         )
-        self._deploy(found.findings.best, with_scope(self.certificate_, work, conclusion))
+        self._deploy(self._choice, with_scope(self.certificate_, work, conclusion))
         work.stage = None
         if not self.certified_:
             self._announce_failure()

@@ -8,7 +8,7 @@ import numpy as np
 from ltt_sklearn._calibration._grids import user_grid
 from ltt_sklearn._calibration._job import Job, default_objectives, default_risk, default_rule
 from ltt_sklearn._calibration._reading import Request, _plain_task, _says_regression
-from ltt_sklearn._calibration._sample import Sample
+from ltt_sklearn._calibration._sample import Sample, labels_of, sample_of
 from ltt_sklearn._calibration._sampling import Design, Sampling
 from ltt_sklearn._certification._objective import make_objective
 from ltt_sklearn._core._constraint import Constraint
@@ -26,7 +26,6 @@ from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks import RiskFunction
-from ltt_sklearn.risks._groups import find_groups
 from ltt_sklearn.risks._stating import state_risks
 from ltt_sklearn.rules import DecisionRule
 from ltt_sklearn.rules._bound import BoundRule
@@ -79,9 +78,8 @@ class ScoredPool(Saved):
 
     def sample(self, rows: Rows, seed: int) -> Sample:
         """Return some rows as independent, unweighted calibration rows."""
-        y = self.task.decode(rows.truth)
-        groups = [find_groups(risk, self.task, y, rows.data) for risk in self.risks]
-        return Sample(rows, groups, Sampling(Design(), len(rows)), Seed(seed))
+        sampling = Sampling(Design(), len(rows))
+        return sample_of(rows, labels_of(rows), self.risks, sampling, Seed(seed), None)
 
 
 def placeholder_truth(task: Task, outputs: Array) -> Array:

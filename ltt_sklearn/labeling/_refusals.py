@@ -4,6 +4,7 @@ from typing import Any
 
 from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.risks._groups import separate_grouping
 
 
 def refuse_unproved(risks: list[RiskFunction], delta: Any, params: set[str]) -> None:
@@ -24,7 +25,7 @@ def refuse_unproved(risks: list[RiskFunction], delta: Any, params: set[str]) -> 
             "ActiveCalibrator does not support sample_weight or a risk's weight: its tests count "
             "every row alike. Label a random sample, and use LTTCalibrator."
         )
-    if any(getattr(risk, "separate", False) for risk in risks):
+    if separate_grouping(risks) is not None:
         raise ValueError(
             "ActiveCalibrator does not support PerGroup(separate=True): sharing one budget among "
             "the groups' own thresholds is not proved. Run one ActiveCalibrator on each group's "

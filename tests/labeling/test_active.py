@@ -182,6 +182,8 @@ def test_invalid_answers_change_nothing(risk):
         ({}, {"sample_weight": SCORES}, "does not support sample_weight"),
         ({"risk": Recall(0.8, weight="w", max_weight=1)}, {"w": SCORES}, "a risk's weight"),
         ({"risk": PerGroup(Recall(0.8), by="town")}, {}, "needs 'town'"),
+        ({"risk": PerGroup(Recall(0.8), by="y", separate=True)}, {}, "does not support PerGroup"),
+        ({"risk": PerGroup(Recall(0.8), by="y", min_size=5)}, {}, "need separate=True"),
         ({"classes": ["a", "a"]}, {}, "once each"),
         ({"classes": ["a", "b", "c"], "pos_label": "a"}, {}, "needs 3 columns"),
         ({"classes": ["a", "b"], "estimator": CountingModel()}, {}, "differs from the model's"),
@@ -194,10 +196,6 @@ def test_refused_before_a_label_is_spent(changes, params, message):
 
 
 def test_other_refusals():
-    risk = PerGroup(Recall(0.8), by="town")
-    risk.separate = True
-    with pytest.raises(ValueError, match="separate=True"):
-        make(risk).start(SCORES, town=Y)
     with pytest.raises(TypeError, match="use LTTCalibrator"):
         make().fit(SCORES, Y)
     with pytest.raises(NotFittedError, match="start"):
