@@ -1,22 +1,27 @@
 """Learn then Test on a table of losses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ltt_sklearn._certification._certify import certify
+from ltt_sklearn._calibration._loss_table import read_objective, read_table
+from ltt_sklearn._certification._certify import Tested, certify
+from ltt_sklearn._certification._diagnosis import FRESH_ROWS
+from ltt_sklearn._certification._issuing import describe_method, promise
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import product_grid
 from ltt_sklearn._core._losses import TableLosses
-from ltt_sklearn._utils._containers import as_array
+from ltt_sklearn._utils._messages import counted
 from ltt_sklearn._utils._random import make_seed
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_plugin, check_share
+from ltt_sklearn._utils._validation import check_number, check_plugin, check_share
 from ltt_sklearn.p_values import HoeffdingBentkus, PValue
 from ltt_sklearn.procedures import FWERProcedure, Holm, Problem
+
+_MOST_LISTED = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +34,56 @@ class LTTResult(Saved):
         For each λ, the largest p-value over the risks.
     certified : ndarray of bool of shape (n_settings,)
         The λ that are certified.
+    names : list
+        The names of the columns of the losses, or else their positions.
+    certified_names : list
+        The names of the certified λ. The guarantee covers them all, so any may be used.
+    best : object
+        The name of the certified λ with the highest ``objective`` or, if none was given, the
+        lowest mean loss for the first risk. None if nothing is certified. In a result saved by
+        release 0.1, it is the one with the smallest p-value.
+    estimates : ndarray of shape (n_settings, n_risks) or None
+        The mean losses on the tested rows. None in a result saved by release 0.1.
+
+    See Also
+    --------
+    learn_then_test : Returns one.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import learn_then_test
+    >>> losses = {"short": [0, 0, 0, 1] * 50, "long": [0] * 195 + [1] * 5}
+    >>> result = learn_then_test(losses, alpha=0.1)
+    >>> result.names, result.certified_names
+    (['short', 'long'], ['long'])
     """
 
     p_values: Array
     certified: Array
+    names: list[Any] = field(default_factory=list)
+    best: Any = None
+    estimates: Array | None = None
+    _summary: str = field(default="", repr=False)
+
+    @property
+    def certified_names(self) -> list[Any]:
+        """The names of the certified λ."""
+        return [self.names[index] for index in np.flatnonzero(self.certified)]
+
+    def summary(self) -> str:
+        """Say what is guaranteed, for which settings and on what evidence, or that nothing is.
+
+        Returns
+        -------
+        summary : str
+            Plain text, to print or to log.
+        """
+        return self._summary or f"Certified settings: {self.certified_names}."
+
+    def _migrate(self, version: int) -> None:
+        passed = np.flatnonzero(self.certified)
+        best = int(passed[self.p_values[passed].argmin()]) if len(passed) else None
+        vars(self).update(names=list(range(len(self.certified))), best=best)
 
 
 def learn_then_test(
@@ -40,10 +91,11 @@ def learn_then_test(
     *,
     alpha: ArrayLike,
     delta: float = 0.1,
+    bounds: ArrayLike = (0, 1),
     p_value: PValue | None = None,
     procedure: FWERProcedure | None = None,
     mask: ArrayLike | None = None,
-    objective: ArrayLike | None = None,
+    objective: Any = None,
     random_state: Any = 0,
 ) -> LTTResult:
     """Certify the settings λ whose mean loss is at most α, from a table of losses.
@@ -54,29 +106,39 @@ def learn_then_test(
     Parameters
     ----------
     losses : array-like of shape (n_rows, n_settings) or (n_rows, n_settings, n_risks)
-        Each row's loss in [0, 1] at each λ, in the order to test them.
+        Each row's loss at each λ, in the order to test them. A DataFrame or a dict names the
+        settings by its columns. For several risks, pass a list with a DataFrame for each.
     alpha : float or array-like of shape (n_risks,)
-        The target of each risk.
+        The most that each risk's mean loss may be, in the loss's own units.
     delta : float, default=0.1
         The most that the chance of a false certificate may be.
+    bounds : array-like of shape (2,) or (n_risks, 2), default=(0, 1)
+        The least and the most that a loss can be on any row, future ones included. Do not take
+        them from the table. A loss outside them is an error.
     p_value : PValue, default=None
-        None means ``HoeffdingBentkus``. Passing ``Binomial`` declares that the losses can only
-        be 0 or 1.
+        None means ``HoeffdingBentkus``. Passing ``Binomial`` declares that each loss can only be
+        one of its two bounds.
     procedure : FWERProcedure, default=None
         None means ``Holm``.
     mask : array-like of bool, default=None
         The entries that count, for conditional risks: the shape of ``losses``, or its first one
         or two dimensions. The others may hold anything.
-    objective : array-like of shape (n_settings,), default=None
-        How useful each λ is, known without these rows; ``ParetoTesting`` reads it. By default
-        the later λ are the more useful.
+    objective : array-like of shape (n_settings,) or dict, default=None
+        How useful each λ is, higher being better, known without these rows. A dict or a Series
+        goes by name. It picks ``best``, and ``ParetoTesting`` reads it; by default that takes the
+        later λ for the more useful.
     random_state : int, RandomState or None, default=0
         Seeds the procedures that split the rows, and the p-values that shuffle them.
 
     Returns
     -------
     result : LTTResult
-        With ``p_values`` and ``certified``.
+        The certified settings, the best of them, and a summary.
+
+    See Also
+    --------
+    LTTCalibrator : Works out the losses from a model, a rule and a risk.
+    LTTResult : What this returns.
 
     Examples
     --------
@@ -85,55 +147,117 @@ def learn_then_test(
     >>> losses = np.random.default_rng(0).random((500, 3)) < [0.02, 0.05, 0.2]
     >>> learn_then_test(losses, alpha=0.1).certified
     array([ True,  True, False])
+    >>> mistakes = {"terse": [0, 1, 3, 2] * 100, "step by step": [0, 1, 0, 1] * 100}
+    >>> learn_then_test(mistakes, alpha=1, bounds=(0, 4)).best
+    'step by step'
     """
-    table, counted = _read_table(losses, mask)
+    table, is_counted, names = read_table(losses, mask)
     n_rows, n_settings, n_risks = table.shape
-    if np.shape(alpha) not in ((), (n_risks,)):
-        raise ValueError(f"alpha must be one number, or one for each of the {n_risks} risks.")
-    useful = np.arange(n_settings) if objective is None else np.asarray(objective)
-    if useful.shape != (n_settings,):
-        raise ValueError(f"objective must have one value for each of the {n_settings} settings.")
     test = check_plugin(HoeffdingBentkus() if p_value is None else p_value, "p_value", PValue)
     procedure = check_plugin(Holm() if procedure is None else procedure, "procedure", FWERProcedure)
+    limits = _read_bounds(bounds, n_risks)
+    table = _rescaled(table, is_counted, limits)
     binary = test.requires_binary and bool(np.isin(table, (0, 1)).all())
+    useful = np.arange(float(n_settings))
+    if objective is not None:
+        useful = read_objective(objective, names, n_settings)
     problem = Problem(
         product_grid({"index": np.arange(n_settings)}),
-        [
-            Constraint(f"risk_{k}", check_share(target, "alpha"), binary=binary, risk_index=k)
-            for k, target in enumerate(np.broadcast_to(alpha, n_risks))
-        ],
+        _constraints(alpha, limits, binary),
         [test] * n_risks,
-        [TableLosses(table[:, :, k], counted[:, :, k]) for k in range(n_risks)],
-        lambda rows: useful.astype(np.float64),
+        [TableLosses(table[:, :, k], is_counted[:, :, k]) for k in range(n_risks)],
+        lambda rows: useful,
         n_rows,
         make_seed(random_state, table.mean(axis=(1, 2))),
     )
-    verdict = certify(problem, procedure, check_share(delta, "delta")).verdict
-    return LTTResult(verdict.p_values.max(axis=0), verdict.certified)
+    tested = certify(problem, procedure, check_share(delta, "delta"))
+
+    verdict, best, names = tested.verdict, tested.best, names or list(range(n_settings))
+    estimates = np.column_stack([tested.estimates(k) for k in range(n_risks)])
+    if best is not None and objective is None:
+        best = int(np.where(verdict.certified, estimates[:, 0], np.inf).argmin())
+    reason = "lowest mean loss" if objective is None else "highest objective"
+    return LTTResult(
+        verdict.p_values.max(axis=0),
+        verdict.certified,
+        names,
+        None if best is None else names[best],
+        estimates,
+        _summary(tested, names, estimates, best, reason),
+    )
 
 
-def _read_table(losses: ArrayLike, mask: ArrayLike | None) -> tuple[Array, Array]:
-    """Return the losses and the entries that count, both with three dimensions."""
-    table = as_array(losses).astype(np.float64, copy=False)
-    if table.ndim not in (2, 3) or not table.size:
+def _read_bounds(bounds: Any, n_risks: int) -> Array:
+    limits = np.asarray(bounds, dtype=np.float64)
+    is_shaped = limits.shape in ((2,), (n_risks, 2))
+    if not (is_shaped and np.isfinite(limits).all() and (np.diff(limits) > 0).all()):
         raise ValueError(
-            "losses must be a non-empty table of rows by settings (by risks), got shape "
-            f"{table.shape}."
+            "bounds must be a finite (low, high) with low < high, or one such pair for each of the "
+            f"{n_risks} risks; got {bounds!r}."
         )
-    counted = np.ones(len(table), bool) if mask is None else np.asarray(mask)
-    if counted.shape != table.shape[: max(counted.ndim, 1)] or not np.isin(counted, (0, 1)).all():
+    return np.broadcast_to(limits, (n_risks, 2))
+
+
+def _rescaled(table: Array, is_counted: Array, limits: Array) -> Array:
+    """Return the losses in [0, 1], and 0 for the entries that do not count."""
+    low, high = limits.T
+    table = np.where(is_counted, table, low)
+    n_bad = np.count_nonzero(~((table >= low) & (table <= high)), axis=(0, 1))
+    if n_bad.any():
+        k = n_bad.argmax()
         raise ValueError(
-            f"mask must be boolean, with the shape of losses {table.shape} or its first "
-            f"dimensions; got dtype {counted.dtype} and shape {counted.shape}."
+            f"losses must lie in [{low[k]:g}, {high[k]:g}], but {n_bad[k]} are outside it or NaN. "
+            "They are never clipped: pass bounds=(low, high) that hold for every possible row, "
+            "not just these, and give a missing loss the highest value."
         )
-    table = np.atleast_3d(table)
-    counted = counted.astype(bool).reshape(counted.shape + (1,) * (3 - counted.ndim))
-    counted = np.broadcast_to(counted, table.shape)
-    table = np.where(counted, table, 0.0)
-    n_bad = np.count_nonzero(~((table >= 0) & (table <= 1)))
-    if n_bad:
-        raise ValueError(
-            f"losses must lie in [0, 1], but {n_bad} are outside it or NaN. Rescale them and "
-            "alpha by the loss's true bounds; they are never clipped."
+    return (table - low) / (high - low)
+
+
+def _constraints(alpha: Any, limits: Array, binary: bool) -> list[Constraint]:
+    n_risks = len(limits)
+    if np.shape(alpha) not in ((), (n_risks,)):
+        raise ValueError(f"alpha must be one number, or one for each of the {n_risks} risks.")
+    pairs = zip(np.broadcast_to(alpha, n_risks), limits.tolist(), strict=True)
+    return [
+        Constraint(
+            f"risk_{k}",
+            check_number(target, "alpha", low, high),
+            (low, high),
+            binary,
+            risk_index=k,
+            metric=f"the mean loss of risk {k}" if n_risks > 1 else "the mean loss",
         )
-    return table, counted
+        for k, (target, (low, high)) in enumerate(pairs)
+    ]
+
+
+def _summary(
+    tested: Tested, names: list[Any], estimates: Array, best: int | None, reason: str
+) -> str:
+    problem, verdict = tested.problem, tested.verdict
+    guarantee = "asymptotic" if problem.tests[0].asymptotic else "finite-sample"
+    lines = [promise(guarantee, tested.delta, problem.constraints, best is not None)]
+    if best is not None:
+        lines += [f"  - at every certified setting, {c.statement()}" for c in problem.constraints]
+        lines.append(f"Best: {names[best]!r}, with the {reason} among the certified settings.")
+    lines.append(f"Certified {verdict.certified.sum():,} of {counted(len(names), 'setting')}:")
+    p_values = verdict.p_values.max(axis=0)
+    order = np.lexsort((estimates[:, 0], p_values, ~verdict.certified))
+    for index in order[:_MOST_LISTED]:
+        observed = ", ".join(
+            f"{mean:.4g} on {counted(int(each.count[index]), 'row')}"
+            for mean, each in zip(estimates[index], verdict.summaries, strict=True)
+        )
+        status = "certified" if verdict.certified[index] else "not certified"
+        lines.append(
+            f"  - {names[index]!r}: {status} (observed {observed}; p = {p_values[index]:.2g})"
+        )
+    if len(order) > _MOST_LISTED:
+        lines.append(f"  - and {len(order) - _MOST_LISTED:,} more")
+    method = describe_method(problem.tests, tested.procedure, len(names), "user")
+    lines.append(f"Method: {method['p_values'][0]} p-values and {method['procedure']}.")
+    assumption = (
+        "Assumes: the rows are independent, drawn like the future rows, and did not shape the "
+        "settings; and no future loss lies outside the bounds."
+    )
+    return "\n".join([*lines, FRESH_ROWS if best is None else assumption])

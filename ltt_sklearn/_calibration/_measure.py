@@ -63,7 +63,7 @@ def _swept(sweep: Sweep, grid: Grid, quantities: dict[int, Quantity]) -> dict[in
                 del states[k]
     for k in list(states):
         values, counted = (np.array(each) for each in zip(*states.pop(k), strict=True))
-        found[k] = SweptLosses(grid, sweep.flips, values, counted)
+        found[k] = sweep.form(grid, sweep.flips, values, counted)
     return found
 
 

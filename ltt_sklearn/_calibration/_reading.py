@@ -91,8 +91,12 @@ def _says_regression(request: Request) -> bool:
 def _task_from_outputs(request: Request, X: Any, y: Array, outputs: Array) -> Task:
     classes, pos_label = model_classes(request.model), request.pos_label
     if classes is None:
+        tags = declared(request.rule) if request.rule else RuleTags()
+        if tags.has_stages:  # The first model's columns stand for all.
+            first = outputs[:, : outputs.shape[1] // len(tags.costs)]
+            outputs = first[:, 0] if first.shape[1] == 1 else first
         width, seen = 2 if outputs.ndim == 1 else outputs.shape[1], distinct_labels(y)
-        is_opaque = request.rule is not None and declared(request.rule).kind is None
+        is_opaque = request.rule is not None and tags.kind is None and not tags.has_stages
         is_continuous = y.dtype.kind == "f" and bool((seen % 1).any())
         is_count = y.dtype.kind in "iuf" and width == 2 < len(seen) and not is_opaque
         if (is_continuous or is_count) and _risks_serve(request, "value", "interval"):
@@ -105,6 +109,7 @@ def _task_from_outputs(request: Request, X: Any, y: Array, outputs: Array) -> Ta
         if is_opaque and width != len(seen):
             width = _classes_of_rule(request, outputs, len(seen))
         header = column_names(X) if request.method == "precomputed" else []
+        header = header[: len(header) // (len(tags.costs) or 1)]
         is_one = pos_label is None and seen.tolist() == [1] and _counts_positives(request)
         classes = infer_classes(seen, outputs, width, header, 1 if is_one else pos_label)
     return classification_task(classes, request.method, pos_label, request.abstain_label)

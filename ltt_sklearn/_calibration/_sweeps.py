@@ -7,8 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ltt_sklearn._core._grid import Grid
-from ltt_sklearn._core._losses import Flips, Losses, SetSizes, Widths, count_at_least, lowest_finite
+from ltt_sklearn._core._losses import (
+    Flips,
+    Losses,
+    SetSizes,
+    SweptLosses,
+    Widths,
+    count_at_least,
+    lowest_finite,
+)
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows
+from ltt_sklearn._core._staged import StagedLosses
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.rules._base import parameters_of
 from ltt_sklearn.rules._bound import BoundRule
@@ -22,6 +31,7 @@ class Sweep(NamedTuple):
     states: Iterable[Outcome]
     flips: tuple[Flips, ...]
     sizes: Losses | None = None
+    form: type[SweptLosses] = SweptLosses  # How the flips that a row has taken give its state.
 
 
 class DecisionVariesError(Exception):
@@ -38,6 +48,8 @@ def sweeps(rule: BoundRule, rows: Rows, grid: Grid) -> Iterator[Sweep]:
         yield _sets(rule, rows, grid)
     elif (cuts := rule.cuts(rows.outputs, rows.truth)).ndim == 1:
         yield _answers(rule, rows, cuts)
+    elif rule.tags.has_stages:
+        yield _stages(rule, rows, cuts)
 
 
 def grid_scores(rule: BoundRule, rows: Rows) -> list[Array]:
@@ -74,6 +86,19 @@ def _answers(rule: BoundRule, rows: Rows, cuts: Array) -> Sweep:
     states = (rows.outcome(rule.decide(rows.outputs, setting)) for setting in settings)
     cuts = _signed(rule, cuts)[None]
     return Sweep(states, tuple(Flips(name, cuts, sign) for name in names))
+
+
+def _stages(rule: BoundRule, rows: Rows, cuts: Array) -> Sweep:
+    """Let each model in turn answer every row."""
+    names, sign = parameters_of(rule.rule) or [], rule.tags.sign
+    settings = (
+        {name: -sign * np.inf if k == stage else sign * np.inf for k, name in enumerate(names)}
+        for stage in range(len(names) + 1)
+    )
+    states = (rows.outcome(rule.decide(rows.outputs, setting)) for setting in settings)
+    columns = zip(names, _signed(rule, cuts).T.copy(), strict=True)
+    flips = tuple(Flips(name, column[None], sign) for name, column in columns)
+    return Sweep(states, flips, form=StagedLosses)
 
 
 def _signed(rule: BoundRule, values: Array) -> Array:

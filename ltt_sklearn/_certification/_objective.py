@@ -82,6 +82,7 @@ _COSTS = {
     "set_size": ("size", ("set",), "mean set size"),
     "width": ("size", ("interval",), "mean width"),
     "error": ("error", ("value",), "mean absolute error"),
+    "cost": ("cost", tuple(KINDS), "mean cost"),
 }
 
 
@@ -95,7 +96,8 @@ def make_objective(setting: Any, kind: str, task: Task) -> Objective:
         _check_kind(setting, kind, kinds)
         is_cost = setting in _COSTS
         worst = -len(task.classes) if setting == "set_size" else -np.inf if is_cost else 0
-        measure, is_size = partial(_read, attribute, is_cost), attribute == "size"
+        among_answered = is_cost and setting != "cost"  # A declined row is paid for too.
+        measure, is_size = partial(_read, attribute, among_answered), attribute == "size"
         return Objective(setting, _figure(name), float(worst), is_cost, measure, None, is_size)
     if isinstance(setting, RiskFunction) and not isinstance(setting, PerGroup):
         _check_kind(column_prefixes([setting])[0], kind, tuple(declared(setting).kinds))

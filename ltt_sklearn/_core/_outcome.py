@@ -28,6 +28,8 @@ class Decision:
     values: Array
     answered: Array | None = None
     stage: Array | None = None  # Which of several models answers, from 0.
+    cost: Array | None = None  # Of all the models that the row reaches.
+    point: Array | None = None  # The prediction beside an interval, if the rule has its own.
 
     def answered_mask(self) -> Array:
         """Return the mask of the rows not declined."""
@@ -44,15 +46,18 @@ class Decision:
     def prediction(self, task: Task, outputs: Array) -> Array:
         """Return one answer a row, in the user's labels."""
         is_answer = self.kind in ("label", "value") or task.kind == "multilabel"
-        encoded = self.values if is_answer else task.own_answer(outputs)
+        encoded = self.values if is_answer else self._own_answer(task, outputs)
         if self.answered is None:
             return task.decode(encoded)
         label = task.declined_label()
         if label is not None:
             return fill_declined(task.decode(encoded), self.answered, label)
         encoded = encoded.copy()
-        encoded[~self.answered] = task.own_answer(outputs)[~self.answered]
+        encoded[~self.answered] = self._own_answer(task, outputs)[~self.answered]
         return task.decode(encoded)
+
+    def _own_answer(self, task: Task, outputs: Array) -> Array:
+        return task.own_answer(outputs) if self.point is None else self.point
 
 
 def read_decision(result: Any, task: Task, outputs: Array) -> Decision:
@@ -234,6 +239,13 @@ class Outcome:
         """Whether the rule answered the true label."""
         self._require("correct", "label")
         return (self._decision.values == self._rows.truth) & self.answered
+
+    @cached_property
+    def cost(self) -> Array:
+        """In a cascade, the cost of all the models that the row reaches."""
+        if self._decision.cost is None:
+            raise ValueError("The cost is defined only for a rule with costs, such as Cascade.")
+        return self._decision.cost
 
     @cached_property
     def error(self) -> Array:

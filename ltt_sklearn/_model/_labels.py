@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ltt_sklearn._model._tensors import from_tensor
 from ltt_sklearn._utils._containers import as_array, column_names, missing
 from ltt_sklearn._utils._typing import Array
 
@@ -17,7 +18,7 @@ def as_target(y: Any) -> Any:
         if y.ndim == 2 and y.shape[1] > 1:
             return y.tocsr()
         y = y.toarray()
-    array = as_array(y)
+    array = as_array(from_tensor(y))
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim not in (1, 2):

@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
 from ltt_sklearn._model._labels import encode_labels
+from ltt_sklearn._model._tensors import from_tensor
 from ltt_sklearn._utils._containers import as_array, check_columns, column_names, count_rows, unmask
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import as_floats, check_finite, check_option
@@ -106,6 +107,7 @@ def model_scores(model: Any, method: str, X: Any) -> Array:
 
 def clean_outputs(raw: Any, classes: Array | None = None, constant: Sequence[int] = ()) -> Array:
     """Return a model's outputs as float64. Given ``classes``, labels become scores of 0 and 1."""
+    raw = from_tensor(raw)
     if classes is not None and np.shape(raw)[1:] in ((), (1,)):
         codes = encode_labels(as_array(raw).ravel(), classes, "predict's output")
         return (codes[:, None] == np.arange(len(classes))).astype(np.float64)
@@ -129,17 +131,27 @@ def outputs_with_std(model: Any, X: Any) -> Array:
             check_columns(list(getattr(step, "feature_names_in_", ())), X)
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             X = as_array(X)
-        return as_floats(np.column_stack(step.predict(X, return_std=True)), "The scores")
+        columns = from_tensor(step.predict(X, return_std=True))
+        return as_floats(np.column_stack(columns), "The scores")
 
 
 def join_precomputed(model: Any, X: Any) -> Any:
-    """Return X with one entry a row, if it is a multi-output classifier's list of scores."""
-    return _join_labels(X) if is_precomputed(model) else X
+    """Return X with one entry a row, if it is a list of several outputs' or models' scores."""
+    if not is_precomputed(model):
+        return X
+    X = from_tensor(X)
+    is_multiclass = _is_table_list(X) and all(np.shape(table)[-1] > 2 for table in X)
+    return np.hstack(X) if is_multiclass else _join_labels(X)
+
+
+def _is_table_list(raw: Any) -> bool:
+    """Tell whether outputs are a list of tables, each with all the rows."""
+    return isinstance(raw, list) and bool(raw) and np.ndim(raw[0]) == 2
 
 
 def _join_labels(raw: Any, constant: Sequence[int] = ()) -> Any:
     """Turn a multi-output classifier's list of (n, 2) arrays into one column for each label."""
-    if not (isinstance(raw, list) and raw and np.ndim(raw[0]) == 2):
+    if not _is_table_list(raw):
         return raw
     scores = np.column_stack([np.asarray(table)[:, -1] for table in raw])
     scores[:, list(constant)] = 0  # Such a label has one column, which is about "false".
@@ -150,6 +162,8 @@ def private_copy(model: Any) -> Any:
     """Return a copy that refitting the original cannot change; a frozen model is shared."""
     if isinstance(model, FrozenEstimator):
         return model
+    if isinstance(model, (list, tuple)):
+        return [private_copy(each) for each in model]
     try:
         return copy.deepcopy(model)
     except TypeError as error:

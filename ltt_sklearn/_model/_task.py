@@ -19,8 +19,8 @@ _PROBABILITY_SLACK = 1e-3  # Rounded probabilities reach 1.00001.
 
 
 def are_probabilities(scores: Array) -> bool:
-    """Tell whether all the scores lie in [0, 1], but for rounding."""
-    return bool(np.abs(scores - 0.5).max(initial=0) <= 0.5 + _PROBABILITY_SLACK)
+    """Tell whether all the scores lie in [0, 1], but for rounding and gaps (NaN)."""
+    return not (np.abs(scores - 0.5) > 0.5 + _PROBABILITY_SLACK).any()
 
 
 def _sum_to_one(scores: Array) -> bool:
@@ -140,9 +140,17 @@ class Task(Saved):
         else:
             raise ValueError(
                 "This rule needs a score for each class, and a single column outside [0, 1] "
-                "does not say where the classes meet. Pass two: np.column_stack([-s, s])."
+                "does not say where the classes meet. If it holds logits, use "
+                'FunctionClassifier(classes=[...], output="logits") as the model. For other '
+                "scores, pass two columns: np.column_stack([-s, s])."
             )
         return np.column_stack([other, score] if self.positive == 1 else [score, other])
+
+    def tables(self, outputs: Array, n_models: int) -> Array:
+        """Return one score for each row, model and class, from models' outputs side by side."""
+        if outputs.shape[1] == n_models:
+            return self.table(outputs.ravel()).reshape(len(outputs), n_models, 2)
+        return outputs.reshape(len(outputs), n_models, -1)
 
     def own_answer(self, outputs: Array) -> Array:
         """Return what the model answers with no rule on top, encoded."""

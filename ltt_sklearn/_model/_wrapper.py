@@ -18,6 +18,7 @@ from ltt_sklearn._model._outputs import (
     model_tags,
     private_copy,
 )
+from ltt_sklearn._model._pair import as_model
 from ltt_sklearn._model._training import split_once, train, untrained_copy
 from ltt_sklearn._utils._containers import (
     as_array,
@@ -165,9 +166,10 @@ class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
             warn_user(message, DataConversionWarning)
         seed = make_seed(self.random_state, target)
         if self._is_prefit:
-            self.estimator_ = private_copy(self.estimator)
+            self.estimator_ = private_copy(as_model(self.estimator))
         else:
-            model, are_units = untrained_copy(self.estimator), "groups" not in self._needs()
+            model = untrained_copy(as_model(self.estimator))
+            are_units = "groups" not in self._needs()
             rows, held_out = split_once(self.cv, X, target, params.get("groups"), seed, are_units)
             self.estimator_ = train(model, X, target, rows, for_model)
             X, target = take_rows(X, held_out), target[held_out]
@@ -202,7 +204,7 @@ class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
 
     def _model_route(self) -> dict[str, Any]:
         mapping = MethodMapping().add(caller="fit", callee="fit")
-        return {"estimator": self.estimator, "method_mapping": mapping}
+        return {"estimator": as_model(self.estimator), "method_mapping": mapping}
 
     def _own_requests(self) -> Any:
         routing = super().get_metadata_routing()
@@ -252,12 +254,13 @@ class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
             return params
         for name, value in list(params.items()):
             members = {name: value}
+            if name == "estimator" and self._is_prefit:
+                continue
             if isinstance(value, (list, tuple)) and value and isinstance(value[0], BaseEstimator):
                 members = {f"{name}__{index}": member for index, member in enumerate(value)}
                 params.update(members)
             for prefix, member in members.items():
-                is_shared = prefix == "estimator" and self._is_prefit
-                if hasattr(member, "get_params") and not isinstance(member, type) and not is_shared:
+                if hasattr(member, "get_params") and not isinstance(member, type):
                     params.update({f"{prefix}__{k}": v for k, v in member.get_params().items()})
         return params
 
@@ -309,7 +312,7 @@ class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if (own := copy.deepcopy(model_tags(self.estimator))) is not None:
+        if (own := copy.deepcopy(model_tags(as_model(self.estimator)))) is not None:
             tags.estimator_type = own.estimator_type
             tags.classifier_tags = own.classifier_tags
             tags.regressor_tags = own.regressor_tags

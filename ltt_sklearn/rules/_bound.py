@@ -1,5 +1,8 @@
 """A rule together with the task that it serves."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from ltt_sklearn._core._outcome import Decision, read_decision
@@ -27,7 +30,7 @@ class BoundRule:
     @property
     def takes_extra_columns(self) -> bool:
         """Whether the outputs may have columns after those of the classes."""
-        return self.tags.kind is None or self.tags.reads is None
+        return self.tags.kind is None or self.tags.reads is None or self.tags.has_stages
 
     @property
     def may_decline(self) -> bool:
@@ -40,16 +43,28 @@ class BoundRule:
         is_pair = task.kind == "binary" and outputs.shape[1:] in ((), (2,))
         if reads == "score" or (reads is None and is_pair and task.method != "precomputed"):
             outputs = task.score(outputs)
-        view = (task.table(outputs) if reads == "class_scores" else outputs).view()
+        elif reads == "class_scores":
+            n_models = len(self.tags.costs)
+            outputs = task.tables(outputs, n_models) if n_models else task.table(outputs)
+        view = outputs.view()
         view.flags.writeable = False  # The next λ, and the user, need the scores unchanged.
         return view
 
     def decide(self, outputs: Array, setting: Setting) -> Decision:
         """Return each row's decision at one λ."""
         result = self.rule.decide(self.view(outputs), **setting)
+        extra: dict[str, Any] = {}
+        if self.tags.has_stages:
+            if not (isinstance(result, tuple) and len(result) == 3):
+                raise ValueError(f"{self.name} must return (decision, answered, stage).")
+            stage, result = np.asarray(result[2]), result[:2]
+            extra = {"stage": stage, "cost": np.cumsum(self.tags.costs, dtype=np.float64)[stage]}
+        if self.tags.prediction is not None:
+            extra["point"] = self.tags.prediction(outputs)
         if self.tags.gives_positions:
-            return Decision("label", *result)
-        return read_decision(result, self.task, outputs)
+            return Decision("label", *result, **extra)
+        decision = read_decision(result, self.task, outputs)
+        return replace(decision, **extra) if extra else decision
 
     def cuts(self, outputs: Array, truth: Array) -> Array:
         """Return the values of a parameter at which the rows' decisions change."""

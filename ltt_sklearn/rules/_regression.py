@@ -15,8 +15,9 @@ from ltt_sklearn.rules._tags import RuleTags
 
 _SEVERAL_OUTPUTS = (
     "The model gives two or more outputs a row, such as two quantiles or two targets, and this "
-    "rule needs one prediction. Calibrate one target at a time. If the outputs are a prediction "
-    "and its spread, pass them as X with estimator='precomputed'."
+    "rule needs one prediction. For two quantiles, pass rule=QuantileInterval(). Calibrate one "
+    "target at a time. If the outputs are a prediction and its spread, pass them as X with "
+    "estimator='precomputed'."
 )
 
 
@@ -128,6 +129,7 @@ class PredictionInterval(DecisionRule):
 
     See Also
     --------
+    QuantileInterval : An interval from a low and a high quantile.
     UncertaintyAbstention : Declines the unsure rows instead.
     ltt_sklearn.risks.Coverage : How often the interval holds the truth.
 

@@ -31,7 +31,9 @@ class RuleTags(PluginTags):
         ``cuts(outputs, y)`` gives the parameter's value at which each row's decision changes; for
         sets, at which each label joins; for intervals, at which the truth ``y`` is covered. Only
         intervals may read ``y``. Several parameters share the cuts, and each must be at most the
-        next; or else a rule that gives labels returns a column of cuts for each parameter.
+        next; or else a rule that gives labels returns a column of cuts for each parameter. With
+        ``costs``, a row must be answered by the first model whose change has happened, or else by
+        the last.
     sign : {1, -1}, default=1
         1 if the change has happened once the parameter is at most the cut, as in
         ``score >= threshold``, and -1 once it is at least the cut.
@@ -61,13 +63,19 @@ class RuleTags(PluginTags):
         ``outputs(model, method, X)`` runs the models, and returns one array.
     outputs_at : callable, default=None
         ``outputs_at(setting, model, method, X)`` replaces ``outputs`` once λ is chosen, and may
-        skip the work that this λ does not need.
+        skip the work that this λ does not need. With ``costs`` it also takes ``last=False``, when
+        the last model's outputs will not be read.
     objective : str, default=None
         The name of the default objective, if the rule settles it.
-    has_stages : bool, default=False
-        Whether ``decide`` also says which of several models answers each row.
+    costs : tuple of float, default=()
+        For a rule that asks several models in turn, the cost of each on one row. The outputs then
+        hold as many columns for each model, which ``reads="class_scores"`` gives in the shape
+        (n_rows, n_models, n_classes), and ``decide`` returns ``(decision, answered, stage)``.
     check : callable, default=None
         ``check(task, outputs)`` raises an error on calibration outputs that the rule would misread.
+    prediction : callable, default=None
+        ``prediction(outputs)`` is what ``predict`` gives beside an interval. None means the first
+        column.
 
     See Also
     --------
@@ -100,12 +108,18 @@ class RuleTags(PluginTags):
     parameters: list[str] | None = None
     models: tuple[str, ...] = ()
     outputs: Callable[[Any, str, Any], Array] = model_scores
-    outputs_at: Callable[[Setting, Any, str, Any], Array] | None = None
+    outputs_at: Callable[..., Array] | None = None
     objective: str | None = None
-    has_stages: bool = False
+    costs: tuple[float, ...] = ()
     check: Callable[[Task, Array], None] | None = None
+    prediction: Callable[[Array], Array] | None = None
 
     _claims_are_about = ("decide",)
+
+    @property
+    def has_stages(self) -> bool:
+        """Whether the rule asks several models in turn."""
+        return bool(self.costs)
 
     def _without_claims(self) -> "RuleTags":
         names = "kind", "cuts", "allows", "comparison", "describe", "outputs_at"

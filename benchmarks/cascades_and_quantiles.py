@@ -1,0 +1,197 @@
+"""Cascades and quantile intervals: false certificates, the cost saved, and the widths.
+
+python benchmarks/cascades_and_quantiles.py validity|cost|width [--runs N]
+"""
+
+import argparse
+import warnings
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from hard_problems import GOOD, NO_CORRECTION, NO_MARGIN, HardProblem, always
+from scipy.stats import norm
+from sklearn.datasets import make_classification
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+
+from ltt_sklearn import LTTCalibrator
+from ltt_sklearn.procedures import Holm
+from ltt_sklearn.risks import Accuracy, Coverage
+from ltt_sklearn.rules import Cascade, PredictionInterval, QuantileInterval
+
+
+def flat_cascade(n_models, n_rows, rng):
+    """Each model's accuracy is just short of 0.8 at any confidence. Class 1 has all the errors."""
+    y = rng.random(n_rows) < 0.4
+    is_wrong = y[:, None] & (rng.random((n_rows, n_models)) < (1 - GOOD) / 0.4)
+    confidence = rng.uniform(0.5, 1, (n_rows, n_models))
+    return np.where(y[:, None] != is_wrong, confidence, 1 - confidence), y
+
+
+def crossed_quantiles(n_rows, rng):
+    """The quantiles are 2 standard deviations from the centre, and crossed in half the rows."""
+    centre, side = rng.normal(size=n_rows), rng.choice([-2, 2], n_rows)
+    return np.column_stack([centre - side, centre + side]), centre + rng.normal(size=n_rows)
+
+
+def by_label(draw, rng):
+    X, y = draw(500, rng)
+    return X[np.argsort(y)], y[np.argsort(y)]
+
+
+def in_groups(draw, rng):
+    """Each group is five copies of one row."""
+    X, y = draw(300, rng)
+    return X.repeat(5, axis=0), y.repeat(5), ("groups", np.arange(300).repeat(5))
+
+
+def thinned(draw, is_hard, rng):
+    """Half of the hard rows are left out."""
+    X, y = draw(600, rng)
+    weight = np.where(is_hard(X, y), 2.0, 1.0)
+    kept = rng.random(len(y)) < 1 / weight
+    return X[kept], y[kept], ("sample_weight", weight[kept])
+
+
+def variants(name, risk, rule, draw, is_hard, is_null, naive):
+    """Yield each problem's name, the problem, and its control."""
+    plain = HardProblem(risk, partial(draw, 500), is_null, naive, {"rule": rule})
+    for title, problem in [
+        (name, plain),
+        (f"{name}, sorted by label", replace(plain, draw=partial(by_label, draw))),
+    ]:
+        yield title, (problem, replace(problem, settings=problem.settings | naive))
+    for title, drawn, settings in [
+        ("groups", partial(in_groups, draw), {}),
+        ("weights", partial(thinned, draw, is_hard), {"max_sample_weight": 2}),
+    ]:
+        problem = replace(plain, draw=drawn, settings=plain.settings | settings)
+        ignoring = replace(plain, draw=lambda rng, drawn=drawn: drawn(rng)[:2])
+        yield f"{name}, {title}", (problem, ignoring)
+
+
+def hard_problems():
+    problems = {}
+    for n_models in (2, 3, 4):
+        rule, draw = Cascade(costs=[1, 5, 20, 100][:n_models]), partial(flat_cascade, n_models)
+        name = f"Cascade of {n_models}"
+        problems.update(
+            variants(name, Accuracy(0.8), rule, draw, lambda X, y: y, always, NO_CORRECTION)
+        )
+    problems.update(
+        variants(
+            "Quantile intervals",
+            Coverage(0.8),
+            QuantileInterval(),
+            crossed_quantiles,
+            lambda X, y: np.abs(y - X.mean(axis=1)) > 1.2,
+            lambda margin: 2 * norm.cdf(2 + margin) - 1 < 0.8,
+            NO_MARGIN,
+        )
+    )
+    return problems
+
+
+def validity(runs):
+    print("| Problem | Runs | False certificates | Control |\n|---|---|---|---|")
+    for name, (problem, control) in hard_problems().items():
+        is_slow = name.endswith(("groups", "weights"))
+        own = runs // 4 if is_slow else runs
+        share, naive = problem.false_share(own), control.false_share(runs // 10)
+        print(f"| {name} | {own:,} | {share:.3f} | {naive:.2f} |", flush=True)
+
+
+def cost(runs):
+    """Calibration rows are drawn from a pool, so the pool's figures are the true ones."""
+    X, y = make_classification(
+        70_000, n_informative=10, n_classes=3, class_sep=1.5, flip_y=0.01, random_state=0
+    )
+    models = [
+        LogisticRegression(),
+        HistGradientBoostingClassifier(max_iter=20, max_depth=4, random_state=0),
+        MLPClassifier(max_iter=40, random_state=0),
+    ]
+    scores = np.stack([m.fit(X[:20_000], y[:20_000]).predict_proba(X[20_000:]) for m in models], 1)
+    y = y[20_000:]
+    print("Accuracy of each model:", (scores.argmax(axis=2) == y[:, None]).mean(axis=0).round(3))
+    print("| Models | Target | Rows | Procedure | Certified | Missed | Saved | Best possible |")
+    print("|---|---|---|---|---|---|---|---|")
+    for used, costs in [([0, 2], [1, 20]), ([0, 1, 2], [1, 4, 20])]:
+        pool, rule = scores[:, used], Cascade(costs=costs)
+
+        top, is_right = pool.max(axis=2), pool.argmax(axis=2) == y[:, None]
+
+        def truth(thresholds, top=top, is_right=is_right, costs=costs):
+            stage = (top >= [*thresholds, 0]).argmax(axis=1)
+            saved = 1 - np.cumsum(costs)[stage].mean() / costs[-1]
+            return is_right[np.arange(len(y)), stage].mean(), saved
+
+        axis = np.linspace(0.33, 1, 1000 if len(used) == 2 else 60)
+        cells = np.reshape(np.meshgrid(*[axis] * (len(used) - 1)), (len(used) - 1, -1)).T
+        front = np.array([truth(cell) for cell in cells])
+        for target in (0.9, 0.95):
+            best = front[front[:, 0] >= target, 1].max()
+            for n_rows, procedure in [(1000, None), (1000, Holm()), (5000, None), (5000, Holm())]:
+                found = []
+                for run in range(runs):
+                    rows = np.random.default_rng(run).integers(len(y), size=n_rows)
+                    router = LTTCalibrator(
+                        "precomputed", Accuracy(target), rule=rule, procedure=procedure
+                    ).fit(pool[rows], y[rows])
+                    accuracy, saved = truth(router.certificate_.setting.values())
+                    found.append([router.certified_, accuracy < target, saved])
+                certified, missed, saved = np.mean(found, axis=0)
+                print(
+                    f"| {len(used)} | {target} | {n_rows:,} | {'Holm' if procedure else 'Default'} "
+                    f"| {certified:.2f} | {missed:.2f} | {saved:.0%} | {best:.0%} |",
+                    flush=True,
+                )
+
+
+def width(runs):
+    print("| Noise | Rule | Coverage | Mean width |\n|---|---|---|---|")
+    noises = {
+        "Normal, growing 30-fold": lambda X, rng: (
+            (0.1 + 2.9 * X[:, 0] ** 2) * rng.normal(size=len(X))
+        ),
+        "Skewed, growing 30-fold": lambda X, rng: (
+            (0.1 + 2.9 * X[:, 0] ** 2) * rng.exponential(size=len(X))
+        ),
+        "Normal, constant": lambda X, rng: rng.normal(size=len(X)),
+    }
+    for name, noise in noises.items():
+        rng = np.random.default_rng(0)
+        X = rng.random((55_000, 5))
+        y = 3 * np.sin(6 * X[:, 1]) + noise(X, rng)
+        (X, X_pool), (y, y_pool) = np.split(X, [5000]), np.split(y, [5000])
+        boosted = partial(HistGradientBoostingRegressor, max_depth=3, random_state=0)
+        mean = boosted().fit(X, y)
+        spread = boosted().fit(X, np.abs(y - mean.predict(X)))
+        low, high = (boosted(loss="quantile", quantile=q).fit(X, y) for q in (0.05, 0.95))
+        for title, rule, models in [
+            ("`PredictionInterval()`", PredictionInterval(), [mean]),
+            ("`PredictionInterval(spread)`", PredictionInterval(), [mean, spread]),
+            ("`QuantileInterval()`", QuantileInterval(), [low, high]),
+        ]:
+            pool, found = np.column_stack([m.predict(X_pool) for m in models]), []
+            for run in range(runs):
+                rows = np.random.default_rng(run).integers(len(pool), size=2000)
+                ranges = LTTCalibrator("precomputed", Coverage(0.9), rule=rule)
+                below, above = ranges.fit(pool[rows], y_pool[rows]).predict_interval(pool).T
+                found.append(
+                    [np.mean((below <= y_pool) & (y_pool <= above)), np.mean(above - below)]
+                )
+            print("| {} | {} | {:.3f} | {:.2f} |".format(name, title, *np.mean(found, axis=0)))
+
+
+if __name__ == "__main__":
+    parts = {"validity": (validity, 1000), "cost": (cost, 100), "width": (width, 100)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--runs", type=int)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    run_part, default_runs = parts[arguments.part]
+    run_part(arguments.runs or default_runs)

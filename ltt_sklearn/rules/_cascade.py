@@ -1,0 +1,248 @@
+"""Asking a cheap model first, and a costly one only where that is unsure."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from ltt_sklearn._core._losses import lowest_finite
+from ltt_sklearn._model._outputs import (
+    is_precomputed,
+    is_regression_model,
+    model_classes,
+    model_scores,
+    resolve_method,
+)
+from ltt_sklearn._model._stages import class_scores, split_stages
+from ltt_sklearn._model._task import Task
+from ltt_sklearn._utils._containers import count_rows, take_rows
+from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn.rules._base import DecisionRule
+from ltt_sklearn.rules._tags import RuleTags
+
+_MOST_MODELS = 4
+
+
+class Cascade(DecisionRule):
+    """Answer with the first model whose top score reaches its threshold, or else with the last.
+
+    The calibrator's estimator is the first model. λ is ``threshold`` for two models, and
+    ``threshold_0``, ``threshold_1``, ... for more. The default objective is the least mean cost,
+    a row paying for every model that it reaches. If nothing is certified, the last model answers
+    every row.
+
+    ``fit`` runs every model on every calibration row. Afterwards a model runs only on the rows
+    that are passed to it, and the calibrator's ``stage`` says which model answers each row.
+
+    With ``estimator="precomputed"``, X holds the models' outputs side by side: for each model a
+    column for each class, or the probability of ``pos_label`` alone. After ``fit``, the outputs
+    of a model that a row does not reach may be NaN.
+
+    Parameters
+    ----------
+    models : list of fitted classifiers, default=None
+        The one to three later models, in the order to ask them, fitted on rows other than the
+        calibration rows. All have the same classes, in any order. The last may give labels alone.
+        None is for precomputed outputs.
+    costs : list of float, default=None
+        The cost of running each model on one row, the first included, in any unit. None means 1
+        for each, and two models if the outputs are precomputed.
+
+    See Also
+    --------
+    ConfidenceAbstention : Declines the unsure rows instead.
+    ltt_sklearn.FunctionClassifier : Makes a model from a function, such as an LLM call.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import Accuracy
+    >>> from ltt_sklearn.rules import Cascade
+    >>> rng = np.random.default_rng(0)
+    >>> small = rng.beta(0.5, 0.5, 2000)
+    >>> y = rng.random(2000) < small
+    >>> large = np.where(y, 0.99, 0.01)
+    >>> router = LTTCalibrator("precomputed", Accuracy(0.95), rule=Cascade(costs=[1, 20]))
+    >>> router = router.fit(np.column_stack([small, large]), y)
+    >>> router.stage([[0.99, np.nan], [0.6, np.nan]])
+    array([0, 1])
+    >>> router.predict([[0.99, np.nan], [0.6, 0.01]])
+    array([ True, False])
+    """
+
+    def __init__(
+        self, models: Sequence[Any] | None = None, *, costs: Sequence[float] | None = None
+    ) -> None:
+        self.models = models
+        self.costs = costs
+
+    def decide(self, outputs: Array, **thresholds: float) -> tuple[Array, None, Array]:
+        """Return each row's top column, None as no row is declined, and the model that answers."""
+        stage = np.full(len(outputs), outputs.shape[1] - 1)
+        for k, name in reversed(list(enumerate(self._names))):
+            stage[_is_sure(outputs[:, k], thresholds[name])] = k
+        return outputs[np.arange(len(outputs)), stage].argmax(axis=1), None, stage
+
+    def __ltt_tags__(self) -> RuleTags:
+        return RuleTags(
+            "label",
+            cuts=_confidences,
+            ends=(dict.fromkeys(self._names, np.inf),),
+            comparison=(
+                "the first class with the top score, from the first model whose top score >= its "
+                "threshold, else from the last model"
+            ),
+            describe=self._describe,
+            tasks=("binary", "multiclass"),
+            reads="class_scores",
+            gives_positions=True,
+            parameters=self._names,
+            models=("models",),
+            outputs=self._run_all,
+            outputs_at=self._run,
+            objective="cost",
+            costs=self._costs,
+            check=self._check_each_model,
+        )
+
+    @property
+    def _later(self) -> list[Any]:
+        if self.models is None:
+            return []
+        return list(self.models) if isinstance(self.models, (list, tuple)) else [self.models]
+
+    @property
+    def _costs(self) -> tuple[float, ...]:
+        """The costs as given. Tags never raise an error, so ``fit`` checks them."""
+        if self.costs is None or not np.iterable(self.costs) or not len(self.costs):
+            return (1,) * max(len(self._later) + 1, 2)
+        return tuple(self.costs)
+
+    @property
+    def _names(self) -> list[str]:
+        n_thresholds = len(self._costs) - 1
+        return (
+            [f"threshold_{k}" for k in range(n_thresholds)] if n_thresholds > 1 else ["threshold"]
+        )
+
+    def _describe(self, task: Task, setting: Setting) -> str:
+        if all(value == np.inf for value in setting.values()):
+            return "the last model answers every row"
+        return (
+            "answer with the first model whose top score is at least its threshold, else with the "
+            f"last; the models cost {', '.join(f'{cost:g}' for cost in self._costs)} a row"
+        )
+
+    def _run_all(self, model: Any, method: str, X: Any) -> Array:
+        self._check_settings(model, method)
+        return self._run(dict.fromkeys(self._names, np.inf), model, method, X)
+
+    def _run(self, setting: Setting, model: Any, method: str, X: Any, last: bool = True) -> Array:
+        """Return the outputs side by side, with NaN for a model that a row does not reach."""
+        n_stages, n_rows = len(self._costs), count_rows(X)
+        given = split_stages(X, n_stages) if method == "precomputed" else None
+        rows, outputs = np.arange(n_rows), np.empty((n_rows, n_stages, 0))
+        for k in range(n_stages if last else n_stages - 1):
+            if given is None:
+                part = X if len(rows) == n_rows else take_rows(X, rows)
+                scores = self._scores(k, model, method, part)
+            else:
+                scores = _without_gaps(given[rows, k], k)
+            if k == 0:
+                outputs = np.full((n_rows, n_stages, scores.shape[1]), np.nan)
+            elif scores.shape[1:] != outputs.shape[2:]:
+                raise ValueError(
+                    f"Model {k} of the cascade scores {scores.shape[1]} classes, and the first "
+                    f"scores {outputs.shape[2]}. Give all the same classes."
+                )
+            outputs[rows, k] = scores
+            if k < n_stages - 1:
+                rows = rows[~_is_sure(scores, setting[self._names[k]])]
+            if not len(rows):
+                break
+        return outputs.reshape(n_rows, -1)
+
+    def _scores(self, stage: int, first: Any, method: str, X: Any) -> Array:
+        model = self._later[stage - 1] if stage else first
+        method = resolve_method(model, "auto") if stage else method
+        try:
+            outputs = model_scores(model, method, X)
+        except NotFittedError as error:
+            if not stage:
+                raise
+            raise NotFittedError(
+                f"Model {stage} of the cascade, {type(model).__name__}, is not fitted, and cv "
+                "never trains it. Fit it first, on rows other than those passed to this fit."
+            ) from error
+        if stage and model_classes(model) is not None and model_classes(first) is None:
+            raise ValueError(
+                f"The first model of the cascade, {type(first).__name__}, has no classes_ to match "
+                f"those of model {stage}. Wrap it in FunctionClassifier(func, classes=...)."
+            )
+        return class_scores(outputs, method, model_classes(model), model_classes(first))
+
+    def _check_settings(self, first: Any, method: str) -> None:
+        models, costs = [first, *self._later], self._costs
+        are_given = [is_precomputed(model) for model in models]
+        if not all(are_given) and (any(are_given) or len(models) == 1):
+            raise ValueError(
+                "A cascade needs either all its models, as in LTTCalibrator(small, "
+                "rule=Cascade([large])), or all their outputs in X, as in "
+                "LTTCalibrator('precomputed', rule=Cascade(costs=[1, 20]))."
+            )
+        n_models = len(models) if len(models) > 1 else len(costs)
+        if not 2 <= n_models <= _MOST_MODELS:
+            raise ValueError(
+                f"A cascade has 2 to {_MOST_MODELS} models, the first included; got {n_models}."
+            )
+        are_numbers = all(isinstance(c, numbers.Real) and 0 <= float(c) < np.inf for c in costs)
+        if self.costs is not None and not (are_numbers and np.shape(self.costs) == (n_models,)):
+            raise ValueError(
+                f"costs must list a finite number, 0 or more, for each of the {n_models} models, "
+                f"the first included; got {self.costs!r}."
+            )
+        for k, model in enumerate(models):
+            if is_regression_model(model):
+                raise ValueError(
+                    f"A cascade is made of classifiers, and model {k}, {type(model).__name__}, is "
+                    "a regressor. Wrap its scores in FunctionClassifier(func, classes=...)."
+                )
+            used = resolve_method(model, "auto") if k else method
+            if k < n_models - 1 and used == "predict" and model_classes(model) is not None:
+                raise ValueError(
+                    f"Model {k} of the cascade, {type(model).__name__}, gives labels alone, so no "
+                    "threshold can tell where it is unsure. Use its probabilities or scores; only "
+                    "the last model may do without."
+                )
+
+    def _check_each_model(self, task: Task, outputs: Array) -> None:
+        tables = task.tables(outputs, len(self._costs))
+        if tables.shape[2] != len(task.classes):
+            raise ValueError(
+                f"Each model of the cascade gives {tables.shape[2]} scores a row, but there are "
+                f"{len(task.classes)} classes. Give each model one column for each."
+            )
+
+
+def _is_sure(scores: Array, threshold: float) -> Array:
+    top = scores.max(axis=1)
+    # One column is a probability, and stands for two.
+    return (np.maximum(top, 1 - top) if scores.shape[1] == 1 else top) >= lowest_finite(threshold)
+
+
+def _confidences(tables: Array, y: Array) -> Array:
+    tops = tables[:, :-1].max(axis=2)
+    return tops[:, 0] if tops.shape[1] == 1 else tops
+
+
+def _without_gaps(scores: Array, stage: int) -> Array:
+    if n_gaps := np.count_nonzero(np.isnan(scores).any(axis=1)):
+        raise ValueError(
+            f"The outputs of model {stage} of the cascade are NaN in {n_gaps} of the "
+            f"{len(scores)} rows that reach it. fit needs every model's outputs on every row; "
+            "afterwards, only those of a model that a row does not reach may be NaN."
+        )
+    return scores

@@ -1,0 +1,207 @@
+import pickle
+
+import joblib
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+
+from ltt_sklearn import FunctionClassifier, LTTCalibrator
+from ltt_sklearn._core import _staged
+from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.procedures import Holm, UniformBand
+from ltt_sklearn.risks import Accuracy, Precision
+from ltt_sklearn.rules import Cascade
+from tests.helpers import assert_same_results, calibrate
+
+LABELS = np.array(["cat", "dog", "fox"])
+
+
+def stage_scores(n_rows=1500, signals=(1.5, 4), n_classes=3, seed=0):
+    """Return each model's probabilities, of shape (rows, models, classes), and the labels."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(n_classes, size=n_rows)
+    truth = np.eye(n_classes)[y]
+    odds = np.stack([np.exp(s * (s * truth + rng.normal(size=truth.shape))) for s in signals], 1)
+    return odds / odds.sum(axis=2, keepdims=True), LABELS[y]
+
+
+class Lookup:
+    """A model on row numbers, which records the rows that it is asked about."""
+
+    def __init__(self, table):
+        self.table, self.asked = table, []
+
+    def __call__(self, rows):
+        assert len(rows)
+        self.asked += list(rows)
+        return self.table[rows]
+
+
+def models_of(scores):
+    tables = [Lookup(table) for table in scores.transpose(1, 0, 2)]
+    return tables, [FunctionClassifier(t, classes=LABELS[: scores.shape[2]]) for t in tables]
+
+
+def by_hand(scores, thresholds):
+    limits = [*thresholds, -np.inf]
+    stage = np.array([next(k for k, t in enumerate(limits) if row[k].max() >= t) for row in scores])
+    return stage, LABELS[scores[np.arange(len(scores)), stage].argmax(axis=1)]
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.integers(2, 4), st.integers(2, 3), st.integers(0, 999), st.booleans())
+def test_the_sweep_equals_brute_force(n_models, n_classes, seed, is_sparse):
+    scores, y = stage_scores(40, (0.5, 1, 1.5, 2)[:n_models], n_classes, seed)
+    scores, costs = scores.round(1), [1, 3, 10, 0.5][:n_models]
+    names = ["threshold"] if n_models == 2 else [f"threshold_{k}" for k in range(n_models - 1)]
+    grid = {name: [0.7, np.inf, [-np.inf, 0.5, 0.9][k]] for k, name in enumerate(names)}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_staged, "_MOST_CELLS", 0 if is_sparse else 999)
+        options = {"rule": Cascade(costs=costs), "lambda_grid": grid, "procedure": Holm()}
+        risks = [Accuracy(0.5), Precision(0.5)]
+        found = calibrate(scores, y, risks, pos_label="dog", **options).results_
+    for j in range(len(found["objective"])):
+        stage, answer = by_hand(scores, [found[f"param_{name}"][j] for name in names])
+        assert found["accuracy_estimate"][j] == pytest.approx(np.mean(answer == y))
+        assert found["precision_count"][j] == np.sum(answer == "dog")
+        assert -found["objective"][j] == pytest.approx(np.cumsum(costs)[stage].mean())
+
+
+@pytest.mark.parametrize("batch_size", [None, 64])
+@pytest.mark.parametrize("signals", [(1.5, 4), (1, 2, 4), (1, 1.5, 2, 4)])
+def test_each_model_runs_once_on_the_rows_that_reach_it(signals, batch_size):
+    scores, y = stage_scores(signals=signals)
+    tables, (first, *later) = models_of(scores)
+    rule = Cascade(later, costs=[4**k for k in range(len(signals))])
+    rows = list(range(len(y)))
+    router = LTTCalibrator(first, Accuracy(0.93), rule=rule, batch_size=batch_size).fit(rows, y)
+    assert all(table.asked == rows for table in tables)
+    assert router.objective_ == "cost"
+    stage, answer = by_hand(scores, router.best_lambda_.values())
+    assert 0 < np.mean(stage == len(later)) < 0.6
+    for method, expected in [("predict", answer), ("stage", stage)]:
+        for table in tables:
+            table.asked.clear()
+        assert np.array_equal(getattr(router, method)(rows), expected)
+        reached = [np.flatnonzero(stage >= k).tolist() for k in range(len(tables))]
+        if method == "stage":
+            reached[-1] = []
+        assert [table.asked for table in tables] == reached
+    sure = np.flatnonzero(stage == 0)
+    assert np.array_equal(router.predict(sure), answer[sure])  # No model gets an empty batch.
+    assert router.score(rows, y) == pytest.approx(-np.cumsum(rule.costs)[stage].mean())
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_precomputed_outputs_equal_the_models_and_may_have_gaps(n_classes):
+    scores, y = stage_scores(n_classes=n_classes)
+    _, (small, large) = models_of(scores)
+    router = calibrate(np.arange(len(y)), y, Accuracy(0.95), None, small, rule=Cascade([large]))
+    stage, answer = by_hand(scores, router.best_lambda_.values())
+    gaps, only_small = scores.copy(), scores.copy()
+    gaps[stage == 0, 1] = only_small[:, 1] = np.nan
+    forms = [lambda s: s, lambda s: s.reshape(len(s), -1), lambda s: [s[:, 0], s[:, 1]]]
+    for form in forms + [lambda s: s[:, :, 1]] * (n_classes == 2):
+        given = calibrate(form(scores), y, Accuracy(0.95), rule=Cascade())
+        assert given.best_lambda_ == pytest.approx(router.best_lambda_)
+        assert np.array_equal(given.predict(form(gaps)), answer)
+        assert np.array_equal(given.stage(form(only_small)), stage)
+        with pytest.raises(ValueError, match=f"model 1 .* NaN in {stage.sum()} of"):
+            given.predict(form(only_small))
+        with pytest.raises(ValueError, match="fit needs every model's outputs"):
+            clone(given).fit(form(gaps), y)
+
+
+def test_later_models_may_order_the_classes_otherwise_or_give_labels():
+    scores, y = stage_scores()
+    (_, table), (small, large) = models_of(scores)
+    backwards = FunctionClassifier(lambda rows: table(rows)[:, ::-1], classes=LABELS[::-1])
+    labels = FunctionClassifier(large.predict, classes=LABELS[::-1], output="labels")
+    plain, *others = (
+        calibrate(np.arange(len(y)), y, Accuracy(0.95), None, small, rule=Cascade([model]))
+        for model in (large, backwards, labels)
+    )
+    for other in others:
+        assert_same_results(plain, other)
+
+
+def fitted_pair():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 2))
+    y = np.where(X @ [1, 0.4] > 0, "yes", "no")
+    weak = np.column_stack([X[:300, 0], np.zeros(300)])
+    small, large = RidgeClassifier().fit(weak, y[:300]), LogisticRegression().fit(X[:300], y[:300])
+    return small, large, X[300:], y[300:]
+
+
+def test_it_survives_clone_pickle_jobs_and_a_refit_of_its_models():
+    small, large, X, y = fitted_pair()
+    router = LTTCalibrator(small, Accuracy(0.95), rule=Cascade([large], costs=[1, 20])).fit(X, y)
+    answer = router.predict(X)
+    assert np.array_equal(answer, np.where(router.stage(X), large.predict(X), small.predict(X)))
+    with joblib.parallel_backend("threading"):
+        assert_same_results(router, clone(router).set_params(n_jobs=2, batch_size=300).fit(X, y))
+    large.fit(X, y[::-1])
+    assert np.array_equal(pickle.loads(pickle.dumps(router)).predict(X), answer)
+
+
+@pytest.mark.parametrize("n_models", [2, 3])
+def test_the_last_model_answers_when_nothing_is_certified(n_models):
+    scores, y = stage_scores(200, (2, 1, 0.5)[:n_models])
+    router = calibrate(scores, y, Accuracy(0.999), rule=Cascade(costs=[1] * n_models))
+    with pytest.warns(NotCertifiedWarning, match="the last model answers every row"):
+        assert (router.stage(scores) == n_models - 1).all()
+
+
+@pytest.mark.parametrize("n_models", [2, 3])
+def test_the_cost_follows_groups_and_weights(n_models):
+    scores, y = stage_scores(900, (1.5, 2, 4)[-n_models:])
+    rng, costs = np.random.default_rng(1), [1, 5, 20][:n_models]
+    groups, weights = rng.integers(500, size=900), rng.uniform(1, 2, 900)
+    for data, options, weight in [
+        ({"groups": groups}, {}, 1 / np.bincount(groups)[groups]),
+        ({"sample_weight": weights}, {"max_sample_weight": 2}, weights),
+    ]:
+        router = calibrate(scores, y, Accuracy(0.93), data, rule=Cascade(costs=costs), **options)
+        expected = np.average(np.cumsum(costs)[router.stage(scores)], weights=weight)
+        assert router.certificate_.method["objective_value"] == pytest.approx(expected)
+        assert router.score(scores, y, **data) == pytest.approx(-expected)
+
+
+def test_bad_settings_are_named():
+    small, large, X, y = fitted_pair()
+    other = LogisticRegression().fit(X, y == "yes")
+    labels = FunctionClassifier(large.predict, classes=["no", "yes"], output="labels")
+    for model, rule, message in [
+        (small, Cascade(), "either all its models"),
+        ("precomputed", Cascade([large]), "either all its models"),
+        (small, Cascade([large] * 4), "2 to 4 models, the first included; got 5"),
+        (small, Cascade([large], costs=[20]), "for each of the 2 models"),
+        (small, Cascade([large], costs=20), "for each of the 2 models"),
+        (small, Cascade([large], costs=[1, -1]), "0 or more"),
+        (small, Cascade([other]), "the same labels"),
+        (small, Cascade([LinearRegression()]), "is a regressor"),
+        (small, Cascade([LogisticRegression()]), "Model 1 .* is not fitted"),
+        (labels, Cascade([large]), "gives labels alone"),
+        ("precomputed", Cascade(costs=[1, 2, 3]), "side by side"),
+        ("precomputed", Cascade(), 'output="logits"'),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            LTTCalibrator(model, Accuracy(), rule=rule).fit(X, y)
+    with pytest.raises(ValueError, match="UniformBand"):
+        LTTCalibrator(small, Accuracy(), rule=Cascade([large]), procedure=UniformBand()).fit(X, y)
+    with pytest.raises(ValueError, match="only for a rule with costs"):
+        LTTCalibrator(small, Precision(), objective="cost").fit(X, y)
+
+
+def test_named_columns_must_keep_one_order():
+    pd = pytest.importorskip("pandas")
+    scores, y = stage_scores()
+    small, large = (pd.DataFrame(scores[:, k, ::-1], columns=LABELS[::-1]) for k in (0, 1))
+    named = calibrate(pd.concat([small, large], axis=1), y, Accuracy(0.95), rule=Cascade())
+    assert named.certified_ and named.classes_.tolist() == ["fox", "dog", "cat"]
+    with pytest.raises(ValueError, match="same order"):
+        calibrate(pd.concat([small, large[LABELS]], axis=1), y, Accuracy(), rule=Cascade())
