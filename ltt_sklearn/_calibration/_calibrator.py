@@ -65,6 +65,8 @@ class LTTCalibrator(BaseCalibrator):
         A fitted classifier, regressor or Pipeline, or any object with ``predict_proba``,
         ``decision_function`` or ``predict``. With ``"precomputed"``, X holds the outputs: the
         score of ``pos_label``, or a column for each class, or a prediction and perhaps its spread.
+        ``FunctionClassifier`` and ``FunctionRegressor`` wrap a plain function, and
+        ``QuantileInterval`` also takes a pair of regressors, ``(low, high)``.
     risk : RiskFunction or list of RiskFunction, default=None
         What to guarantee, all at once. None means 90% precision for a binary model, 90% accuracy
         among answered rows for a multiclass one, a false discovery rate of 10% for a multilabel
@@ -84,9 +86,9 @@ class LTTCalibrator(BaseCalibrator):
         How δ is spent over the grid.
     objective : str, RiskFunction or callable, default=None
         What to optimise among the certified λ: "recall", "precision", "specificity",
-        "negative_predictive_value", "accuracy", "f1", "answered", "selected", "set_size", "width"
-        or "error"; a risk, to make it best; or ``objective(y, decision)``, higher being better.
-        Ties go to the smaller p-value, and then to the safer λ.
+        "negative_predictive_value", "accuracy", "f1", "answered", "selected", "set_size", "width",
+        "error" or "cost"; a risk, to make it best; or ``objective(y, decision)``, higher being
+        better. Ties go to the smaller p-value, and then to the safer λ.
     pos_label : object, default=None
         The class that precision and its kin are about. None means ``classes_[1]`` of a binary
         model; a multiclass model needs it named.

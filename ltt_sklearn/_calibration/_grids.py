@@ -67,6 +67,8 @@ def default_grid(
         head = np.sort(shuffled_rows(len(sample), sample.seed)[:n_reserved])
         scores = grid_scores(rule, sample.rows_of(head))
         origin, found = "reserved", [reserved_axis(each, size, -sign) for each in scores]
+    if rule.tags.has_stages:  # A model may have to pass on every row, its surest too.
+        found = [np.append(axis, sign * np.inf) for axis in found]
     axes = {
         name: axis[::-1] if safer.get(name, 0) > 0 else axis
         for name, axis in zip(names, itertools.cycle(found), strict=False)

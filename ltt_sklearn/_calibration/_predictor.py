@@ -38,13 +38,13 @@ class Predictor:
             grouping_needs(self.choice.grouping) if isinstance(self.choice, SeparateChoice) else ()
         )
 
-    def decide(self, X: Any, params: dict[str, Any]) -> tuple[Decision, Array]:
-        """Return the decisions, and the outputs behind them."""
+    def decide(self, X: Any, params: dict[str, Any], **options: Any) -> tuple[Decision, Array]:
+        """Return the decisions, and the outputs behind them; ``options`` go to ``outputs_at``."""
         rule = BoundRule(self.rule, self.reader.task)
         data = collect_metadata(X, self.needs, params)
         if data:
             check_rows(X, **{name: values for name, values in data.items() if name != "X"})
-        return self.choice.decide(rule, partial(self._outputs, rule), X, data)
+        return self.choice.decide(rule, partial(self._outputs, rule, **options), X, data)
 
     def read(self, X: Any, params: dict[str, Any], reading: Reading, workers: Workers) -> Array:
         """Return one reading of the decisions, holding the outputs of one batch at a time."""
@@ -68,12 +68,14 @@ class Predictor:
         rows = Rows(self.reader.task, outputs, truth, data)
         return rows.outcome(decision), rows
 
-    def _outputs(self, rule: BoundRule, X: Any, setting: Setting) -> Array:
-        run = partial(rule.tags.outputs_at, setting) if rule.tags.outputs_at else rule.tags.outputs
+    def _outputs(self, rule: BoundRule, X: Any, setting: Setting, **options: Any) -> Array:
+        at = rule.tags.outputs_at
+        run = rule.tags.outputs if at is None else partial(at, setting, **options)
         return self.reader.outputs(X, run, rule.takes_extra_columns)
 
     def _read_batch(self, X: Any, params: dict[str, Any], reading: Reading) -> Array:
-        decision, outputs = self.decide(X, params)
+        options = {"last": False} if reading is stages else {}  # Its answers are not read.
+        decision, outputs = self.decide(X, params, **options)
         return reading(decision, self.reader.task, outputs)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from ltt_sklearn._calibration._sampling import Sampling
 from ltt_sklearn._certification._issuing import DataDigest
 from ltt_sklearn._core._outcome import Rows
-from ltt_sklearn._model._chance import warn_if_worse_than_chance
+from ltt_sklearn._model._chance import note_logits, warn_if_worse_than_chance
 from ltt_sklearn._model._outputs import model_scores
 from ltt_sklearn._model._task import Task
 from ltt_sklearn._utils._containers import take_rows
@@ -92,10 +92,22 @@ class Sample:
         return self._digests[0]
 
     def cautions(self, rule: BoundRule) -> list[str]:
-        """Warn of scores that the rule would read backwards, and return the warnings."""
-        if rule.takes_extra_columns or not isinstance(self.rows, Rows):
+        """Return the signs that the rule would misread the scores, and warn of the grave ones."""
+        if not isinstance(self.rows, Rows):
             return []
-        return warn_if_worse_than_chance(rule.task, self.rows.outputs, self.rows.truth)
+        task, outputs, truth = rule.task, self.rows.outputs, self.rows.truth
+        by_class = rule.tags.reads == "class_scores"
+        if by_class and rule.tags.has_stages:
+            tables = rule.view(outputs)
+            found = note_logits(task, tables[:, 0])
+            for k in range(tables.shape[1]):
+                whose = f"The scores of model {k} of the cascade"
+                found += warn_if_worse_than_chance(task, tables[:, k], truth, whose)
+            return found
+        if rule.takes_extra_columns:
+            return []
+        found = note_logits(task, outputs) if by_class else []
+        return found + warn_if_worse_than_chance(task, outputs, truth)
 
 
 def labels_of(rows: Rows | PendingRows) -> Any:

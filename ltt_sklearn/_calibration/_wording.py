@@ -9,6 +9,7 @@ from ltt_sklearn._calibration._choice import Choice, SeparateChoice, SharedChoic
 from ltt_sklearn._calibration._sampling import Design, assumptions, describe_design
 from ltt_sklearn._certification._certificate._data import Certificate
 from ltt_sklearn._certification._certificate._running import is_runnable
+from ltt_sklearn._certification._certificate._stages import describe_stages
 from ltt_sklearn._certification._diagnosis import FRESH_ROWS
 from ltt_sklearn._certification._issuing import (
     Findings,
@@ -82,6 +83,7 @@ def draft_certificate(
         "rule": rule.name,
         "runnable": is_runnable(rule),
         "comparison": rule.tags.comparison,
+        "stages": describe_stages(rule, reader),
         "pos_label": task.pos_label if task.kind == "binary" or rule.tags.kind != "set" else None,
         "abstain_label": "NaN" if isinstance(declined, float) and np.isnan(declined) else declined,
         "method": {

@@ -1,4 +1,4 @@
-"""Noticing scores that run backwards, or columns in another order than the labels."""
+"""Noticing scores that run backwards, or that are not what they seem."""
 
 import numpy as np
 
@@ -11,7 +11,9 @@ _SAMPLE, _MOST_CLASSES = 2048, 20
 _CLEARLY, _HIGHEST_AUC = 4.0, 0.47  # In standard errors below chance, and as a value.
 
 
-def warn_if_worse_than_chance(task: Task, outputs: Array, truth: Array) -> list[str]:
+def warn_if_worse_than_chance(
+    task: Task, outputs: Array, truth: Array, whose: str = "The scores"
+) -> list[str]:
     """Warn if the scores rank the rows clearly worse than chance, and return any warning."""
     rows = slice(None, None, len(truth) // _SAMPLE + 1)
     if task.kind == "regression":
@@ -34,13 +36,31 @@ def warn_if_worse_than_chance(task: Task, outputs: Array, truth: Array) -> list[
     for subject, (scores, is_true) in pairs.items():
         if (auc := _auc_if_clearly_low(scores[is_true], scores[~is_true])) is not None:
             message = (
-                f"The scores do worse than chance at finding {subject} (ROC AUC {auc:.2f}). They "
+                f"{whose} do worse than chance at finding {subject} (ROC AUC {auc:.2f}). They "
                 "may run backwards, or their columns may be in another order than the labels. "
                 "Check that a higher score means that answer, and check pos_label."
             )
             warn_user(message, WorseThanChanceWarning)
             return [message]
     return []
+
+
+def note_logits(task: Task, outputs: Array) -> list[str]:
+    """Point out class scores that a softmax would make comparable from row to row.
+
+    The guarantee holds on them as they are, so this is no warning.
+    """
+    if task.kind == "multilabel" or task.method == "decision_function" or outputs.ndim == 1:
+        return []
+    some = outputs[:_SAMPLE]
+    is_centred = np.allclose(some.sum(axis=1), 0)  # As are margins, [-s, s].
+    if is_centred or not (-np.inf < some.min() < 0 and some.max() > 1):
+        return []
+    return [
+        f"The scores run from {some.min():.3g} to {some.max():.3g}, and look like logits. They "
+        "are compared as they are, which is valid. For logits, FunctionClassifier(classes=[...], "
+        'output="logits") applies a softmax first, which usually serves this rule better.'
+    ]
 
 
 def _auc_if_clearly_low(true: Array, false: Array) -> float | None:

@@ -109,16 +109,10 @@ class Cascade(DecisionRule):
         )
 
     @property
-    def _later(self) -> list[Any]:
-        if self.models is None:
-            return []
-        return list(self.models) if isinstance(self.models, (list, tuple)) else [self.models]
-
-    @property
     def _costs(self) -> tuple[float, ...]:
         """The costs as given. Tags never raise an error, so ``fit`` checks them."""
         if self.costs is None or not np.iterable(self.costs) or not len(self.costs):
-            return (1,) * max(len(self._later) + 1, 2)
+            return (1,) * max(len(later_models(self)) + 1, 2)
         return tuple(self.costs)
 
     @property
@@ -166,7 +160,7 @@ class Cascade(DecisionRule):
         return outputs.reshape(n_rows, -1)
 
     def _scores(self, stage: int, first: Any, method: str, X: Any) -> Array:
-        model = self._later[stage - 1] if stage else first
+        model = later_models(self)[stage - 1] if stage else first
         method = resolve_method(model, "auto") if stage else method
         try:
             outputs = model_scores(model, method, X)
@@ -185,7 +179,7 @@ class Cascade(DecisionRule):
         return class_scores(outputs, method, model_classes(model), model_classes(first))
 
     def _check_settings(self, first: Any, method: str) -> None:
-        models, costs = [first, *self._later], self._costs
+        models, costs = [first, *later_models(self)], self._costs
         are_given = [is_precomputed(model) for model in models]
         if not all(are_given) and (any(are_given) or len(models) == 1):
             raise ValueError(
@@ -225,6 +219,13 @@ class Cascade(DecisionRule):
                 f"Each model of the cascade gives {tables.shape[2]} scores a row, but there are "
                 f"{len(task.classes)} classes. Give each model one column for each."
             )
+
+
+def later_models(cascade: Cascade) -> list[Any]:
+    """Return the models after the first; one may be given without a list."""
+    if cascade.models is None:
+        return []
+    return list(cascade.models) if isinstance(cascade.models, (list, tuple)) else [cascade.models]
 
 
 def _is_sure(scores: Array, threshold: float) -> Array:

@@ -161,3 +161,10 @@ def test_bad_outputs_are_named(model, X, message):
 def test_one_column_of_logits_is_pointed_to_the_wrapper():
     with pytest.raises(ValueError, match='output="logits"'):
         LTTCalibrator("precomputed", Coverage()).fit(LOGITS[:, 0], CODES == 0)
+
+
+def test_a_table_of_logits_gets_a_caution_and_other_scores_do_not():
+    margins = np.column_stack([-LOGITS[:, 0], LOGITS[:, 0]])
+    assert 'output="logits"' in calibrate(LOGITS, CODES, Coverage()).summary()
+    for scores, y in [(SCORES, CODES), (np.log(SCORES + 1e-9), CODES), (margins, CODES == 0)]:
+        assert not calibrate(scores, y, Coverage()).certificate_.cautions

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 
-from ltt_sklearn import FunctionClassifier, LTTCalibrator
+from ltt_sklearn import Certificate, FunctionClassifier, LTTCalibrator
 from ltt_sklearn._core import _staged
-from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.exceptions import NotCertifiedWarning, WorseThanChanceWarning
 from ltt_sklearn.procedures import Holm, UniformBand
-from ltt_sklearn.risks import Accuracy, Precision
+from ltt_sklearn.risks import Accuracy, PerGroup, Precision
 from ltt_sklearn.rules import Cascade
 from tests.helpers import assert_same_results, calibrate
 
@@ -108,6 +108,9 @@ def test_precomputed_outputs_equal_the_models_and_may_have_gaps(n_classes):
         given = calibrate(form(scores), y, Accuracy(0.95), rule=Cascade())
         assert given.best_lambda_ == pytest.approx(router.best_lambda_)
         assert np.array_equal(given.predict(form(gaps)), answer)
+        assert np.array_equal(given.certificate_.predict(form(gaps)), answer)
+        with pytest.raises(ValueError, match=f"In {stage.sum()} of 1500 rows"):
+            given.certificate_.predict(form(only_small))
         assert np.array_equal(given.stage(form(only_small)), stage)
         with pytest.raises(ValueError, match=f"model 1 .* NaN in {stage.sum()} of"):
             given.predict(form(only_small))
@@ -124,8 +127,11 @@ def test_later_models_may_order_the_classes_otherwise_or_give_labels():
         calibrate(np.arange(len(y)), y, Accuracy(0.95), None, small, rule=Cascade([model]))
         for model in (large, backwards, labels)
     )
-    for other in others:
+    rows = np.arange(len(y))
+    for other, last in zip(others, (backwards.predict_proba, labels.predict), strict=True):
         assert_same_results(plain, other)
+        found = other.certificate_.predict([scores[:, 0], last(rows)])
+        assert np.array_equal(found, plain.predict(rows))
 
 
 def fitted_pair():
@@ -144,6 +150,12 @@ def test_it_survives_clone_pickle_jobs_and_a_refit_of_its_models():
     assert np.array_equal(answer, np.where(router.stage(X), large.predict(X), small.predict(X)))
     with joblib.parallel_backend("threading"):
         assert_same_results(router, clone(router).set_params(n_jobs=2, batch_size=300).fit(X, y))
+    certificate = Certificate.from_json(router.certificate_.to_json())
+    assert certificate == router.certificate_
+    stated = [(stage["cost"], stage["response_method"]) for stage in certificate.stages]
+    assert stated == [(1, "decision_function"), (20, "predict_proba")]
+    outputs = [small.decision_function(X), large.predict_proba(X)]
+    assert np.array_equal(certificate.predict(outputs), answer)
     large.fit(X, y[::-1])
     assert np.array_equal(pickle.loads(pickle.dumps(router)).predict(X), answer)
 
@@ -205,3 +217,33 @@ def test_named_columns_must_keep_one_order():
     assert named.certified_ and named.classes_.tolist() == ["fox", "dog", "cat"]
     with pytest.raises(ValueError, match="same order"):
         calibrate(pd.concat([small, large[LABELS]], axis=1), y, Accuracy(), rule=Cascade())
+
+
+def test_a_model_that_is_always_sure_can_be_passed_over():
+    scores, y = stage_scores(signals=(0.3, 0.3, 4))
+    scores[:, :2] = scores[:, :2] == scores[:, :2].max(axis=2, keepdims=True)
+    router = calibrate(scores, y, Accuracy(0.9), rule=Cascade(costs=[1, 2, 20]))
+    assert router.certified_ and (router.stage(scores) == 2).all()
+
+
+def test_a_model_that_runs_backwards_is_named():
+    scores, y = stage_scores()
+    scores[:, 1] = 1 - scores[:, 1]
+    with pytest.warns(WorseThanChanceWarning, match="model 1 of the cascade"):
+        calibrate(scores, y, Accuracy(0.7), rule=Cascade())
+
+
+def test_each_group_may_have_its_own_threshold():
+    (scores, y), rows = stage_scores(), np.arange(1500)
+    (_, table), (small, large) = models_of(scores)
+    region = np.array(["north", "south"])[rows % 2]
+    risk = PerGroup(Accuracy(0.9), by="region", separate=True)
+    router = calibrate(rows, y, risk, {"region": region}, small, rule=Cascade([large]))
+    limits = [router.best_lambda_[each]["threshold"] for each in region]
+    stage = (scores[:, 0].max(axis=1) < limits).astype(int)
+    table.asked.clear()
+    assert np.array_equal(router.stage(rows, region=region), stage)
+    answer = router.predict(rows, region=region)
+    assert sorted(table.asked) == np.flatnonzero(stage).tolist()
+    assert np.array_equal(answer, LABELS[scores[rows, stage].argmax(axis=1)])
+    assert np.array_equal(router.certificate_.predict(scores, groups=region), answer)

@@ -113,6 +113,9 @@ class Certificate(Saved):
         The rule as a formula in the score and λ. Numbers are compared as float64.
     decision : str or None
         The rule in words.
+    stages : tuple of mapping
+        For each model of a cascade, its ``cost``, its ``response_method``, and its ``classes`` in
+        the order of its own columns, or None if it names none. Empty for other rules.
     task : {"binary", "multiclass", "multilabel", "regression"}
         The kind of target.
     response_method : str
@@ -190,6 +193,7 @@ class Certificate(Saved):
     groups: tuple[Mapping[str, Any], ...] = ()
     comparison: str | None = None
     decision: str | None = None
+    stages: tuple[Mapping[str, Any], ...] = ()
     task: str
     response_method: str
     outputs_are_labels: bool = False
@@ -274,7 +278,8 @@ class Certificate(Saved):
         ----------
         outputs : array-like of shape (n_rows,) or (n_rows, n_columns)
             What the model's ``response_method`` returns. A rule that reads a spread or an
-            uncertainty takes two columns, or the pair from ``predict(X, return_std=True)``.
+            uncertainty takes two columns, or the pair from ``predict(X, return_std=True)``. A
+            cascade takes a list with each model's outputs, or all of them side by side.
         groups : array-like of shape (n_rows,) or (n_rows, n_columns), default=None
             Each row's group, if each group has its own λ.
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ltt_sklearn import rules
 from ltt_sklearn._certification._certificate._json import plain
+from ltt_sklearn._certification._certificate._stages import check_reached, stage_outputs
 from ltt_sklearn._core._outcome import KINDS, Decision
 from ltt_sklearn._model._group_labels import encode_groups
 from ltt_sklearn._model._outputs import clean_outputs
@@ -54,13 +55,16 @@ def apply_certificate(
             "yourself with certificate.setting."
         )
     task = _task(c)
-    rule = BoundRule(getattr(rules, c.rule)(), task)
+    arguments = {"costs": [stage["cost"] for stage in c.stages]} if c.stages else {}
+    rule = BoundRule(getattr(rules, c.rule)(**arguments), task)
     if kind not in (None, rule.tags.kind):
         raise ValueError(f"The rule {c.rule} does not give {KINDS[kind or '']}. Use predict.")
     outputs = _outputs(c, raw, task)
     # An interval's centre needs no spread.
     is_centre = rule.tags.kind == "interval" and kind is None and outputs.ndim == 1
     width = None if is_centre else 2 if rule.tags.kind == "value" else c.n_columns
+    if rule.tags.prediction is not None and rule.tags.check is not None:
+        rule.tags.check(task, outputs)  # It makes its prediction from all its columns.
     if c.task == "regression" and width == 2 and outputs.ndim == 1:
         raise ValueError(
             f"The rule {c.rule} needs each row's prediction and its spread or uncertainty, and got "
@@ -75,10 +79,14 @@ def apply_certificate(
             else "This certificate applies one rule to every row. Leave groups=None."
         )
     if c.group_by is not None:
-        return reading(_decide_by_group(c, rule, outputs, groups), task, outputs)
-    if not c.certified:
-        warn_user(c.summary(), NotCertifiedWarning)
-    return reading(rule.decide(outputs, dict(c.setting)), task, outputs)
+        decision = _decide_by_group(c, rule, outputs, groups)
+    else:
+        if not c.certified:
+            warn_user(c.summary(), NotCertifiedWarning)
+        decision = rule.decide(outputs, dict(c.setting))
+    if decision.stage is not None:
+        check_reached(outputs, decision.stage, len(c.stages))
+    return reading(decision, task, outputs)
 
 
 def uncertified_groups(labels: Collection[Any]) -> str | None:
@@ -118,6 +126,8 @@ def _task(c: "Certificate") -> Task:
 def _outputs(c: "Certificate", raw: Any, task: Task) -> Array:
     if names := column_names(raw):  # Dates and the like are compared as the text that was kept.
         check_columns(list(c.column_names), SimpleNamespace(columns=list(plain(names))))
+    if c.stages:
+        return stage_outputs(c.stages, raw, task)
     is_pair = isinstance(raw, tuple) and len(raw) == 2 and all(map(_is_vector, raw))
     if c.task == "regression" and is_pair:
         raw = np.column_stack(raw)
