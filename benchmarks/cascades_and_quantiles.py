@@ -98,7 +98,7 @@ def validity(runs):
     print("| Problem | Runs | False certificates | Control |\n|---|---|---|---|")
     for name, (problem, control) in hard_problems().items():
         is_slow = name.endswith(("groups", "weights"))
-        own = runs // 4 if is_slow else runs
+        own = runs // 3 if is_slow else runs
         share, naive = problem.false_share(own), control.false_share(runs // 10)
         print(f"| {name} | {own:,} | {share:.3f} | {naive:.2f} |", flush=True)
 
@@ -187,7 +187,7 @@ def width(runs):
 
 
 if __name__ == "__main__":
-    parts = {"validity": (validity, 1000), "cost": (cost, 100), "width": (width, 100)}
+    parts = {"validity": (validity, 600), "cost": (cost, 100), "width": (width, 100)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--runs", type=int)

@@ -20,6 +20,7 @@ from ltt_sklearn._core._grid import (
 from ltt_sklearn._model._task import are_probabilities
 from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._parallel import BATCH_CELLS
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.procedures import FWERProcedure
 from ltt_sklearn.procedures._problem import shuffled_rows
 from ltt_sklearn.rules import DecisionRule
@@ -68,12 +69,18 @@ def default_grid(
         scores = grid_scores(rule, sample.rows_of(head))
         origin, found = "reserved", [reserved_axis(each, size, -sign) for each in scores]
     if rule.tags.has_stages:  # A model may have to pass on every row, its surest too.
-        found = [np.append(axis, sign * np.inf) for axis in found]
+        found = [_one_step_further(axis, sign) for axis in found]
     axes = {
         name: axis[::-1] if safer.get(name, 0) > 0 else axis
         for name, axis in zip(names, itertools.cycle(found), strict=False)
     }
     return _allowed(product_grid(axes, origin), rule.rule), n_reserved
+
+
+def _one_step_further(axis: Array, sign: int) -> Array:
+    """Add a value past the axis's last cut. It is finite, so that plots keep their scale."""
+    end = (sign * axis).max()
+    return np.unique(np.append(axis, sign * (end + 1e-3 * (1 + abs(end)))))
 
 
 def _cuts_are_probabilities(rule: BoundRule, sample: Sample) -> bool:

@@ -7,21 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ltt_sklearn._calibration._loss_table import read_objective, read_table
-from ltt_sklearn._certification._certify import Tested, certify
-from ltt_sklearn._certification._diagnosis import FRESH_ROWS
-from ltt_sklearn._certification._issuing import describe_method, promise
+from ltt_sklearn._calibration._table_summary import summarize
+from ltt_sklearn._certification._certify import certify
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import product_grid
 from ltt_sklearn._core._losses import TableLosses
-from ltt_sklearn._utils._messages import counted
 from ltt_sklearn._utils._random import make_seed
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_plugin, check_share
 from ltt_sklearn.p_values import HoeffdingBentkus, PValue
 from ltt_sklearn.procedures import FWERProcedure, Holm, Problem
-
-_MOST_LISTED = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +179,7 @@ def learn_then_test(
         names,
         None if best is None else names[best],
         estimates,
-        _summary(tested, names, estimates, best, reason),
+        summarize(tested, names, estimates, best, reason),
     )
 
 
@@ -229,35 +225,3 @@ def _constraints(alpha: Any, limits: Array, binary: bool) -> list[Constraint]:
         )
         for k, (target, (low, high)) in enumerate(pairs)
     ]
-
-
-def _summary(
-    tested: Tested, names: list[Any], estimates: Array, best: int | None, reason: str
-) -> str:
-    problem, verdict = tested.problem, tested.verdict
-    guarantee = "asymptotic" if problem.tests[0].asymptotic else "finite-sample"
-    lines = [promise(guarantee, tested.delta, problem.constraints, best is not None)]
-    if best is not None:
-        lines += [f"  - at every certified setting, {c.statement()}" for c in problem.constraints]
-        lines.append(f"Best: {names[best]!r}, with the {reason} among the certified settings.")
-    lines.append(f"Certified {verdict.certified.sum():,} of {counted(len(names), 'setting')}:")
-    p_values = verdict.p_values.max(axis=0)
-    order = np.lexsort((estimates[:, 0], p_values, ~verdict.certified))
-    for index in order[:_MOST_LISTED]:
-        observed = ", ".join(
-            f"{mean:.4g} on {counted(int(each.count[index]), 'row')}"
-            for mean, each in zip(estimates[index], verdict.summaries, strict=True)
-        )
-        status = "certified" if verdict.certified[index] else "not certified"
-        lines.append(
-            f"  - {names[index]!r}: {status} (observed {observed}; p = {p_values[index]:.2g})"
-        )
-    if len(order) > _MOST_LISTED:
-        lines.append(f"  - and {len(order) - _MOST_LISTED:,} more")
-    method = describe_method(problem.tests, tested.procedure, len(names), "user")
-    lines.append(f"Method: {method['p_values'][0]} p-values and {method['procedure']}.")
-    assumption = (
-        "Assumes: the rows are independent, drawn like the future rows, and did not shape the "
-        "settings; and no future loss lies outside the bounds."
-    )
-    return "\n".join([*lines, FRESH_ROWS if best is None else assumption])

@@ -39,7 +39,7 @@ class QuantileInterval(DecisionRule):
     >>> ranges = LTTCalibrator("precomputed", Coverage(0.9), rule=QuantileInterval())
     >>> ranges = ranges.fit(np.column_stack([-noise, noise]), y)
     >>> ranges.predict_interval([[-0.5, 0.5], [-2, 2]]).round(1).tolist()
-    [[-1.4, 1.4], [-2.9, 2.9]]
+    [[-1.3, 1.3], [-2.8, 2.8]]
     """
 
     def decide(self, outputs: Array, margin: Any) -> Array:

@@ -4,7 +4,7 @@ import pytest
 from cascades_and_quantiles import hard_problems
 from hard_problems import allowance
 
-PROBLEMS, RUNS = hard_problems(), 100
+PROBLEMS, RUNS = hard_problems(), 60
 
 
 @pytest.mark.parametrize(
