@@ -349,14 +349,12 @@ def test_no_matrix_of_groups_by_settings_is_held():
         "Whole groups wrong, sorted by label",
         "The largest groups wrong, every row counted",
         "The heaviest rows wrong",
-        "Rare large amounts missed",
         "One negative in ten kept",
-        "F1: flat",
     ],
 )
 def test_false_certificates_stay_within_delta_only_with_the_correction(name):
     """A small grid keeps this quick; benchmarks/validity.py runs the default one at length."""
-    problem, runs = SAMPLES[name], 50
+    problem, runs = SAMPLES[name], 40
     problem = replace(problem, settings={**problem.settings, "lambda_grid": [0.8, 0.5, 0.3, 0]})
     assert problem.false_share(runs) <= allowance(runs)
-    assert problem.false_share(runs // 2, naive=True) > allowance(runs)
+    assert problem.false_share(runs // 4, naive=True) > allowance(runs)

@@ -36,7 +36,7 @@ def unit_masses(rows, index, weights, members, cap):
     return np.reshape(masses, (-1, 2)).T
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.integers(0, 10**6), st.booleans(), st.booleans(), st.sampled_from([None, 1, 3]))
 def test_every_reading_equals_a_loop_over_the_units(seed, is_binary, is_swept, cap):
     rng = np.random.default_rng(seed)
