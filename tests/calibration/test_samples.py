@@ -16,7 +16,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_validate
 
-from ltt_sklearn import Certificate, LTTCalibrator, risks
+from ltt_sklearn import Certificate, IICOSSelector, LTTCalibrator, risks
 from ltt_sklearn.model_selection import LTTCalibratorCV, cross_validate_risk, make_scorers
 from ltt_sklearn.p_values import Binomial, PValue
 from ltt_sklearn.plotting import RiskCurveDisplay
@@ -358,3 +358,17 @@ def test_false_certificates_stay_within_delta_only_with_the_correction(name):
     problem = replace(problem, settings={**problem.settings, "lambda_grid": [0.8, 0.5, 0.3, 0]})
     assert problem.false_share(runs) <= allowance(runs)
     assert problem.false_share(runs // 4, naive=True) > allowance(runs)
+
+
+def test_a_selector_refuses_weights_and_groups():
+    X, y = binary_table(300)
+    selector = IICOSSelector(LogisticRegression().fit(X, y))
+    for name in ("sample_weight", "groups"):
+        with pytest.raises((ValueError, TypeError), match=name):
+            selector.fit(X, y, **{name: np.ones(300)})
+    with pytest.raises((ValueError, TypeError), match="weight"):
+        selector.set_params(risk=Precision(0.8, weight=first_column, max_weight=2)).fit(X, y)
+
+
+def first_column(X):
+    return np.abs(X[:, 0])
