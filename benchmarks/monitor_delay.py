@@ -1,0 +1,111 @@
+"""RiskMonitor beside MAPIE's RiskMonitoring on the same streams: delay, time and memory."""
+
+import copy
+import pickle
+import time
+
+import numpy as np
+from mapie.exchangeability_testing import RiskMonitoring
+from mapie.exchangeability_testing.bounds import GammaExponentialMixtureBound
+from monitor_validity import flagged, flagger
+
+from ltt_sklearn.monitoring import RiskMonitor
+from ltt_sklearn.risks import Precision, Recall
+
+ALPHA, BEFORE, LEVEL = 0.1, 0.08, 0.05
+N_RUNS, N_AFTER = 300, 20_000
+
+
+def mapie_monitors(reference):
+    """MAPIE halves test_level twice, so four times ours is its strongest at the same guarantee."""
+    labels = 1 - reference, np.ones(len(reference), int)
+    return {
+        "default": RiskMonitoring("precision", reference_data=labels, warn=False),
+        "threshold": RiskMonitoring("precision", LEVEL, threshold=ALPHA, warn=False),
+        "best": RiskMonitoring("precision", 4 * LEVEL, threshold=ALPHA, warn=False),
+    }
+
+
+def mapie_alarm(monitor, is_wrong):
+    """Return the first row at which MAPIE's lower bound passes its threshold.
+
+    Its update solves for the bound at every row so far. Asking its own mixture whether the
+    threshold is outside the bound gives the same row, at a fraction of the cost.
+    """
+    level, counts = monitor.test_level_online / 2, np.arange(1, len(is_wrong) + 1)
+    mixture, errors = GammaExponentialMixtureBound(1, 1, level), np.cumsum(is_wrong)
+    spread = np.cumsum((is_wrong - np.append(0.5, (errors / counts)[:-1])) ** 2)
+    excess = errors - monitor.threshold * counts
+    for row in np.flatnonzero((excess > 0) & is_wrong):  # The bound rises only at an error.
+        if mixture.log_supermg(excess[row], spread[row]) > -np.log(level):
+            return row + 1
+    return np.inf
+
+
+def check_against_update(monitor, is_wrong, row):
+    n_rows = int(min(row, len(is_wrong)))
+    monitor.update(1 - is_wrong[:n_rows], np.ones(n_rows, int))
+    crossed = np.flatnonzero(monitor.online_risk_lower_bound_sequence_history > monitor.threshold)
+    assert (crossed[0] + 1 if len(crossed) else np.inf) == row
+
+
+def delays(calibrator, n_good, after):
+    rng, found = np.random.default_rng(0), {}
+    for run in range(N_RUNS):
+        is_wrong = rng.random(n_good + N_AFTER) < np.repeat([BEFORE, after], [n_good, N_AFTER])
+        ours = RiskMonitor(calibrator, LEVEL).update(None, **flagged(is_wrong))
+        found.setdefault("ours", []).append((ours.alarm_at or np.inf) - n_good)
+        found.setdefault("start", []).append(abs((ours.change_at or np.inf) - n_good - 1))
+        for name, monitor in mapie_monitors(rng.random(1000) < BEFORE).items():
+            row = mapie_alarm(monitor, is_wrong)
+            found.setdefault(name, []).append(row - n_good)
+            if run == 0:
+                check_against_update(monitor, is_wrong, row)
+    return {name: np.median(each) for name, each in found.items()}
+
+
+def seconds(work, repeats=5):
+    times = []
+    for _ in range(repeats):
+        start = time.process_time()
+        work()
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def speed(calibrator):
+    rng = np.random.default_rng(0)
+    scores = rng.uniform(0.6, 1, 10**6)  # Every row is flagged, and counts.
+    y = (rng.random(10**6) > BEFORE).astype(int)
+    sort = seconds(lambda: np.sort(scores))
+    for name, risk in (("one risk", None), ("two risks", [Precision(0.9), Recall(0.9)])):
+        bulk = seconds(lambda risk=risk: RiskMonitor(calibrator, risk=risk).update(scores, y))
+        print(f"10^6 rows, {name}: {bulk / sort:.1f} sorts ({bulk:.3f} s against {sort:.4f} s)")
+    for n_rows in (10, 10**4, 10**6):
+        monitor = RiskMonitor(calibrator).update(scores[:n_rows], y[:n_rows])
+        assert not monitor.alarm
+
+        def more(monitor=monitor):
+            monitor = copy.deepcopy(monitor)
+            for row in range(512):
+                monitor.update(scores[row : row + 1], y[row : row + 1])
+
+        size = len(pickle.dumps(monitor))
+        print(f"after {n_rows:,} rows: {seconds(more) / 512 * 1e6:.0f} µs a row, {size:,} bytes")
+    theirs = RiskMonitoring("precision", threshold=ALPHA).update(y[: 10**4], np.ones(10**4, int))
+    one = seconds(lambda: theirs.update(y[:1], np.ones(1, int)), 2)
+    print(f"MAPIE after 10,000 rows: {one:.2f} s a row")
+
+
+if __name__ == "__main__":
+    calibrator = flagger(Precision(1 - ALPHA))
+    speed(calibrator)
+    for after in (0.15, 0.25):
+        for n_good in (0, 1000, 10_000):
+            found = delays(calibrator, n_good, after)
+            peers = [
+                f"{found[name]:,.0f} ({found['ours'] / found[name]:.2f})"
+                for name in ("default", "threshold", "best")
+            ]
+            cells = [after, f"{n_good:,}", f"{found['ours']:,.0f}", *peers, f"{found['start']:.0f}"]
+            print("|", " | ".join(map(str, cells)), "|", flush=True)

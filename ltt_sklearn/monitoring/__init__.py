@@ -1,0 +1,5 @@
+"""Watching a calibrator's targets after deployment."""
+
+from ltt_sklearn.monitoring._monitor import RiskMonitor
+
+__all__ = ["RiskMonitor"]

@@ -1,0 +1,322 @@
+"""An alarm for when a deployed rule stops meeting its targets."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from ltt_sklearn._calibration._deployed import BaseCalibrator
+from ltt_sklearn._calibration._sampling import read_sampling
+from ltt_sklearn._calibration._snapshot import take_snapshot
+from ltt_sklearn._model._group_labels import encode_groups
+from ltt_sklearn._model._outputs import join_precomputed
+from ltt_sklearn._utils._saving import Saved
+from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_number, check_share
+from ltt_sklearn.model_selection._unwrap import unwrap
+from ltt_sklearn.monitoring import _summary
+from ltt_sklearn.monitoring._detector import Detector
+from ltt_sklearn.monitoring._groups import RecentGroups, reading_order
+from ltt_sklearn.monitoring._reading import LabelsNeeded, count_given, read_outcome
+from ltt_sklearn.monitoring._targets import watched_risks
+from ltt_sklearn.monitoring._watch import Watch
+from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.risks._base import needs_of
+from ltt_sklearn.risks._stating import as_risks
+
+
+class RiskMonitor(Saved):
+    """Raise an alarm when a deployed calibrator stops meeting its targets on live rows.
+
+    While every target holds, the chance of ever raising an alarm is at most ``false_alarm``, for a
+    stream of any length and however often you look. The monitor keeps no rows, and gives the same
+    result however they are batched.
+
+    It watches the rule as it is deployed now. After ``choose`` or another ``fit``, make a new one.
+
+    Parameters
+    ----------
+    estimator : object
+        A fitted calibrator, or a search or Pipeline that ends in one.
+    false_alarm : float, default=0.05
+        The most that the chance of ever raising a false alarm may be. It is shared equally among
+        the risks and the groups of a ``PerGroup``.
+    risk : RiskFunction or list of RiskFunction, default=None
+        Targets to watch in place of the calibrator's. Their losses must be bounded.
+    max_sample_weight : float, default=None
+        The largest ``sample_weight`` that a live row could have, if only a sample of them gets
+        labels. None takes the calibrator's, for updates that pass weights.
+
+    See Also
+    --------
+    ltt_sklearn.LTTCalibrator : Certifies the targets.
+    ltt_sklearn.plotting.RiskMonitorDisplay : Draws the running risk and the evidence.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.monitoring import RiskMonitor
+    >>> from ltt_sklearn.risks import Precision
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.5, 0.5, (3, 2000))
+    >>> y = rng.random((3, 2000)) < scores * [[1], [1], [0.8]]  # The last batch has drifted.
+    >>> flagger = LTTCalibrator("precomputed", Precision(0.9)).fit(scores[0], y[0])
+    >>> monitor = RiskMonitor(flagger, false_alarm=0.05)
+    >>> monitor.update(scores[1], y[1]).alarm
+    False
+    >>> monitor.update(scores[2], y[2]).alarm
+    True
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        false_alarm: float = 0.05,
+        *,
+        risk: RiskFunction | list[RiskFunction] | None = None,
+        max_sample_weight: float | None = None,
+    ) -> None:
+        self._false_alarm = check_share(false_alarm, "false_alarm")
+        calibrator = _find_calibrator(estimator)
+        self._snapshot = snapshot = take_snapshot(calibrator)
+        self._steps = _steps_before(calibrator, estimator)
+        risks = snapshot.risks if risk is None else copy.deepcopy(as_risks(risk))
+        self._risks = watched_risks(snapshot, risks)
+        targets = {
+            (index, label): constraint
+            for index, each in enumerate(self._risks)
+            for label, constraint in each.targets.items()
+        }
+        self._left_out: list[str] = []
+        share = self._false_alarm / len(targets)
+        self._watches = {
+            key: Watch(constraint, Detector.start(constraint.unit_alpha, share))
+            for key, constraint in targets.items()
+        }
+        self._design = replace(snapshot.design, class_rates=None)
+        self._is_weighted: bool | None = None  # Until the first update settles it.
+        if max_sample_weight is not None:
+            most = check_number(max_sample_weight, "max_sample_weight", 0)
+            self._design, self._is_weighted = replace(self._design, max_sample_weight=most), True
+        self._recent_groups = RecentGroups()
+        self._n_seen = self._n_unknown = 0
+
+    @property
+    def false_alarm(self) -> float:
+        """The most that the chance of ever raising a false alarm may be."""
+        return self._false_alarm
+
+    @property
+    def n_seen(self) -> int:
+        """The number of rows given to :meth:`update`."""
+        return self._n_seen
+
+    @property
+    def alarm(self) -> bool:
+        """Whether any target has raised its alarm. Once True, it stays True."""
+        return self.alarm_at is not None
+
+    @property
+    def alarm_at(self) -> int | None:
+        """The number of rows seen at the first alarm, or None."""
+        return self._first.detector.alarm_at
+
+    @property
+    def alarm_on(self) -> str | None:
+        """The name of the risk, with any group, that raised the first alarm, or None."""
+        return self._first.constraint.name if self.alarm else None
+
+    @property
+    def change_at(self) -> int | None:
+        """An estimate of the row, from 1, at which that target began to be missed, or None."""
+        return self._first.detector.change_at
+
+    @property
+    def results(self) -> dict[str, Array]:
+        """One row for each target, ready for a DataFrame.
+
+        The columns are ``name``, ``target``, ``estimate`` (over all the rows seen), ``count``,
+        ``evidence``, ``alarm_level``, ``alarm``, ``alarm_at`` and ``change_at``. The last two are
+        NaN without an alarm.
+        """
+        watches = list(self._watches.values())
+        columns = {
+            name: np.array([getattr(each.detector, name) for each in watches], float)
+            for name in ("evidence", "alarm_level", "alarm_at", "change_at")
+        }
+        return {
+            "name": np.array([each.constraint.name for each in watches]),
+            "target": np.array([each.constraint.target for each in watches]),
+            "estimate": np.array([each.estimate()[1] for each in watches]),
+            "count": np.array([each.history.count for each in watches]),
+            "alarm": ~np.isnan(columns["alarm_at"]),
+            **columns,
+        }
+
+    def update(
+        self, X: Any, y: Any = None, *, decisions: Any = None, answered: Any = None, **params: Any
+    ) -> "RiskMonitor":
+        """Read more live rows, in the order given. A batch that is refused changes nothing.
+
+        Pass each row once. Neither the order of the rows nor the choice of which get a label may
+        depend on their labels.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...) or None
+            Whatever the estimator takes. Beside ``decisions`` it is read only for the columns
+            that the risks name, and may be None.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels), default=None
+            The truth. It may be left out if no watched risk reads it, as with ``SelectionRate``.
+        decisions : array-like of shape (n_rows, ...), default=None
+            What ``predict`` gave at the time, or ``predict_set`` or ``predict_interval`` if the
+            rule makes those. The model is then not run.
+        answered : array-like of bool of shape (n_rows,), default=None
+            What ``answered`` gave at the time. It is needed only where ``decisions`` does not show
+            the declined rows, as with ``abstain_label=None``.
+        **params : array-like of shape (n_rows,)
+            ``groups``, if the calibrator was fitted with them: each must be whole, and new.
+            ``sample_weight``, 1 over the chance that a live row got its label: in every update, or
+            in none. And the per-row metadata that the risks need.
+
+        Returns
+        -------
+        self : RiskMonitor
+            This monitor.
+        """
+        if X is None and decisions is None:
+            raise ValueError("X and decisions are both None. Pass at least one of them.")
+        if answered is not None and decisions is None:
+            raise ValueError("answered was given without decisions. Pass both, or X alone.")
+        params = {name: values for name, values in params.items() if values is not None}
+        needs = needs_of(*(each.risk for each in self._risks))
+        drawn = self._how_drawn(params, needs)
+        if X is not None and not self._steps:
+            X = join_precomputed(self._snapshot.predictor.reader.model, X)
+        n_rows = count_given(X=X, y=y, decisions=decisions, answered=answered, **params)
+        if not n_rows:
+            return self
+        for step in self._steps if X is not None else ():
+            X = step.transform(X)
+        outcome, rows = read_outcome(self._snapshot, X, y, decisions, answered, needs, params)
+        sampling, labels = read_sampling(self._design, n_rows, drawn), []
+        if sampling.codes is not None:
+            turns, ends = reading_order(sampling.codes, self._n_seen)
+            sampling, order = replace(sampling, codes=turns[sampling.codes]), np.argsort(turns)
+            by_code = encode_groups(drawn["groups"], "groups")[1]
+            labels, ends = [by_code[code] for code in order.tolist()], ends[order]
+            self._recent_groups.check_new(labels)
+
+        changed, n_unknown = {}, 0
+        for index, each in enumerate(self._risks):
+            try:
+                found = list(each.measure(outcome, rows, sampling))
+            except LabelsNeeded:
+                raise ValueError(
+                    f"{each.risk!r} needs labels, and y is None. Pass y. For an early warning "
+                    "without labels, make a second monitor with risk=SelectionRate(...) or "
+                    "risk=AbstentionRate(...)."
+                ) from None
+            for label, n_members, (units, errors, counted) in found:
+                if (watch := self._watches.get((index, label))) is not None:
+                    known_at = ends[units] if labels else units + (self._n_seen + 1)
+                    changed[index, label] = watch.after(known_at, errors, counted)
+                elif label not in each.targets:
+                    n_unknown += n_members
+
+        self._watches.update(changed)
+        self._recent_groups.add(labels)
+        self._is_weighted = "sample_weight" in drawn
+        self._n_seen, self._n_unknown = self._n_seen + n_rows, self._n_unknown + n_unknown
+        return self
+
+    def summary(self) -> str:
+        """Say whether there is an alarm, on which target and since when, and what it means.
+
+        Returns
+        -------
+        summary : str
+            Plain text, to print or to log.
+        """
+        certificate, is_grouped = self._snapshot.certificate, self._design.is_grouped
+        watches = list(self._watches.values())
+        certified = {claim.statement for claim in certificate.claims if claim.certified}
+        is_certified = all(each.constraint.statement() in certified for each in watches)
+        return "\n".join(
+            _summary.report(watches, self._n_seen, is_grouped)
+            + _summary.left_out(self._left_out, self._n_unknown)
+            + _summary.meaning(certificate, is_certified, self.alarm)
+            + _summary.terms(certificate, self._false_alarm, is_grouped)
+        )
+
+    def __repr__(self) -> str:
+        return f"<RiskMonitor: {self._n_seen:,} rows seen, alarm_at={self.alarm_at}>"
+
+    @property
+    def _first(self) -> Watch:
+        return min(self._watches.values(), key=lambda each: each.detector.alarm_at or np.inf)
+
+    def _how_drawn(self, params: dict[str, Any], needs: tuple[str, ...]) -> dict[str, Any]:
+        """Return the groups and the sampling weights, if they are the ones that are due."""
+        if unread := sorted(set(params) - {*needs, "groups", "sample_weight"}):
+            raise TypeError(f"update got {unread}, which no watched risk reads. Leave them out.")
+        is_metadata = set(needs_of(*self._snapshot.risks)).union(needs).__contains__
+        drawn = {name: values for name, values in params.items() if not is_metadata(name)}
+        if self._design.is_grouped:
+            if "groups" not in params:
+                raise ValueError(
+                    "The calibrator was fitted with groups, so update needs them too: the rows of "
+                    "one group are not separate evidence. Pass update(..., groups=...)."
+                )
+            drawn["groups"] = params["groups"]
+        elif "groups" in drawn:
+            raise ValueError(
+                "update got groups, and the calibrator was fitted without them. If rows are "
+                "independent only between groups, calibrate again with fit(X, y, groups=...)."
+            )
+        is_weighted = "sample_weight" in drawn
+        if is_weighted and self._design.max_sample_weight is None:
+            raise ValueError(
+                "sample_weight needs RiskMonitor(..., max_sample_weight=...): 1 over the smallest "
+                "chance that any live row has of getting a label."
+            )
+        if self._is_weighted not in (None, is_weighted):
+            raise ValueError(
+                f"This monitor's rows {'have no' if is_weighted else 'need'} sample_weight, and "
+                f"this update has {'some' if is_weighted else 'none'}. Pass it in every update, "
+                "or in none."
+            )
+        return drawn
+
+
+def watches_of(monitor: RiskMonitor) -> list[Watch]:
+    """Return each target's state, for the display."""
+    return list(monitor._watches.values())
+
+
+def _find_calibrator(estimator: Any) -> BaseCalibrator:
+    try:
+        found = unwrap(estimator)[0]
+    except TypeError:
+        found = estimator
+    if not isinstance(found, BaseCalibrator):
+        raise TypeError(
+            "estimator must be a fitted calibrator, or a search or Pipeline that ends in one; got "
+            f"{type(found).__name__}."
+        )
+    return found
+
+
+def _steps_before(calibrator: BaseCalibrator, estimator: Any) -> list[Pipeline]:
+    """Copy the Pipeline steps that X passes through, since a refit changes them in place."""
+    steps = []
+    while estimator is not calibrator:
+        if not isinstance(estimator, Pipeline):
+            estimator = estimator.best_estimator_
+            continue
+        steps += [copy.deepcopy(estimator[:-1])] if len(estimator) > 1 else []
+        estimator = estimator[-1]
+    return steps
