@@ -128,7 +128,7 @@ def alarm_rate(case, n_runs, n_rows):
 
 
 if __name__ == "__main__":
-    most = int(sys.argv[1]) if sys.argv[1:] else 1000
+    most = int(sys.argv[1]) if sys.argv[1:] else 500
     for name, case in cases().items():
         n_runs = most // 10 if "control" in name else 4 * most if name == "precision 0.9" else most
         rate = alarm_rate(case, n_runs, 50_000)

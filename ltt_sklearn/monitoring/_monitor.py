@@ -246,7 +246,7 @@ class RiskMonitor(Saved):
         certified = {claim.statement for claim in certificate.claims if claim.certified}
         is_certified = all(each.constraint.statement() in certified for each in watches)
         return "\n".join(
-            _summary.report(watches, self._n_seen, is_grouped)
+            _summary.report(watches, self._n_seen)
             + _summary.left_out(self._left_out, self._n_unknown)
             + _summary.meaning(certificate, is_certified, self.alarm)
             + _summary.terms(certificate, self._false_alarm, is_grouped)

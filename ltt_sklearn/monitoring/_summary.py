@@ -10,20 +10,22 @@ from ltt_sklearn.monitoring._watch import Watch
 _MOST_LISTED = 20
 
 
-def report(watches: list[Watch], n_seen: int, is_grouped: bool) -> list[str]:
+def report(watches: list[Watch], n_seen: int) -> list[str]:
     """Return the verdict, and a line for each target, with the earliest alarms first."""
     ranked = sorted(
         watches, key=lambda each: (each.detector.alarm_at or np.inf, -each.detector.evidence)
     )
     first, seen = ranked[0].detector.alarm_at, counted(n_seen, "row")
-    lines = [f"No alarm after {seen}." if first is None else f"ALARM at row {first:,}, of {seen}."]
-    lines += [f"  - {_line(each, is_grouped)}" for each in ranked[:_MOST_LISTED]]
+    lines = [
+        f"No alarm after {seen}." if first is None else f"ALARM at row {first:,} ({seen} seen)."
+    ]
+    lines += [f"  - {_line(each)}" for each in ranked[:_MOST_LISTED]]
     if len(ranked) > _MOST_LISTED:
         lines.append(f"  - and {len(ranked) - _MOST_LISTED:,} more, listed in results")
     return lines
 
 
-def _line(watch: Watch, is_grouped: bool) -> str:
+def _line(watch: Watch) -> str:
     constraint, detector = watch.constraint, watch.detector
     target = f'"{constraint.statement()}"'
     if detector.change_at is not None:
@@ -34,11 +36,10 @@ def _line(watch: Watch, is_grouped: bool) -> str:
         )
     if not watch.history.count:
         return f"{target}: no {constraint.noun} yet"
-    noun = constraint.noun
-    noun = f"groups with {noun}".removesuffix(" with rows") if is_grouped else noun
     return (
         f"{target}: no alarm (observed {watch.estimate()[1]:.3g} on {watch.history.count:,} "
-        f"{noun}; evidence {detector.evidence:.2g}, and the alarm is at {detector.alarm_level:.4g})"
+        f"{constraint.noun}; evidence {detector.evidence:.2g} of the {detector.alarm_level:,.4g} "
+        "needed)"
     )
 
 
@@ -64,7 +65,7 @@ def meaning(certificate: Certificate, is_certified: bool, has_alarm: bool) -> li
     if has_alarm:
         return [
             *lines,
-            "Calibrate again on rows labelled after the alarm, and start a new monitor.",
+            "Calibrate again on rows from after the alarm, and start a new monitor.",
         ]
     return [*lines, "No alarm is not a certificate: a small or recent miss may not show yet."]
 

@@ -90,6 +90,9 @@ def watched_risks(snapshot: Snapshot, risks: list[RiskFunction]) -> list[Watched
                 f"{risk!r} has an unbounded loss, so no limit on false alarms would hold. Pass "
                 "risk= with a bounded one: set max_loss or bounds, or use ErrorAbove."
             )
+        if snapshot.design.is_grouped:
+            noun = f"groups with {constraint.noun}".removesuffix(" with rows")
+            constraint = replace(constraint, noun=noun)
         groups = _known_groups(snapshot, risk)
         labels = [None] if groups is None else groups.labels
         targets = dict(zip(labels, in_groups(constraint, groups), strict=True))

@@ -161,7 +161,7 @@ class RiskMonitorDisplay(Saved):
         self.ax_, self.figure_ = top, top.figure
         line = top.plot(self.rows, self.estimate, color=_canvas.BLUE)[0]
         above = [
-            (line, f"Latest {self.window:,} counted"),
+            (line, f"Latest {self.window:,} {self.constraint.noun}"),
             _canvas.draw_target(top, self.constraint),
         ]
         top.set_ylabel(_canvas.literal(_canvas.sentence_case(self.constraint.metric)))
@@ -174,7 +174,7 @@ class RiskMonitorDisplay(Saved):
         rows, evidence = self.rows[is_known], self.evidence[is_known]
         if self.alarm_at is not None and rows[-1] < self.alarm_at:
             rows, evidence = np.append(rows, self.alarm_at), np.append(evidence, self.alarm_level)
-        line = bottom.semilogy(rows, evidence, color=_canvas.ORANGE)[0]
+        line = bottom.semilogy(rows, evidence, color=_canvas.BLUE)[0]
         level = bottom.axhline(self.alarm_level, color="black", ls="--", lw=1)
         below = [(line, "Evidence of a miss"), (level, f"Alarm level: {self.alarm_level:.4g}")]
         bottom.set(xlabel="Rows seen", ylabel="Evidence")
