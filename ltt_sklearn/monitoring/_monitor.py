@@ -42,7 +42,8 @@ class RiskMonitor(Saved):
         A fitted calibrator, or a search or Pipeline that ends in one.
     false_alarm : float, default=0.05
         The most that the chance of ever raising a false alarm may be. It is shared equally among
-        the risks and the groups of a ``PerGroup``.
+        the risks and the groups of a ``PerGroup``. With ``separate=True``, groups that failed are
+        left out, unless all did.
     risk : RiskFunction or list of RiskFunction, default=None
         Targets to watch in place of the calibrator's. Their losses must be bounded.
     max_sample_weight : float, default=None
@@ -91,6 +92,10 @@ class RiskMonitor(Saved):
             for label, constraint in each.targets.items()
         }
         self._left_out: list[str] = []
+        if risk is None and (passed := set(snapshot.certified_groups)):
+            failed = {each.group for key, each in targets.items() if key[1] not in passed}
+            self._left_out = sorted(map(str, failed))
+            targets = {key: each for key, each in targets.items() if key[1] in passed}
         share = self._false_alarm / len(targets)
         self._watches = {
             key: Watch(constraint, Detector.start(constraint.unit_alpha, share))
@@ -195,7 +200,7 @@ class RiskMonitor(Saved):
         needs = needs_of(*(each.risk for each in self._risks))
         drawn = self._how_drawn(params, needs)
         if X is not None and not self._steps:
-            X = join_precomputed(self._snapshot.predictor.reader.model, X)
+            X = join_precomputed(self._snapshot.reader.model, X)
         n_rows = count_given(X=X, y=y, decisions=decisions, answered=answered, **params)
         if not n_rows:
             return self
@@ -261,10 +266,10 @@ class RiskMonitor(Saved):
 
     def _how_drawn(self, params: dict[str, Any], needs: tuple[str, ...]) -> dict[str, Any]:
         """Return the groups and the sampling weights, if they are the ones that are due."""
-        if unread := sorted(set(params) - {*needs, "groups", "sample_weight"}):
-            raise TypeError(f"update got {unread}, which no watched risk reads. Leave them out.")
-        is_metadata = set(needs_of(*self._snapshot.risks)).union(needs).__contains__
-        drawn = {name: values for name, values in params.items() if not is_metadata(name)}
+        metadata = {*needs, *needs_of(*self._snapshot.risks)}
+        drawn = {name: values for name, values in params.items() if name not in metadata}
+        if unread := sorted(set(drawn) - {"groups", "sample_weight"}):
+            raise TypeError(f"update got {unread}, which no risk reads. Leave them out.")
         if self._design.is_grouped:
             if "groups" not in params:
                 raise ValueError(

@@ -59,7 +59,7 @@ def read_outcome(
         raise ValueError("A risk reads X, and X is None. Pass X beside the decisions.")
     data = collect_metadata(X, needs, params)
     if decisions is None:
-        decision, outputs = predictor.decide(X)
+        decision, outputs = predictor.decide(X, params)
     else:
         rule = BoundRule(predictor.rule, task)
         decision = _read_decisions(as_array(decisions), answered, rule, snapshot.kind)

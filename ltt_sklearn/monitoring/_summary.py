@@ -73,7 +73,9 @@ def meaning(certificate: Certificate, is_certified: bool, has_alarm: bool) -> li
 def terms(certificate: Certificate, false_alarm: float, is_grouped: bool) -> list[str]:
     """Name the rule that is watched, and state the promise with what it rests on."""
     rule = certificate.rule
-    if certificate.setting:
+    if certificate.groups:
+        rule += " with a setting for each group"
+    elif certificate.setting:
         rule += f"({format_setting(certificate.setting, exact=True)})"
     unit = "group" if is_grouped else "row"
     return [

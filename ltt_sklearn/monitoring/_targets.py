@@ -18,8 +18,9 @@ from ltt_sklearn._core._units import UnitLosses
 from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import check_number
 from ltt_sklearn.risks import PerGroup, RiskFunction
-from ltt_sklearn.risks._groups import Groups, find_groups, in_groups
+from ltt_sklearn.risks._groups import Groups, check_targets, find_groups, in_groups, risk_in_group
 from ltt_sklearn.risks._stating import checked_losses, state_risks
 
 
@@ -96,6 +97,8 @@ def watched_risks(snapshot: Snapshot, risks: list[RiskFunction]) -> list[Watched
         groups = _known_groups(snapshot, risk)
         labels = [None] if groups is None else groups.labels
         targets = dict(zip(labels, in_groups(constraint, groups), strict=True))
+        for target in targets.values():
+            check_number(target.alpha, f"alpha of {target.name}", *target.bounds)
         found.append(WatchedRisk(risk, constraint, targets))
     return found
 
@@ -103,14 +106,24 @@ def watched_risks(snapshot: Snapshot, risks: list[RiskFunction]) -> list[Watched
 def _known_groups(snapshot: Snapshot, risk: RiskFunction) -> Groups | None:
     if not isinstance(risk, PerGroup):
         return None
-    task, no_rows = snapshot.predictor.reader.task, np.empty(0, int)
+    task = snapshot.reader.task
     if _is_by_class(risk):
         groups = find_groups(risk, task, task.classes, {})
-        return groups and groups._replace(codes=no_rows)
-    for other, labels in zip(snapshot.risks, snapshot.known_groups, strict=True):
-        if labels and isinstance(other, PerGroup) and other.by == risk.by:
-            return Groups(no_rows, labels, risk.by if isinstance(risk.by, str) else "group")
-    raise ValueError(
-        f"The calibrator has no groups by {risk.by!r}, and false_alarm is shared among groups that "
-        "are known in advance. Use one monitor for each group."
-    )
+    else:
+        known = [
+            labels
+            for other, labels in zip(snapshot.risks, snapshot.known_groups, strict=True)
+            if isinstance(other, PerGroup) and other.by == risk.by
+        ]
+        if not (labels := known[0] if known else list(risk.targets or ())):
+            raise ValueError(
+                f"The calibrator has no groups by {risk.by!r}, and false_alarm is shared among "
+                "groups that are known in advance. Name them all, as in PerGroup(..., "
+                "targets={'north': 0.9, 'south': 0.9})."
+            )
+        keys = risk.by if isinstance(risk.by, (list, tuple)) else [risk.by]
+        title = " and ".join(key if isinstance(key, str) else "group" for key in keys)
+        alphas = [risk_in_group(risk, label).alpha for label in labels]
+        groups = Groups(np.empty(0, int), labels, title, alphas)
+    check_targets(risk, groups)
+    return groups

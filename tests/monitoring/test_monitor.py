@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from ltt_sklearn import IICOSSelector, LTTCalibrator
+from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.model_selection import LTTCalibratorCV
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.monitoring._groups import REMEMBERED
@@ -218,7 +219,7 @@ def test_some_risks_need_no_labels():
         ({"X": SCORES, "y": Y, "answered": Y}, "without decisions"),
         ({"X": SCORES, "y": Y, "groups": Y}, "fitted without them"),
         ({"X": SCORES, "y": Y, "sample_weight": Y}, "max_sample_weight"),
-        ({"X": SCORES, "y": Y, "decision": Y}, "no watched risk reads"),
+        ({"X": SCORES, "y": Y, "decision": Y}, "no risk reads"),
     ],
 )
 def test_a_bad_batch_changes_nothing(batch, message):
@@ -293,3 +294,48 @@ def test_what_cannot_be_watched_is_refused():
         RiskMonitor(
             calibrate(*noisy_predictions(), ErrorAbove(0.5, 0.2)), risk=MeanAbsoluteError(1)
         )
+
+
+def test_separate_groups_are_watched_at_their_own_targets_if_certified():
+    region = np.where(np.arange(3000) < 20, "tiny", REGION)
+    risk = PerGroup(Precision(0.9), "region", separate=True, min_size=50, targets={"north": 0.7})
+    flagger = calibrate(SCORES, np.where(region == "west", 0, Y), risk, {"region": region})
+    assert flagger.certified_groups_ == ["north", "south"]
+    monitor = pickle.loads(pickle.dumps(RiskMonitor(flagger)))
+    scores, y = calibrated_scores(3000, 1)
+    results = monitor.update(scores, y, region=region).results
+    assert results["target"].tolist() == [0.7, 0.9] and set(results["alarm_level"]) == {40}
+    assert results["estimate"][0] < 0.8 and not monitor.alarm
+    assert "certificate: region 'tiny'; region 'west'." in monitor.summary()
+    with pytest.warns(NotCertifiedWarning):
+        made = flagger.predict(scores, region=region)
+    assert_same(monitor, RiskMonitor(flagger).update(None, y, decisions=made, region=region))
+    assert monitor.update(*drifting(3000, 0, 3), region=region).results["alarm"].all()
+    assert "probably drifted" in monitor.summary()
+    overall = RiskMonitor(flagger, risk=SelectionRate(0.9)).update(scores, region=region)
+    assert overall.results["estimate"] == pytest.approx(made.mean())
+
+
+def test_crossed_groups_classes_and_groups_named_by_their_targets():
+    data = {"region": REGION, "is_new": np.arange(3000) % 2}
+    crossed = PerGroup(Recall(0.8), ["region", "is_new"], separate=True)
+    flagger = calibrate(SCORES, Y, crossed, data)
+    monitor = RiskMonitor(flagger).update(SCORES, Y, **data)
+    by_class = calibrate(*class_scores(), PerGroup(Coverage(0.8), "y", separate=True))
+    for calibrator, watched in (
+        (flagger, monitor),
+        (by_class, RiskMonitor(by_class).update(*class_scores())),
+    ):
+        claims = calibrator.certificate_.claims
+        assert all(claim.statement in watched.summary() for claim in claims)
+        assert watched.results["estimate"] == pytest.approx([claim.estimate for claim in claims])
+        assert "does not cover" not in watched.summary()
+    named = PerGroup(SelectionRate(0.5), "region", targets={"north": 0.2, "south": 0.5})
+    early = RiskMonitor(FLAGGER, risk=named).update(SCORES, region=REGION)
+    assert early.results["alarm"].tolist() == [True, False]
+
+
+def test_without_delta_an_alarm_need_not_mean_drift():
+    monitor = RiskMonitor(calibrate(SCORES, Y, Recall(0.9), delta=None)).update(SCORES**3, Y)
+    assert monitor.alarm and "need not mean drift" in monitor.summary()
+    assert "probably drifted" not in monitor.summary()
