@@ -129,7 +129,7 @@ def _read_numbers(values: Array, rule: BoundRule) -> Decision:
 def _read_sets(values: Array, rule: BoundRule) -> Decision:
     task, answered = rule.task, None
     if task.kind == "multilabel" and task.abstain_label is not None and values.dtype != bool:
-        answered = ~_is_marked(values, task).all(axis=1)  # As predict shows a declined row.
+        answered = np.asarray(~_is_marked(values, task).all(axis=1))  # As predict marks them.
         values = np.where(answered[:, None], values, 0)
     return read_decision((values, answered), task, values)
 
