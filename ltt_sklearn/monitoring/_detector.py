@@ -75,10 +75,9 @@ class Detector(Saved):
         fresh, stakes = -np.diff(unstaked).reshape(n_blocks, 1, BLOCK), np.empty_like(growth)
         stakes[..., 0] = fresh[..., 0]
         np.divide(fresh[..., 1:], growth[..., :-1], out=stakes[..., 1:])
-        wealth, opening = np.cumsum(stakes, axis=2), [self.wealth]
-        for block in range(n_blocks):
-            opening.append((opening[-1] + wealth[block, :, -1]) * growth[block, :, -1])
-        wealth += np.array(opening[:-1])[..., None]
+        wealth = np.cumsum(stakes, axis=2)
+        opening = _carry(np.add, self.wealth, wealth[..., -1], growth[..., -1])
+        wealth += opening[:-1, :, None]
         wealth *= growth
         evidence = (wealth.mean(axis=1).ravel() + unstaked[1:])[:n_units]
 
@@ -96,7 +95,7 @@ class Detector(Saved):
         largest, since = self._largest_parts(stakes[:n_whole], growth, rows)
         return replace(
             self,
-            wealth=opening[n_whole],
+            wealth=opening[n_whole].copy(),
             largest=largest,
             largest_row=since,
             n_before=self.n_before + n_whole * BLOCK,
@@ -107,9 +106,20 @@ class Detector(Saved):
 
     def _largest_parts(self, stakes: Array, growth: Array, rows: Array) -> tuple[Array, Array]:
         """Follow each bet's most valuable stake, whose row is the likeliest start of a change."""
-        largest, since, places = self.largest, self.largest_row, stakes.argmax(axis=2)
+        if not len(stakes):
+            return self.largest, self.largest_row
+        places, bets = stakes.argmax(axis=2), np.arange(len(self.bets))
         tops = np.take_along_axis(stakes, places[..., None], axis=2)[..., 0]
-        starts = rows[places + BLOCK * np.arange(len(stakes))[:, None]]
-        for top, start, grown in zip(tops, starts, growth[..., -1], strict=False):
-            largest, since = np.maximum(largest, top) * grown, np.where(top > largest, start, since)
-        return largest, since
+        largest = _carry(np.maximum, self.largest, tops, growth[: len(tops), :, -1])
+        is_new = tops > largest[:-1]
+        block = len(tops) - 1 - is_new[::-1].argmax(axis=0)
+        since = rows[block * BLOCK + places[block, bets]]
+        return largest[-1].copy(), np.where(is_new.any(axis=0), since, self.largest_row)
+
+
+def _carry(join: np.ufunc, first: Array, added: Array, growth: Array) -> Array:
+    """Return a value at the start of each block, and after the last."""
+    values = [first]
+    for more, grown in zip(added.copy(), growth.copy(), strict=True):
+        values.append(join(values[-1], more) * grown)
+    return np.array(values)

@@ -119,10 +119,15 @@ def _read_decisions(values: Array, answered: Any, rule: BoundRule, kind: str) ->
 
 def _read_numbers(values: Array, rule: BoundRule) -> Decision:
     task = rule.task
+    if values.dtype.kind in "US":  # As when a column with an abstain_label was read from text.
+        values = values.astype(object)
     if values.ndim == 1 and rule.may_decline and task.abstain_label is not None:
         values = np.where(_is_marked(values, task), np.nan, values)
     if values.dtype.kind == "O":
-        values = np.where(missing(values), np.nan, values)
+        try:
+            values = np.where(missing(values), np.nan, values).astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"decisions must be numbers, or the abstain_label: {error}") from error
     return read_decision(values, task, values)
 
 

@@ -56,9 +56,11 @@ class WatchedRisk(Saved):
             # A 0/1 loss with one weight for every error and one for the rest, as F1 has.
             weight = evidence.constraint.error_weight
             errors = loss[kept] * min(weight, 1.0)
-            counted = np.ones(len(kept))
-            if weight != 1:
-                counted = errors + ~loss[kept] / max(weight, 1.0)
+            counted = (
+                np.broadcast_to(1.0, len(kept))
+                if weight == 1
+                else errors + ~loss[kept] / max(weight, 1.0)
+            )
             yield label, size, Masses(kept, errors, counted)
 
     def _members(self, rows: Rows) -> list[tuple[Any, Array | None]]:

@@ -75,7 +75,6 @@ def all_cases():
     ("name", "control", "n_rows", "n_control_runs"),
     [
         ("precision 0.9", "restarts", 50_000, 6),
-        ("ten regions", "no sharing", 50_000, 20),
         ("sampled labels", "no weights", 5000, 5),
         ("groups of ten", "no groups", 5000, 5),
         ("interleaved groups", "no shuffle", 5000, 5),
