@@ -37,7 +37,7 @@ def evidence_at(tested: Tested, k: int, index: int) -> str:
     return describe_evidence(tested.problem.constraints[k], tested.estimates(k)[index], count)
 
 
-def diagnose(tested: Tested) -> list[str]:
+def diagnose(tested: Tested, may_choose_rows: bool = True) -> list[str]:
     """Return sentences on the closest λ, the constraint that binds there, and the remedy."""
     evidence = _Evidence(tested)
     index = evidence.closest(np.arange(len(tested.problem.grid)))
@@ -62,7 +62,7 @@ def diagnose(tested: Tested) -> list[str]:
         )
     else:
         lines.append(evidence.remedy(index))
-        if evidence.lacks_selected_rows(index):
+        if may_choose_rows and evidence.lacks_selected_rows(index):
             lines.append(
                 f"Only the {evidence.constraints[0].noun} count, so most of these labels were not "
                 "evidence. ltt_sklearn.labeling.ActiveCalibrator chooses which rows to label, and "

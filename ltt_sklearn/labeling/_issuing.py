@@ -52,8 +52,8 @@ def with_scope(draft: Certificate, work: Labelling, conclusion: Conclusion) -> C
 def describe_labels(work: Labelling, conclusion: Conclusion) -> str:
     """Say how many labels were used, and how their rows were chosen."""
     text = (
-        f"It used {counted(len(work.labels), 'label')} of a budget of {work.budget:,}, "
-        f"{conclusion.how} from a pool of {work.n_rows:,} rows."
+        f"It used {counted(len(work.labels), 'label')} on a pool of {work.n_rows:,} rows, "
+        f"{conclusion.how}. The budget was {work.budget:,}."
     )
     if n_skipped := _n_skipped(work):
         text += f" The worst label was assumed for {counted(n_skipped, 'skipped row')}."

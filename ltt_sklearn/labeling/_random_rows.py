@@ -1,11 +1,14 @@
 """Labelling a uniform sample of the pool, for any risk."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ltt_sklearn._calibration._flow import calibrate
 from ltt_sklearn._calibration._job import Job
+from ltt_sklearn._certification._diagnosis import diagnose
 from ltt_sklearn._certification._rows_needed import fewest_rows
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._utils._parallel import Workers
@@ -22,7 +25,8 @@ _SKIPS = "whether a row was skipped depends on that row alone."
 def rehearse(pool: ScoredPool, positions: Array, delta: float) -> list[Constraint]:
     """Calibrate on placeholder labels, so that a faulty setting is found before any is paid for."""
     sample = pool.sample(pool.rows(positions, []), 0)
-    return calibrate(sample, pool.job(Workers()), delta).findings.constraints
+    job = replace(pool.job(Workers()), explain=lambda tested: [])
+    return calibrate(sample, job, delta).findings.constraints
 
 
 class RandomRows(Stage):
@@ -76,9 +80,10 @@ class RandomRows(Stage):
         if (skipped := np.array([label is None for label in drawn])).any():
             sample, job = with_worst_labels(sample, job, skipped)
             assumptions = [_SKIPS]
+        job = replace(job, explain=partial(diagnose, may_choose_rows=False))
         how = "drawn at random"
         if self.scope == "pool":
-            how += f" in {len(drawn):,} draws with replacement"
+            how = f"from {len(drawn):,} random draws with replacement"
         return Conclusion(sample, calibrate(sample, job, self.delta), how, assumptions, {})
 
 

@@ -260,6 +260,9 @@ def test_a_plain_fit_points_here_only_for_lack_of_selected_rows():
 
     rare = logistic(4, -6, 300, size=300)
     assert points_here(Precision(0.9), rare.scores, rare.y)
+    with pytest.warns(NotCertifiedWarning):
+        on_a_sample = make(budget=300).fit(rare.scores, rare.y.take)
+    assert "ActiveCalibrator" not in on_a_sample.summary()
     assert not points_here(Recall(0.95), rare.scores, rare.y)
     assert not points_here(Precision(0.9), SCORES, np.arange(3000) % 2)
     assert not points_here(Precision(0.9), SCORES[:12], np.ones(12, bool) & (SCORES[:12] > 1e-3))
