@@ -45,7 +45,12 @@ def _line(watch: Watch) -> str:
 
 def meaning(certificate: Certificate, is_certified: bool, has_alarm: bool) -> list[str]:
     """Say what an alarm, or the lack of one, tells about the certificate."""
-    if not is_certified:
+    if certificate.method.get("scope") == "pool":
+        lines = [
+            "The certificate is about the pool's own rows, so a target may have been missed on "
+            "live rows from the start, without any drift."
+        ]
+    elif not is_certified:
         lines = [
             "The certificate does not cover every watched target, so a target may have been "
             "missed from the start, without any drift."

@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from ltt_sklearn import IICOSSelector, LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.labeling import ActiveCalibrator
 from ltt_sklearn.model_selection import LTTCalibratorCV
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.monitoring._groups import REMEMBERED
@@ -32,7 +33,7 @@ from ltt_sklearn.risks import (
     SelectionRate,
     make_risk,
 )
-from ltt_sklearn.rules import ConfidenceAbstention
+from ltt_sklearn.rules import Cascade, ConfidenceAbstention
 from tests.helpers import (
     binary_table,
     calibrate,
@@ -340,3 +341,17 @@ def test_without_delta_an_alarm_need_not_mean_drift():
     monitor = RiskMonitor(calibrate(SCORES, Y, Recall(0.9), delta=None)).update(SCORES**3, Y)
     assert monitor.alarm and "need not mean drift" in monitor.summary()
     assert "probably drifted" not in monitor.summary()
+
+
+def test_an_active_calibrator_and_a_cascade_are_watched():
+    active = ActiveCalibrator("precomputed", Precision(0.8), budget=300, random_state=0)
+    monitor = RiskMonitor(active.fit(SCORES, Y.__getitem__)).update(*drifting(3000, 0))
+    assert monitor.alarm and "probably drifted" in monitor.summary()
+    active.set_params(scope="pool").fit(SCORES, Y.__getitem__)
+    assert "pool's own rows" in RiskMonitor(active).summary()
+    X, y = binary_table()
+    small, large = (LogisticRegression().fit(each[:500], y[:500]) for each in (X * [1, 0, 0], X))
+    rule, live = Cascade([large], costs=[1, 9]), (X[500:], y[500:])
+    cascade = calibrate(*live, Accuracy(0.8), estimator=small, rule=rule)
+    expected = RiskMonitor(cascade).update(None, live[1], decisions=cascade.predict(live[0]))
+    assert_same(RiskMonitor(cascade).update(*live), expected)
