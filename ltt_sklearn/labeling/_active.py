@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from ltt_sklearn._calibration._deployed import BaseCalibrator
+from ltt_sklearn._calibration._grids import user_grid
 from ltt_sklearn._calibration._reading import Request
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._model._outputs import join_precomputed, private_copy, resolve_method
+from ltt_sklearn._model._pair import as_model
 from ltt_sklearn._model._wrapper import collect_metadata, forget_fit, split_metadata
 from ltt_sklearn._utils._containers import check_rows, unmask
 from ltt_sklearn._utils._typing import Array
@@ -185,7 +187,7 @@ class ActiveCalibrator(BaseCalibrator):
             )
         self.start(X, **params)
         while len(rows := self.ask()):
-            self.tell(rows, oracle(rows.copy()))
+            self._tell_or_show(rows, oracle(rows.copy()))
         return self
 
     def start(self, X: Any, **params: Any) -> "ActiveCalibrator":
@@ -292,6 +294,20 @@ class ActiveCalibrator(BaseCalibrator):
             raise NotFittedError("There is no pool yet. Call start(X) or fit(X, oracle) first.")
         return self._labelling
 
+    def _tell_or_show(self, rows: Array, labels: Any) -> None:
+        """Take the oracle's answer. The user never saw it, so a refusal must hand it over."""
+        labels, n_before = list(labels) if isinstance(labels, Iterator) else labels, self.n_labels_
+        try:
+            self.tell(rows, labels)
+        except ValueError as error:
+            if self.n_labels_ > n_before:
+                raise
+            answer = labels.tolist() if hasattr(labels, "tolist") else labels
+            raise ValueError(
+                f"{error}\nFor the rows {rows.tolist()}, the oracle gave {answer!r}. To keep those "
+                "labels, correct them and pass them to tell. Then call fit again."
+            ) from None
+
     def _design_needs(self) -> tuple[str, ...]:
         return tuple(name for name in ("groups", "sample_weight") if name not in self._needs())
 
@@ -309,15 +325,17 @@ class ActiveCalibrator(BaseCalibrator):
         return change is None
 
     def _score(self, X: Any, params: dict[str, Any]) -> ScoredPool:
-        risks, rule = None if self.risk is None else copy.deepcopy(as_risks(self.risk)), None
+        risks = None if self.risk is None else copy.deepcopy(as_risks(self.risk))
+        rule, grid = None, None
         if self.rule is not None:
             rule = check_plugin(self.rule, "rule", DecisionRule, "Wrap a function in FunctionRule.")
             rule = fitted_copy(rule)
-        params, model = split_metadata(self, params)[0], private_copy(self.estimator)
+            grid = user_grid(self.lambda_grid, rule)
+        params, model = split_metadata(self, params)[0], private_copy(as_model(self.estimator))
         X, method = join_precomputed(model, unmask(X)), resolve_method(model, self.response_method)
         check_rows(X, **params)
         request = Request(
-            model, method, risks, rule, None, self.pos_label, self.abstain_label, self._workers
+            model, method, risks, rule, grid, self.pos_label, self.abstain_label, self._workers
         )
         data = copy.deepcopy(collect_metadata(X, self._needs(), params))
         try:

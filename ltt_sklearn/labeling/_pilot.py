@@ -65,7 +65,7 @@ class Pilot(Saved):
 
     def __init__(self, rows: Array, scores: Array, step_size: int, error_rate: float) -> None:
         self.rows, self.unsorted = rows, scores
-        n_rows = np.count_nonzero(scores > -np.inf)
+        n_rows = int(np.count_nonzero(scores > -np.inf))
         self.scores = np.sort(scores)[::-1][:n_rows]
         self.step_size, self.error_rate = step_size, error_rate
         self.steps_left = N_STEPS if step_size and n_rows > FIRST_RANK else 0

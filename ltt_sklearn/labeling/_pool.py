@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._calibration._grids import user_grid
-from ltt_sklearn._calibration._job import Job, default_objectives, default_risk, default_rule
-from ltt_sklearn._calibration._reading import Request, _plain_task, _says_regression
+from ltt_sklearn._calibration._job import Job, default_objectives, make_job
+from ltt_sklearn._calibration._reading import Request, read_rows_for
 from ltt_sklearn._calibration._sample import Sample, labels_of, sample_of
 from ltt_sklearn._calibration._sampling import Design, Sampling
 from ltt_sklearn._certification._objective import make_objective
@@ -19,7 +18,7 @@ from ltt_sklearn._model._labels import check_labels, code_dtype
 from ltt_sklearn._model._outputs import last_step, model_classes, model_scores
 from ltt_sklearn._model._reader import ModelReader, run_in_batches
 from ltt_sklearn._model._task import Task, classification_task
-from ltt_sklearn._utils._containers import as_array, column_names, take_rows
+from ltt_sklearn._utils._containers import as_array, column_names, count_rows, take_rows
 from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._random import Seed
@@ -95,53 +94,63 @@ def placeholder_truth(task: Task, outputs: Array) -> Array:
 def score_pool(
     request: Request, X: Any, data: dict[str, Any], classes: Any, lambda_grid: Any
 ) -> ScoredPool:
-    """Run the model once, and work out the task, the risks and the rule without any label."""
-    model, method, outputs = request.model, request.method, None
-    if classes is None and _says_regression(request):
-        task = _plain_task(request, "regression", np.empty(0))
+    """Read the pool as a calibrator reads its rows, with stand-ins for the labels."""
+    model, method, workers = request.model, request.method, request.workers
+    is_multilabel, columns = _is_multilabel(request), column_names(X)
+    header = columns if method == "precomputed" else []
+    given = None if classes is None or is_multilabel else _check_classes(classes, model)
+    if given is None and model_classes(model) is None and isinstance(request.pos_label, str):
+        raise ValueError(
+            f"pos_label={request.pos_label!r} names a class, but the pool has no labels from which "
+            "to read the others. List them all in classes=, in the order of the columns."
+        )
+    rows, risks, rule = read_rows_for(request, X, _stand_in_labels(request, X, given), data)
+    task = rows.task
+    if isinstance(rows, Rows):
+        outputs = rows.outputs
     else:
-        run = declared(request.rule).outputs if request.rule else model_scores
-        outputs = run_in_batches(run, model, method, X, request.workers)
-        task = _classification(request, X, outputs, classes)
-    risks = request.risks or [default_risk(task)]
-    rule = BoundRule(request.rule or default_rule(task, risks), task)
-    if outputs is None:
-        outputs = run_in_batches(rule.tags.outputs, model, method, X, request.workers)
-    task.check_outputs(outputs, rule.takes_extra_columns)
-    if rule.tags.check is not None:
-        rule.tags.check(task, outputs)
-    if rule.tags.declines:
-        task.declined_label()  # Fail before any label is spent, if there is none.
-    grid = user_grid(lambda_grid, rule.rule)
-    kind = rule.tags.kind or rule.decide(outputs, (grid or [{}])[0]).kind
-    columns = column_names(X)
-    label_columns = columns if task.kind == "multilabel" and method == "precomputed" else []
-    reader = ModelReader(model, task, columns, label_columns, outputs.shape[1:])
-    # Precomputed outputs are the user's own array, which may change while the labels come in.
-    return ScoredPool(reader, outputs.copy(), data, risks, rule.rule, kind, grid)
-
-
-def _classification(request: Request, X: Any, outputs: Array, given: Any) -> Task:
-    width, pos_label = 2 if outputs.ndim == 1 else outputs.shape[1], request.pos_label
-    if _is_multilabel(request):
-        return _plain_task(request, "multilabel", np.arange(width))
-    classes = model_classes(request.model)
-    if given is not None:
-        given = check_labels(as_array(given), "classes")
-        if given.ndim != 1 or not len(set(given.tolist())) == len(given) > 1:
-            raise ValueError(f"classes must list two or more labels once each; got {given!r}.")
-        if classes is not None and given.tolist() != classes.tolist():
+        outputs = task.check_outputs(run_in_batches(model_scores, model, method, X, workers))
+    if given is not None and model_classes(model) is None:
+        if set(task.classes.tolist()) != set(given.tolist()):
             raise ValueError(
-                f"classes={given.tolist()[:20]} differs from the model's own, "
-                f"{classes.tolist()[:20]}. Leave classes=None."
+                f"classes={given.tolist()[:20]} does not fit outputs of shape {outputs.shape}. "
+                "List one label for each column, or leave classes=None for regression."
             )
-    if classes is None:
-        classes = np.arange(width) if given is None else given
-        if pos_label is None and len(classes) == 2:
-            pos_label = classes.tolist()[1]
-        if request.method == "precomputed" and len(classes) == width:
-            classes = infer_classes(classes, outputs, width, column_names(X))
-    return classification_task(classes, request.method, pos_label, request.abstain_label)
+        # A calibrator sorts the labels that it sees, and these are in the order of the columns.
+        order = infer_classes(given, outputs, len(given), header)
+        is_second = len(given) == 2 and request.pos_label is None
+        pos_label = given.tolist()[1] if is_second else request.pos_label
+        task = classification_task(order, method, pos_label, request.abstain_label)
+    rows = Rows(task, outputs, placeholder_truth(task, outputs), data)
+    settings = {"lambda_grid": lambda_grid, "objective": None, "p_value": None, "procedure": None}
+    job = make_job(settings, risks, BoundRule(rule.rule, task), rows, workers)
+    reader = ModelReader(model, task, columns, header if is_multilabel else [], outputs.shape[1:])
+    # Precomputed outputs are the user's own array, which may change while the labels come in.
+    return ScoredPool(reader, outputs.copy(), data, risks, rule.rule, job.kind, job.grid)
+
+
+def _stand_in_labels(request: Request, X: Any, given: Array | None) -> Array:
+    """Return a y from which the task can be read. Only a multilabel one has an entry a row."""
+    model = request.model
+    if _is_multilabel(request):
+        labels = getattr(model, "classes_", None)
+        if labels is None:
+            labels = np.atleast_1d(model_scores(model, request.method, take_rows(X, slice(1)))[0])
+        return np.ones((count_rows(X), len(labels)), bool)
+    classes = model_classes(model) if given is None else given
+    return np.arange(2) if classes is None else classes
+
+
+def _check_classes(classes: Any, model: Any) -> Array:
+    given, own = check_labels(as_array(classes), "classes"), model_classes(model)
+    if given.ndim != 1 or not len(set(given.tolist())) == len(given) > 1:
+        raise ValueError(f"classes must list two or more labels once each; got {given!r}.")
+    if own is not None and given.tolist() != own.tolist():
+        raise ValueError(
+            f"classes={given.tolist()[:20]} differs from the model's own, {own.tolist()[:20]}. "
+            "Leave classes=None."
+        )
+    return given
 
 
 def _is_multilabel(request: Request) -> bool:
@@ -150,5 +159,5 @@ def _is_multilabel(request: Request) -> bool:
     return (
         (request.rule is not None and declared(request.rule).tasks == ("multilabel",))
         or (hasattr(model, "classes_") and model_classes(model) is None)
-        or bool(getattr(model, "multilabel_", False))
+        or any(getattr(model, name, False) for name in ("multilabel_", "multilabel"))
     )

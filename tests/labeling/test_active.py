@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
-from ltt_sklearn import Certificate, LTTCalibrator
+from ltt_sklearn import Certificate, FunctionRegressor, LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.labeling import ActiveCalibrator
 from ltt_sklearn.labeling._search import ThresholdSearch
@@ -95,6 +95,19 @@ def test_fit_resumes_without_asking_or_scoring_again(risk, error):
     assert CountingModel.n_scored - before == len(SCORES)
     assert active.n_labels_ == sum(map(len, asked))
     assert active.certificate_ == clone(active).fit(SCORES, oracle).certificate_
+
+
+def test_an_answer_that_fit_refuses_is_shown_so_that_it_is_not_lost():
+    active = make()
+    with pytest.raises(ValueError, match="does not know") as caught:
+        active.fit(SCORES, lambda rows: (2 if row == rows[0] else 1 for row in rows))
+    rows = active.ask()
+    assert f"rows {rows.tolist()}, the oracle gave {[2] + [1] * (len(rows) - 1)}" in str(
+        caught.value
+    )
+    assert active.n_labels_ == 0
+    active.tell(rows, Y[rows])
+    assert active.fit(SCORES, oracle).certificate_ == make().fit(SCORES, oracle).certificate_
 
 
 def test_an_interruption_inside_tell_keeps_its_labels(monkeypatch):
@@ -185,7 +198,9 @@ def test_invalid_answers_change_nothing(risk):
         ({"risk": PerGroup(Recall(0.8), by="y", separate=True)}, {}, "does not support PerGroup"),
         ({"risk": PerGroup(Recall(0.8), by="y", min_size=5)}, {}, "need separate=True"),
         ({"classes": ["a", "a"]}, {}, "once each"),
-        ({"classes": ["a", "b", "c"], "pos_label": "a"}, {}, "needs 3 columns"),
+        ({"classes": ["a", "b", "c"], "pos_label": "a"}, {}, "are for 2 classes"),
+        ({"pos_label": "fraud"}, {}, "List them all in classes="),
+        ({"classes": [0, 1], "estimator": FunctionRegressor()}, {}, "classes=None for regression"),
         ({"classes": ["a", "b"], "estimator": CountingModel()}, {}, "differs from the model's"),
         ({"estimator": LogisticRegression()}, {}, "Fit it first"),
     ],

@@ -9,7 +9,7 @@ from labeling_pools import DELTA, false_recall_certificates, logistic
 from sklearn.linear_model import LogisticRegression
 from sklearn.multioutput import MultiOutputClassifier
 
-from ltt_sklearn import LTTCalibrator, risks, rules
+from ltt_sklearn import FunctionClassifier, FunctionRegressor, LTTCalibrator, risks, rules
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.labeling import ActiveCalibrator, _random_rows
 from ltt_sklearn.risks import PerGroup, Precision, Recall, RiskFunction, RiskStructure, RiskTags
@@ -156,8 +156,26 @@ def test_other_risks_are_calibrated_as_usual_on_a_uniform_sample(risk, data, set
 def test_a_multilabel_model_is_recognised():
     X, y = label_scores(600, n_labels=3)
     model = MultiOutputClassifier(LogisticRegression()).fit(X[:200], y[:200])
-    active = ActiveCalibrator(model, risks.FalseNegativeRate(0.3), budget=100, random_state=0)
-    assert active.fit(X[200:], lambda rows: y[200:][rows]).predict_set(X).shape == y.shape
+    settings = {"budget": 100, "batch_size": 150, "random_state": 0}
+    for each in (model, FunctionClassifier(classes=list("abc"), multilabel=True)):
+        active = ActiveCalibrator(each, risks.FalseNegativeRate(0.3), **settings)
+        assert active.fit(X[200:], lambda rows: y[200:][rows]).predict_set(X).shape == y.shape
+
+
+def test_a_pair_of_quantile_models():
+    X, y = NUMBERS[0][:, 0], NUMBERS[1]
+    pair = FunctionRegressor(lambda x: x - 1), FunctionRegressor(lambda x: x + 1)
+    active = ActiveCalibrator(pair, rule=rules.QuantileInterval(), budget=200, random_state=0)
+    expected = fit(None, (np.column_stack([X - 1, X + 1]), y), rule=rules.QuantileInterval())
+    assert active.fit(X, y.take).best_lambda_ == expected.best_lambda_ is not None
+
+
+@pytest.mark.parametrize("classes", [["ok", "fraud"], ["fraud", "ok"]])
+def test_a_cascade_of_stored_outputs_follows_the_order_of_the_classes(classes):
+    X = np.column_stack([1 - SCORES, SCORES, 1 - Y, Y])
+    y, rule = np.array(classes)[Y], rules.Cascade(costs=[1, 20])
+    active = fit(risks.Accuracy(0.9), (X, y), rule=rule, classes=classes)
+    assert active.certified_ and np.mean(active.predict(X) == y) >= 0.9
 
 
 @pytest.mark.parametrize(
