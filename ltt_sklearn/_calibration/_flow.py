@@ -29,7 +29,7 @@ from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn.procedures import FWERProcedure, Problem
 from ltt_sklearn.risks import RiskTags
 from ltt_sklearn.risks._groups import in_groups
-from ltt_sklearn.risks._stating import checked_losses, runs_user_code, state_risks
+from ltt_sklearn.risks._stating import checked_losses, runs_user_code
 from ltt_sklearn.rules._bound import BoundRule
 
 
@@ -51,7 +51,7 @@ Scheme = Callable[[Sample, Job, Any], Calibration]  # Like `calibrate`.
 
 def calibrate(sample: Sample, job: Job, delta: float) -> Calibration:
     """Test each λ on the sample, and choose among those certified."""
-    stated = state_risks(job.risks, job.kind, job.rule.tags.growth, job.rule.name)
+    stated = job.stated()
     evidence = [
         weigh(each, declared(risk), job.kind, sample.sampling, sample.rows)
         for risk, each in zip(job.risks, stated, strict=True)
@@ -63,7 +63,7 @@ def calibrate(sample: Sample, job: Job, delta: float) -> Calibration:
     case = Case(constraints, [p_values[each.risk_index] for each in constraints], n_settings)
     procedure = choose_procedure(job.procedure, case)
     grid, n_reserved = (
-        (job.grid, 0) if job.grid else default_grid(job.rule, sample, case, procedure)
+        (job.grid, 0) if job.grid else default_grid(job.rule, sample, case, procedure, delta)
     )
 
     losses, measured, notes = _measure(sample, job, stated, grid)
@@ -93,7 +93,7 @@ def calibrate(sample: Sample, job: Job, delta: float) -> Calibration:
 def usefulness_at(sample: Sample, job: Job, grid: Grid, objective: Any) -> Array:
     """Return an objective's value at each λ, with no test."""
     job = replace(job, objectives=[make_objective(objective, job.kind, job.rule.task)])
-    stated = state_risks(job.risks, job.kind, job.rule.tags.growth, job.rule.name)
+    stated = job.stated()
     losses, measured, _ = _measure(sample, job, stated, grid)
     return Usefulness(sample, job, grid, losses[0], measured).on(None)
 

@@ -9,8 +9,10 @@ import numpy as np
 from ltt_sklearn._calibration._sample import Sample
 from ltt_sklearn._calibration._sweeps import grid_scores
 from ltt_sklearn._certification._defaults import Case, default_grid_size
+from ltt_sklearn._certification._rows_needed import fewest_rows
 from ltt_sklearn._core._grid import (
     Grid,
+    any_scale_axis,
     observed_axis,
     parse_grid,
     probability_axis,
@@ -45,29 +47,33 @@ def user_grid(lambda_grid: Any, rule: DecisionRule) -> Grid | None:
 
 
 def default_grid(
-    rule: BoundRule, sample: Sample, case: Case, procedure: FWERProcedure
+    rule: BoundRule, sample: Sample, case: Case, procedure: FWERProcedure, delta: float
 ) -> tuple[Grid, int]:
     """Return the grid, and the number of rows that shaped it and so are never tested."""
     tags, task, sign = declared(procedure), rule.task, rule.tags.sign
     names, safer = parameters_of(rule.rule) or [], case.constraints[0].safer
     size = default_grid_size(procedure, case.tests)
     size = size if len(names) == 1 else math.floor((2 * size) ** (1 / len(names)))
-    n_reserved = 0
+    may_observe, n_reserved = tags.observed_grid(case.constraints, case.tests), 0
     # Multilabel scores may be seen only batch by batch, once the grid is known.
-    if task.kind != "multilabel" and tags.observed_grid(case.constraints, case.tests):
+    if may_observe and task.kind != "multilabel":
         halfway = sign in safer.values()  # If passing fewer rows is safer, more is useful.
-        size = _OBSERVED_SCORES.get(len(names), size)
+        if all(declared(test).on_counts for test in case.tests):
+            size = _OBSERVED_SCORES.get(len(names), size)
         scores = grid_scores(rule, sample.rows.load())
         origin, found = "observed", [observed_axis(each, size, -sign, halfway) for each in scores]
     elif not tags.learning_share and _cuts_are_probabilities(rule, sample):
         origin, found = "fixed", [probability_axis(size)]
+    elif not (tags.learning_share or may_observe or _can_spare_rows(sample, case, delta)):
+        origin, found = "fixed", [any_scale_axis(size)]
     else:
         wanted = round(tags.learning_share * len(sample))
-        wanted = wanted or min(RESERVED_SHARE * len(sample), _MOST_RESERVED)
-        n_reserved = max(int(min(wanted, BATCH_CELLS // max(len(task.classes), 1))), 1)
-        head = np.sort(shuffled_rows(len(sample), sample.seed)[:n_reserved])
-        scores = grid_scores(rule, sample.rows_of(head))
-        origin, found = "reserved", [reserved_axis(each, size, -sign) for each in scores]
+        share = 1 if may_observe else RESERVED_SHARE
+        wanted = wanted or min(share * len(sample), _MOST_RESERVED)
+        n_seen = max(int(min(wanted, BATCH_CELLS // max(len(task.classes), 1))), 1)
+        head = np.sort(shuffled_rows(len(sample), sample.seed)[:n_seen])
+        found = [reserved_axis(s, size, -sign) for s in grid_scores(rule, sample.rows_of(head))]
+        origin, n_reserved = ("observed", 0) if may_observe else ("reserved", n_seen)
     if rule.tags.has_stages:  # A model may have to pass on every row, its surest too.
         found = [_one_step_further(axis, sign) for axis in found]
     axes = {
@@ -75,6 +81,12 @@ def default_grid(
         for name, axis in zip(names, itertools.cycle(found), strict=False)
     }
     return _allowed(product_grid(axes, origin), rule.rule), n_reserved
+
+
+def _can_spare_rows(sample: Sample, case: Case, delta: float) -> bool:
+    """Tell whether there are twice the fewest rows with which any test could pass."""
+    alphas = [each.unit_alpha for each in case.constraints if each.bounded]
+    return not alphas or len(sample) >= 2 * fewest_rows(min(alphas), delta)
 
 
 def _one_step_further(axis: Array, sign: int) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 from ltt_sklearn._calibration._grids import user_grid
 from ltt_sklearn._certification._certify import Tested
 from ltt_sklearn._certification._objective import Objective, make_objective
+from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._model._task import Task
 from ltt_sklearn._utils._declarations import declared
@@ -47,6 +48,11 @@ class Job:
     workers: Workers
     has_own_objective: bool = False
     explain: Callable[[Tested], list[str]] | None = None  # Why nothing passed; None diagnoses.
+
+    def stated(self) -> list[Constraint]:
+        """Return one constraint for each risk, before any groups or weights."""
+        rule = self.rule
+        return state_risks(self.risks, self.kind, rule.tags.growth, rule.name, rule.task)
 
 
 def make_job(

@@ -19,7 +19,7 @@ from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.p_values import HoeffdingBentkus, LossSummary
 from ltt_sklearn.procedures import FWERProcedure, Problem, ProcedureTags, Verdict
 from ltt_sklearn.procedures._base import verdict_on
-from ltt_sklearn.risks._stating import checked_losses, state_risks
+from ltt_sklearn.risks._stating import checked_losses
 from ltt_sklearn.rules._base import parameters_of
 
 _POINTS_A_PASS, _ROUNDING = 300, 1e-9
@@ -46,7 +46,7 @@ class _ConformalRiskControl(FWERProcedure):
 
 def calibrate_on_average(sample: Sample, job: Job, delta: float | None = None) -> Calibration:
     """Find the loosest λ that passes. A default grid is refined until no score lies next to it."""
-    risks = state_risks(job.risks, job.kind, job.rule.tags.growth, job.rule.name)
+    risks = job.stated()
     name, safer = _one_safe_direction(job, risks)
     safest = _safest_value(job, name, safer)
     is_table = job.rule.task.kind == "multilabel"

@@ -22,6 +22,7 @@ from ltt_sklearn.procedures import (
     PerRisk,
     UniformBand,
 )
+from ltt_sklearn.procedures._band import is_monotone_in_two
 from ltt_sklearn.procedures._base import check_procedure
 
 _BETTING_GRID_SIZE = 200  # The most points in a default grid, if each is read row by row.
@@ -92,6 +93,12 @@ class Case(NamedTuple):
             and all(declared(test).on_counts for test in self.tests)
         )
 
+    def is_monotone_in_two(self) -> bool:
+        """Tell whether the band covers every risk as one that is monotone in two parameters."""
+        return all(map(is_monotone_in_two, self.constraints)) and all(
+            declared(test).on_counts for test in self.tests
+        )
+
     def suits_the_ladder(self) -> bool:
         """Tell whether groups or weights keep at most two precision-like risks from the band."""
         safer = self.constraints[0].safer
@@ -112,12 +119,19 @@ class Case(NamedTuple):
     def each_has_a_proof(self) -> bool:
         """Tell whether there are several risks, each fit for a procedure of its own."""
         cases = self.by_risk()
-        return len(cases) > 1 and all(
-            c.one_safe_end() or c.suits_the_band() or c.suits_the_ladder() for c in cases
-        )
+        # The band is weak in two parameters, and pays only by sparing other risks a split.
+        others = [c for c in cases if not c.is_monotone_in_two()]
+        has_proof = [c.one_safe_end() or c.suits_the_band() or c.suits_the_ladder() for c in others]
+        return len(cases) > 1 and any(has_proof) and all(has_proof)
 
 
-# The first line that applies gives the procedure. docs/benchmarks.md has the measurements.
+def _per_risk(case: Case) -> PerRisk:
+    return PerRisk(
+        [UniformBand() if c.is_monotone_in_two() else default_procedure(c) for c in case.by_risk()]
+    )
+
+
+# The first line that applies gives the procedure. docs/benchmarks/power.md has the measurements.
 _PROCEDURES: list[tuple[Callable[[Case], bool], Callable[[Case], FWERProcedure]]] = [
     # Recall, coverage, multilabel FDR: one walk at the full δ.
     (Case.one_safe_end, lambda case: FixedSequence(order="safest")),
@@ -128,7 +142,7 @@ _PROCEDURES: list[tuple[Callable[[Case], bool], Callable[[Case], FWERProcedure]]
     # The same, with groups or weights.
     (Case.suits_the_ladder, lambda case: Ladder()),
     # Precision with recall, and the like: a share of δ for each.
-    (Case.each_has_a_proof, lambda case: PerRisk([default_procedure(c) for c in case.by_risk()])),
+    (Case.each_has_a_proof, _per_risk),
     # Anything else: a small grid costs less than the rows set aside to learn an order.
     (lambda case: case.has_at_most(12), lambda case: Holm()),
     (lambda case: True, lambda case: ParetoTesting()),

@@ -30,7 +30,7 @@ def rows_needed(
     """Return how many counted rows pass the test with probability ``power``; None if too many.
 
     ``alpha``, the true ``mean`` loss and its ``variance`` are on the p-values' scale, ``level``
-    gives the test's level at a number of rows, and ``delta`` is what the test tunes itself to.
+    gives the test's level at a number of rows, and ``delta`` is the most that it can be.
     With no variance the loss is 0 or 1 and, for the built-in tests on counts, the answer is exact;
     otherwise it is a normal approximation. A user's finite-sample test is taken to be as strong
     as Hoeffding-Bentkus.
@@ -42,8 +42,7 @@ def rows_needed(
     if test.asymptotic:
         passes = partial(_normal_passes, alpha - mean, spread, power)
     elif isinstance(test, (BestBet, Betting)):
-        tuning = delta if isinstance(test, Betting) else None
-        passes = partial(_betting_passes, alpha, mean, spread, power, tuning)
+        passes = partial(_betting_passes, alpha, mean, spread, power, isinstance(test, BestBet))
     else:
         known = test if declared(test).on_counts else HoeffdingBentkus()
         passes = partial(_total_passes, known, alpha, mean, variance, power)
@@ -126,7 +125,7 @@ def _betting_passes(
     mean: float,
     variance: float,
     power: float,
-    delta: float | None,
+    is_best_bet: bool,
     level: float,
     counts: Array,
 ) -> Array:
@@ -137,12 +136,12 @@ def _betting_passes(
     variance = min(variance, mean * (1 - mean))
     small = mean - variance / (1 - mean)
     chance = (mean - small) / (1 - small)
-    if delta is None:  # The one best bet, short of ruin.
+    if is_best_bet:  # Short of ruin.
         bets = np.full((1, 1), min((alpha - mean) / (alpha - small), 1 - 1e-12) / (1 - alpha))
     else:
         seen = (np.arange(32)[:, None] + 0.5) / 32 * counts
         estimate = (0.25 + seen * variance) / (seen + 1)
-        bets = np.minimum(1, np.sqrt(2 * math.log(1 / delta) / counts / estimate))
+        bets = np.minimum(1, np.sqrt(2 * math.log(1 / level) / counts / estimate))
     win, loss = np.log1p(bets * (alpha - small)), np.log1p(bets * (alpha - 1))
     growth = counts * (win + chance * (loss - win)).mean(axis=0)
     noise = np.sqrt(counts * chance * (1 - chance) * ((win - loss) ** 2).mean(axis=0))

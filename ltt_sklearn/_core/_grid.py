@@ -156,6 +156,12 @@ def probability_axis(size: int) -> Array:
     return np.unique(np.concatenate([even, expit(np.linspace(-9, 9, size // 2))]).round(6))
 
 
+def any_scale_axis(size: int) -> Array:
+    """Return about ``size`` thresholds: half for probabilities, and half out to about ±10,000."""
+    wide = np.sinh(np.linspace(-10, 10, size // 2)).round(3)
+    return np.union1d(probability_axis(size // 2), wide)
+
+
 def observed_axis(scores: Array, size: int, lean: int, halfway: bool = False) -> Array:
     """Return thresholds just past at most ``size`` of the scores, denser at both ends by rank.
 

@@ -144,9 +144,12 @@ class PValueTags(PluginTags):
     ----------
     on_counts : bool, default=False
         Whether it reads the count and the total alone, grows with the total, and is never below
-        the binomial tail on 0/1 losses. ``UniformBand`` and grids of observed scores need that.
+        the binomial tail on 0/1 losses. ``UniformBand`` needs that.
     log_compute : callable, default=None
         Gives the logarithm of ``compute``, so that p-values that underflow can still be ordered.
+    monotone : bool, default=False
+        Whether it never falls when a row's loss grows, which ``on_counts`` implies. A monotone risk
+        then needs no rows set aside for its grid.
 
     See Also
     --------
@@ -165,6 +168,7 @@ class PValueTags(PluginTags):
 
     on_counts: bool = False
     log_compute: Callable[[LossSummary, float, float], Array] | None = None
+    monotone: bool = False
 
     _claims_are_about = ("compute",)
 

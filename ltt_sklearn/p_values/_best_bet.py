@@ -41,7 +41,7 @@ class BestBet(PValue):
         return np.exp(self._log(summary, alpha, delta))
 
     def __ltt_tags__(self) -> PValueTags:
-        return PValueTags(log_compute=self._log)
+        return PValueTags(log_compute=self._log, monotone=True)
 
     def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         logs, stake = np.zeros(len(summary.count)), 0.5

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.stats import binom
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._utils._declarations import declared
@@ -19,8 +20,9 @@ class UniformBand(FWERProcedure):
     It serves 0/1 risks among nested selections: precision, negative predictive value, accuracy
     among answered rows and ``ErrorAbove``. It pays nothing for the size of the grid, so it needs
     no grid from you and no split, and it assumes nothing about how the risk varies with the
-    threshold. Several risks or groups get equal shares of δ. It refuses any rule, risk or
-    p-value that its proof, in the manual's page on guarantees, does not cover.
+    threshold. It also serves a 0/1 risk that is monotone in two parameters, such as
+    ``AbstentionRate`` under ``AbstentionBand``. Several risks or groups get equal shares of δ. It
+    refuses any rule, risk or p-value that its proof, in the manual, does not cover.
 
     See Also
     --------
@@ -50,19 +52,16 @@ class UniformBand(FWERProcedure):
         """Return the λ to certify; see :meth:`FWERProcedure.certify`."""
         self._check_serves(problem.constraints, problem.tests)
         share = delta / len(problem.constraints)
-        levels = np.array(
-            [
-                band_levels(*_count_correct(problem, each, summary), each.unit_alpha, share)
-                for each, summary in zip(problem.constraints, problem.summaries, strict=True)
-            ]
-        )
+        pairs = zip(problem.constraints, problem.summaries, strict=True)
+        levels = np.array([_levels(problem, *pair, share) for pair in pairs])
         table = problem.p_value_table(share)
         verdict = verdict_on(problem, table, ((table <= levels) & (levels > 0)).all(axis=0), levels)
         return replace(verdict, is_band=True)
 
     def _check_serves(self, constraints: list[Constraint], tests: list[PValue]) -> None:
         for constraint, test in zip(constraints, tests, strict=True):
-            if not (constraint.binary and constraint.structure == "nested"):
+            is_nested = constraint.binary and constraint.structure == "nested"
+            if not (is_nested or is_monotone_in_two(constraint)):
                 raise ValueError(
                     "UniformBand covers only precision-like risks under one threshold, such as "
                     f"Precision under Threshold, and not {constraint.source}. Leave "
@@ -70,6 +69,34 @@ class UniformBand(FWERProcedure):
                 )
             if not declared(test).on_counts:
                 raise ValueError(f"UniformBand's proof needs Binomial() p-values, not {test!r}.")
+
+
+def is_monotone_in_two(constraint: Constraint) -> bool:
+    """Tell whether a 0/1 loss is monotone, and depends on two parameters."""
+    return constraint.binary and constraint.structure == "monotone" and len(constraint.safer) == 2
+
+
+def _levels(problem: Problem, constraint: Constraint, summary: LossSummary, delta: float) -> Array:
+    """Return the level that each λ's p-value must reach."""
+    grid, alpha = problem.grid, constraint.unit_alpha
+    if constraint.structure == "nested":
+        return band_levels(*_count_correct(problem, constraint, summary), alpha, delta)
+    if grid.origin == "observed":
+        return np.full(len(grid), _level_at_any_pair(int(summary.count.max()), alpha, delta))
+    n_sequences = min(len(np.unique(grid.values[name])) for name in constraint.safer)
+    return np.full(len(grid), delta / n_sequences)
+
+
+def _level_at_any_pair(n_rows: int, alpha: float, delta: float) -> float:
+    """Cut one parameter's range into m equally likely strips, and test each at δ / m and α - 1 / m.
+
+    The m that allows the most errors depends on the number of rows alone.
+    """
+    m = np.ceil(np.geomspace(2, 2 + 10 * n_rows * alpha, 30) / alpha)
+    most_errors = binom.ppf(delta / m, n_rows, alpha - 1 / m).max() - 1
+    if most_errors < 0:
+        return 0.0
+    return binom.cdf([most_errors, most_errors + 1], n_rows, alpha).mean()  # Clear of rounding.
 
 
 def _count_correct(

@@ -116,8 +116,8 @@ class ProcedureTags(PluginTags):
     order : callable, default=None
         ``order(problem)`` gives the order in which ``reject`` sees the grid.
     levels : callable, default=None
-        ``levels(n_settings, delta)`` gives the level of each λ before any budget is passed on, for
-        forecasts of the rows needed.
+        ``levels(n_settings, delta)`` gives the level of each λ before any budget is passed on.
+        P-values tune themselves to the largest, and forecasts of the rows needed read it.
 
     See Also
     --------
@@ -203,12 +203,14 @@ class FWERProcedure(Saved, BaseEstimator):
         certified : Verdict or ndarray of bool of shape (n_settings,)
             A plain mask is enough.
         """
-        tags, table = declared(self), problem.p_value_table(delta)
+        tags = declared(self)
         order = tags.order(problem) if tags.order else np.arange(len(problem.grid))
         certified, levels = np.empty(len(order), bool), np.empty(len(order))
+        levels[order] = tags.levels(len(order), delta) if tags.levels else np.nan
+        to_reach = levels[levels > 0]  # A p-value may tune itself to it.
+        table = problem.p_value_table(float(to_reach.max()) if len(to_reach) else delta)
         mask = self.reject(table.max(axis=0)[order], delta)
         certified[order] = verdict_on(problem, table, mask, np.nan).certified
-        levels[order] = tags.levels(len(order), delta) if tags.levels else np.nan
         return verdict_on(problem, table, certified, levels)
 
     def __ltt_tags__(self) -> ProcedureTags:

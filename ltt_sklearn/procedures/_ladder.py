@@ -60,7 +60,7 @@ class Ladder(FWERProcedure):
             progress.append(mass / enough if enough > 0 else np.ones(len(mass)))
         doublings = np.floor(np.log2(np.min(progress, axis=0).clip(0.5)))
         starts = np.diff(doublings, prepend=-1) > 0
-        table, weights = second.p_value_table(delta), starts / starts.sum()
+        table, weights = second.p_value_table(delta / starts.sum()), starts / starts.sum()
         certified, levels = np.empty(len(order), bool), np.empty(len(order))
         certified[order] = Fallback(weights).reject(table.max(axis=0)[order], delta)
         levels[order] = np.where(doublings >= 0, delta / starts.sum(), 0)

@@ -99,10 +99,8 @@ class FixedSequence(FWERProcedure):
             self.n_starts == 1
             and self.starts is None
             and len(safer) == 1
-            and all(
-                c.binary and c.structure == "monotone" and c.safer == safer for c in constraints
-            )
-            and all(declared(test).on_counts for test in tests)
+            and all(c.structure == "monotone" and c.safer == safer for c in constraints)
+            and all(tags.on_counts or tags.monotone for tags in map(declared, tests))
         )
 
 

@@ -8,7 +8,7 @@ from ltt_sklearn.risks._base import AtLeast, AtMost, Rate
 from ltt_sklearn.risks._tags import RiskStructure, RiskTags
 
 _MISSED_LABELS = RiskStructure(
-    "included", 1, "monotone", "rows with a true label", "set_size", True
+    "included", 1, "monotone", "rows with a true label", "set_size", "multilabel"
 )
 _EMPTY_SETS = "An empty set has no false label; {:.1%} of the sets are not empty."
 

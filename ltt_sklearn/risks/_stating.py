@@ -9,6 +9,7 @@ import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._outcome import KINDS, Outcome
+from ltt_sklearn._model._task import Task
 from ltt_sklearn._utils._declarations import declared, is_built_in
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_plugin
@@ -52,7 +53,11 @@ def _name(risk: RiskFunction) -> str:
 
 
 def state_risk(
-    risk: RiskFunction, kind: str, growth: Growth, needs_target: bool = True
+    risk: RiskFunction,
+    kind: str,
+    growth: Growth,
+    needs_target: bool = True,
+    task: Task | None = None,
 ) -> Constraint:
     """State a risk for a rule that returns ``kind``, and whose parts grow as given."""
     tags, name, source = declared(risk), _name(risk), type(ungrouped(risk)).__name__
@@ -63,6 +68,8 @@ def state_risk(
     safer = {each: sign * shape.safer for each, sign in growth.get(shape.part, {}).items()}
     safer = safer if shape.safer else {}
     has_structure = len(safer) == 1 or (bool(safer) and shape.structure != "nested")
+    has_one_label = task is not None and task.kind != "multilabel"
+    is_fractional = shape.fractional and not (shape.fractional == "multilabel" and has_one_label)
     metric = tags.metric or name.replace("_", " ")
     if tags.weight is not None:
         worth = tags.weight if isinstance(tags.weight, str) else "weight"
@@ -73,7 +80,7 @@ def state_risk(
         name=name,
         alpha=check_number(risk.alpha, f"alpha of {source}", *bounds) if needs_target else 0.0,
         bounds=bounds,
-        binary=bool(risk.binary) and not shape.fractional,
+        binary=bool(risk.binary) and not is_fractional,
         structure=shape.structure if has_structure else None,
         safer=safer,
         metric=metric,
@@ -84,7 +91,7 @@ def state_risk(
 
 
 def state_risks(
-    risks: list[RiskFunction], kind: str, growth: Growth, rule_name: str
+    risks: list[RiskFunction], kind: str, growth: Growth, rule_name: str, task: Task | None = None
 ) -> list[Constraint]:
     """Return one constraint for each risk, before any groups, each under its own name."""
     constraints = []
@@ -95,7 +102,7 @@ def state_risks(
             raise ValueError(f"{source} is undefined: the risk needs {served}, not {KINDS[kind]}.")
         place: dict[str, Any] = {"risk_index": index, "grouping": grouping_of(risk, risks, kind)}
         constraints.append(
-            replace(state_risk(risk, kind, growth), name=name, source=source, **place)
+            replace(state_risk(risk, kind, growth, task=task), name=name, source=source, **place)
         )
     return constraints
 

@@ -33,8 +33,9 @@ class RiskStructure:
         The rows that count, in words.
     objective : str, default=None
         The name of the default objective, or "risk" for this risk itself.
-    fractional : bool, default=False
-        Whether a ``binary`` risk's loss can lie between its bounds on multilabel rows.
+    fractional : bool or "multilabel", default=False
+        Whether a ``binary`` risk's loss can lie between its bounds under this kind of decision:
+        always, or only where a row may have several true labels.
     errors_in, correct_in : {"positive", "negative"}, default=None
         The true class of every counted row that is an error, and of every one that is not, if
         the definition settles it. For precision they are "negative" and "positive".
@@ -54,7 +55,7 @@ class RiskStructure:
     structure: str | None = None
     noun: str = "rows"
     objective: str | None = None
-    fractional: bool = False
+    fractional: bool | str = False
     errors_in: str | None = None
     correct_in: str | None = None
 

@@ -68,7 +68,7 @@ MISSES = make_risk(lambda y, decision: decision < y, 0.1)
             BINARY,
             [*BOTH_WAYS, AbstentionRate(0.7)],
             {},
-            "AbstentionBand Binomial ParetoTesting answered",
+            "AbstentionBand Binomial PerRisk answered",
         ),
         (BINARY, AbstentionRate(), {}, "ConfidenceAbstention Binomial FixedSequence accuracy"),
         (CLASSES, None, {}, "ConfidenceAbstention Binomial UniformBand answered"),
