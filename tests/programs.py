@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 
 from ltt_sklearn import IICOSSelector, LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedError
+from ltt_sklearn.labeling import ActiveCalibrator
 
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -21,7 +22,8 @@ def run_program(code, folder, monkeypatch):
     """Run the code in `folder`; return its variables and, for each fit, whether it certified.
 
     A fit that ends in NotCertifiedError counts as not certified. A selector without delta
-    certifies nothing by design, and gives None.
+    certifies nothing by design, and gives None. An active calibrator's fit ends with the last
+    call of `tell`, whether `fit` or the program makes it.
     """
     certified = []
 
@@ -33,13 +35,17 @@ def run_program(code, folder, monkeypatch):
             except NotCertifiedError:
                 certified.append(False)
                 raise
-            certified.append(None if self.delta is None else self.certified_)
+            if self.delta is None:
+                certified.append(None)
+            elif not isinstance(self, ActiveCalibrator) or hasattr(self, "certified_"):
+                certified.append(self.certified_)
             return self
 
         return watched
 
     for estimator in (LTTCalibrator, IICOSSelector):
         monkeypatch.setattr(estimator, "fit", watch(estimator.fit))
+    monkeypatch.setattr(ActiveCalibrator, "tell", watch(ActiveCalibrator.tell))
     monkeypatch.chdir(folder)
     script = folder / "program.py"
     script.write_text(code, "utf-8")
