@@ -7,7 +7,6 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._calibration._choice import Choice, SeparateChoice, SharedChoice
 from ltt_sklearn._calibration._flow import Calibration
@@ -34,6 +33,7 @@ from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._utils._validation import check_fitted
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import needs_of
@@ -111,7 +111,7 @@ class BaseCalibrator(Certifier):
     @property
     def certified_groups_(self) -> list[Any]:
         """The groups that passed, with ``PerGroup(separate=True)``."""
-        check_is_fitted(self)
+        check_fitted(self)
         if not isinstance(self._choice, SeparateChoice):
             raise AttributeError("certified_groups_ needs PerGroup(..., separate=True).")
         return list(self._choice.settings)
@@ -254,7 +254,7 @@ class BaseCalibrator(Certifier):
         probabilities : ndarray of shape (n_rows, n_classes)
             As the model gives them.
         """
-        check_is_fitted(self)
+        check_fitted(self)
         check_columns(self._reader.columns, X)
         return self.estimator_.predict_proba(unmask(X))
 
@@ -272,7 +272,7 @@ class BaseCalibrator(Certifier):
         scores : ndarray of shape (n_rows,) or (n_rows, n_classes)
             As the model gives them.
         """
-        check_is_fitted(self)
+        check_fitted(self)
         check_columns(self._reader.columns, X)
         return self.estimator_.decision_function(unmask(X))
 
@@ -304,7 +304,7 @@ class BaseCalibrator(Certifier):
 
     @property
     def _predictor(self) -> Predictor:
-        check_is_fitted(self)
+        check_fitted(self)
         return Predictor(self._reader, self.rule_, self._choice)
 
     def _given_risks(self) -> list[RiskFunction]:

@@ -70,8 +70,8 @@ def _swept(sweep: Sweep, grid: Grid, quantities: dict[int, Quantity]) -> dict[in
 def join_batches(parts: Sequence[SweptLosses]) -> SweptLosses:
     """Return the losses of the rows of several batches."""
     flips = tuple(
-        Flips(name, np.hstack([part.flips[k].cuts for part in parts]), sign)
-        for k, (name, _, sign) in enumerate(parts[0].flips)
+        Flips(flip.parameter, np.hstack([part.flips[k].cuts for part in parts]), flip.sign)
+        for k, flip in enumerate(parts[0].flips)
     )
     values, counted = np.hstack([p.values for p in parts]), np.hstack([p.counted for p in parts])
     return SweptLosses(parts[0].grid, flips, values, counted)

@@ -13,11 +13,11 @@ from ltt_sklearn._core._losses import (
     SetSizes,
     SweptLosses,
     Widths,
-    count_at_least,
     lowest_finite,
 )
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows
 from ltt_sklearn._core._staged import StagedLosses
+from ltt_sklearn._core._tally import count_at_least
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.rules._base import parameters_of
 from ltt_sklearn.rules._bound import BoundRule
@@ -47,7 +47,7 @@ def sweeps(rule: BoundRule, rows: Rows, grid: Grid) -> Iterator[Sweep]:
             yield _true_class(rule, rows, grid)
         yield _sets(rule, rows, grid)
     elif (cuts := rule.cuts(rows.outputs, rows.truth)).ndim == 1:
-        yield _answers(rule, rows, cuts)
+        yield _answers(rule, rows, grid, cuts)
     elif rule.tags.has_stages:
         yield _stages(rule, rows, cuts)
 
@@ -64,8 +64,10 @@ def grid_scores(rule: BoundRule, rows: Rows) -> list[Array]:
         true, ordered = cuts[rows.truth], np.sort(cuts, axis=None)
         spaced = np.linspace(0, len(ordered) - 1, max(len(true), 100)).astype(np.intp)
         cuts = np.concatenate([true, ordered[spaced]])
-    if rule.tags.kind == "interval":
+    elif rule.tags.kind == "interval":
         cuts = np.append(cuts, 0.0)
+    elif cuts.ndim == 1:
+        cuts = rows.sorted_cuts[rule] = np.sort(cuts)
     return [_finite(each) for each in np.atleast_2d(cuts.T)]
 
 
@@ -76,7 +78,7 @@ def _finite(cuts: Array) -> Array:
     return cuts[is_finite] if is_finite.any() else np.zeros(1)
 
 
-def _answers(rule: BoundRule, rows: Rows, cuts: Array) -> Sweep:
+def _answers(rule: BoundRule, rows: Rows, grid: Grid, cuts: Array) -> Sweep:
     """Move the parameters one after another from one end of their range to the other."""
     names, sign = parameters_of(rule.rule) or [], rule.tags.sign
     settings = (
@@ -85,7 +87,11 @@ def _answers(rule: BoundRule, rows: Rows, cuts: Array) -> Sweep:
     )
     states = (rows.outcome(rule.decide(rows.outputs, setting)) for setting in settings)
     cuts = _signed(rule, cuts)[None]
-    return Sweep(states, tuple(Flips(name, cuts, sign) for name in names))
+    flips = tuple(Flips(name, cuts, sign) for name in names)
+    if (ordered := rows.sorted_cuts.pop(rule, None)) is not None:
+        for flip in flips:
+            flip.tally(grid).use_sorted(_signed(rule, ordered[::sign]))
+    return Sweep(states, flips)
 
 
 def _stages(rule: BoundRule, rows: Rows, cuts: Array) -> Sweep:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._certification._certificate._data import Certificate
 from ltt_sklearn._certification._certify import certified_lambdas, find_certified
@@ -13,7 +12,7 @@ from ltt_sklearn._core._losses import Losses, TableLosses
 from ltt_sklearn._model._wrapper import ModelWrapper, forget_fit
 from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._typing import Array, Setting
-from ltt_sklearn._utils._validation import check_option
+from ltt_sklearn._utils._validation import check_fitted, check_option
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
 
@@ -59,7 +58,7 @@ class Certifier(ModelWrapper):
     @property
     def certified_(self) -> bool:
         """Whether the targets are certified."""
-        check_is_fitted(self)
+        check_fitted(self)
         return self.certificate_.certified
 
     @property
@@ -75,7 +74,7 @@ class Certifier(ModelWrapper):
     @property
     def certified_lambdas_(self) -> list[Setting]:
         """Every certified λ."""
-        check_is_fitted(self)
+        check_fitted(self)
         return self._options()
 
     def choose(self: _Self, setting: Setting) -> _Self:
@@ -91,7 +90,7 @@ class Certifier(ModelWrapper):
         self : object
             This estimator, with its predictions and its ``certificate_`` at that λ.
         """
-        check_is_fitted(self)
+        check_fitted(self)
         method = {**self.certificate_.method, "chosen_by": "user"}
         if (found := self._find(setting)) is None:
             raise ValueError(
@@ -109,7 +108,7 @@ class Certifier(ModelWrapper):
         summary : str
             Plain text, to print or to log.
         """
-        check_is_fitted(self)
+        check_fitted(self)
         return self.certificate_.summary()
 
     def _start_fit(self) -> None:
@@ -155,7 +154,7 @@ def held_out(
     fitted: Certifier, X: Any, y: Any, params: dict[str, Any], risk: RiskFunction | None = None
 ) -> HeldOut:
     """Measure a fitted estimator on labelled rows, by its own risks or by one other."""
-    check_is_fitted(fitted)
+    check_fitted(fitted)
     return fitted._held_out(X, y, params, risk)
 
 

@@ -168,7 +168,7 @@ def observed_axis(scores: Array, size: int, lean: int, halfway: bool = False) ->
     Each moves down (``lean=-1``) or up (+1) from its score: by a hair, or ``halfway`` to the next.
     A model's last digits can differ from batch to batch, and must not flip a block of ties.
     """
-    ordered = np.sort(scores, axis=None)
+    ordered = scores if (scores[1:] >= scores[:-1]).all() else np.sort(scores)
     is_new = ordered[1:] != ordered[:-1]
     if np.count_nonzero(is_new) < size:
         axis = np.append(ordered[0], ordered[1:][is_new])

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ltt_sklearn._core._grid import Grid
+from ltt_sklearn._core._tally import Tally, count_at_least, edges_reached
 from ltt_sklearn._utils._typing import Array, Setting
 
 
@@ -46,18 +47,24 @@ class Losses(ABC):
         """What counts at each λ, as a multiple of the most that one unit's errors can weigh."""
         return self.count
 
-    def steps(self) -> Iterator[tuple[int, Array | slice, Array, Array]]:
-        """Go through the grid in any order, starting from no loss and no row that counts.
+    def steps(self, wanted: Array) -> Iterator[tuple[int, Array | slice, Array, Array]]:
+        """Go through some positions in any order, starting from no loss and no row that counts.
 
         Yield each λ's position, some rows, and the changes in their loss and in whether they count.
         A slice stands for all the rows, and comes with their new values instead of changes.
         """
-        for index in range(self.n_settings):
+        for index in wanted.tolist():
             yield index, slice(None), *self.column(index)
 
-    def each(self) -> Iterator[tuple[int, Array]]:
-        """Yield each λ's position, in any order, with the losses of the rows that count there."""
-        for index in range(self.n_settings):
+    def each(self, wanted: Array | None = None) -> Iterator[tuple[int, Array]]:
+        """Yield the losses of the rows that count at each position, or at those wanted.
+
+        Each comes after its position, and they come in any order.
+        """
+        return self._each(np.arange(self.n_settings) if wanted is None else wanted)
+
+    def _each(self, wanted: Array) -> Iterator[tuple[int, Array]]:
+        for index in wanted.tolist():
             values, counted = self.column(index)
             yield index, values[counted].astype(np.float64, copy=False)
 
@@ -120,11 +127,12 @@ class GroupLosses(Losses):
         found = rows.take(np.searchsorted(rows, self.members), mode="clip") if len(rows) else -1
         return self.losses.take(self.members[found == self.members])
 
-    def each(self) -> Iterator[tuple[int, Array]]:
-        return self._members.each()
+    def _each(self, wanted: Array) -> Iterator[tuple[int, Array]]:
+        return self._members.each(wanted)
 
 
-class Flips(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Flips:
     """Where rows move on to their next state as one parameter changes.
 
     ``cuts`` has shape (n_steps, n_rows). A row has taken a step when ``sign * λ <= cut``.
@@ -133,6 +141,25 @@ class Flips(NamedTuple):
     parameter: str
     cuts: Array
     sign: int = 1
+    _tallies: dict[Grid, Tally] = field(default_factory=dict, init=False)
+
+    def points(self, grid: Grid) -> Array:
+        """Return the least cut that has been taken, at each λ."""
+        return lowest_finite(self.sign * grid.values[self.parameter].astype(np.float64))
+
+    def taken(self, setting: Setting) -> Array:
+        """Mark the steps that have been taken at one λ."""
+        return self.cuts >= lowest_finite(self.sign * setting[self.parameter])
+
+    def tally(self, grid: Grid) -> Tally:
+        """Return the tally of the steps taken at each λ, the same one for every loss."""
+        if grid not in self._tallies:
+            self._tallies[grid] = Tally(self.cuts, self.points(grid))
+        return self._tallies[grid]
+
+    def take(self, rows: Array) -> "Flips":
+        """Select rows by position."""
+        return Flips(self.parameter, self.cuts.take(rows, axis=1), self.sign)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +192,7 @@ class SweptLosses(Losses):
         return self.at(self.grid[index])
 
     def at(self, setting: Setting) -> tuple[Array, Array]:
-        taken = [cuts >= lowest_finite(sign * setting[name]) for name, cuts, sign in self.flips]
+        taken = [flip.taken(setting) for flip in self.flips]
         if len(self.values) == 2:
             step = taken[0][0]
             return _either(step, self.values), _either(step, self.counted)
@@ -177,34 +204,30 @@ class SweptLosses(Losses):
     def n_settings(self) -> int:
         return len(self.grid)
 
-    def steps(self) -> Iterator[tuple[int, Array | slice, Array, Array]]:
-        if len(self.flips) > 1:
-            yield from super().steps()
+    def steps(self, wanted: Array) -> Iterator[tuple[int, Array | slice, Array, Array]]:
+        if len(self.flips) > 1 or not len(wanted):
+            yield from super().steps(wanted)
             return
-        ((name, cuts, sign),) = self.flips
-        points = lowest_finite(sign * self.grid.values[name].astype(np.float64))
-        order, n_rows = np.argsort(-points), cuts.shape[1]
-        states = [
-            each.view(np.int8) if each.dtype == bool else each
-            for each in (self.values, self.counted)
-        ]
-        changes = [np.diff(each, axis=0).ravel() for each in states]
-        # Each step that changes something, sorted by the first λ at which it has been taken.
-        taken = np.flatnonzero((changes[0] != 0) | (changes[1] != 0))
-        first = np.searchsorted(-points[order], -cuts.take(taken))
-        first = first.astype(np.min_scalar_type(len(order)))
-        taken, ends = (
-            taken[np.argsort(first, kind="stable")],
-            np.bincount(first, minlength=len(order)).cumsum(),
+        cuts, points = self.flips[0].cuts, self.flips[0].points(self.grid)
+        order, n_rows = wanted[np.argsort(-points[wanted])], cuts.shape[1]
+        points, states = points[order], (self.values, self.counted)
+        # Each step on the way that changes something, sorted by the first λ that has taken it.
+        matters = (self.values[1:] != self.values[:-1]) | (self.counted[1:] != self.counted[:-1])
+        taken = np.flatnonzero(matters & (cuts < points[0]) & (cuts >= points[-1]))
+        first = len(points) - edges_reached(points[::-1], cuts.take(taken))
+        taken = taken[np.argsort(first, kind="stable")]
+        ends = np.bincount(first, minlength=len(order)).cumsum().tolist()
+        losses, counted = (
+            np.subtract(each[1:].take(taken), each.take(taken), dtype=np.float64) for each in states
         )
+        rows = taken % n_rows
         yield int(order[0]), slice(None), *self.column(order[0])
         for index, start, end in zip(order[1:].tolist(), ends, ends[1:], strict=False):
-            some = taken[start:end]
-            yield index, some % n_rows, changes[0][some], changes[1][some]
+            yield index, rows[start:end], losses[start:end], counted[start:end]
 
-    def each(self) -> Iterator[tuple[int, Array]]:
+    def _each(self, wanted: Array) -> Iterator[tuple[int, Array]]:
         values, counted = np.zeros((2, self.values.shape[1]))
-        for index, rows, *changes in self.steps():
+        for index, rows, *changes in self.steps(wanted):
             add_at(values, rows, changes[0])
             add_at(counted, rows, changes[1])
             yield index, values.compress(counted > 0).clip(self._range[0], self._range[1])
@@ -214,7 +237,7 @@ class SweptLosses(Losses):
         return float(self.values.min(initial=0)), float(self.values.max(initial=0))
 
     def take(self, rows: Array) -> "SweptLosses":
-        flips = tuple(flip._replace(cuts=flip.cuts.take(rows, axis=1)) for flip in self.flips)
+        flips = tuple(flip.take(rows) for flip in self.flips)
         values, counted = self.values.take(rows, axis=1), self.counted.take(rows, axis=1)
         return SweptLosses(self.grid, flips, values, counted)
 
@@ -224,18 +247,15 @@ class SweptLosses(Losses):
         start = np.count_nonzero(states[0]) if is_mask else states[0].sum()
         sums = np.full(len(self.grid), start)
         magnitude, first = abs(start), 0
-        for name, cuts, sign in self.flips:
-            before = states[first : first + len(cuts)]
-            after = states[first + 1 : first + len(cuts) + 1]
-            first += len(cuts)
-            points = lowest_finite(sign * self.grid.values[name].astype(np.float64))
+        for flip in self.flips:
+            tally, last = flip.tally(self.grid), first + len(flip.cuts)
+            before, after, first = states[first:last], states[first + 1 : last + 1], last
             if is_mask:
-                sums += _count_chosen(cuts, after > before, points)
-                sums -= _count_chosen(cuts, after < before, points)
+                sums += tally.count(after > before) - tally.count(after < before)
             else:
                 changes = after - before
-                sums += _sum_at_least(cuts, changes, points)
-                magnitude += np.abs(changes).sum()
+                sums += tally.sum(changes)
+                magnitude += np.abs(changes, out=changes).sum()
         if not is_mask:  # Changes that cancel leave rounding error where the sum is really 0.
             sums[np.abs(sums) < 16 * np.finfo(float).eps * magnitude] = 0
         return sums
@@ -260,22 +280,6 @@ def _either(step: Array, states: Array) -> Array:
     return np.where(step, states[1], states[0])
 
 
-def _count_chosen(cuts: Array, chosen: Array, points: Array) -> Array:
-    """Count the chosen cuts that are at least each point."""
-    ordered = cuts.flatten() if chosen.all() else cuts.ravel().compress(chosen.ravel())
-    ordered.sort()
-    return len(ordered) - np.searchsorted(ordered, points)
-
-
-def _sum_at_least(cuts: Array, weights: Array, points: Array) -> Array:
-    """Sum the weights of the cuts that are at least each point."""
-    edges, position = np.unique(points, return_inverse=True)
-    matters = np.flatnonzero(weights != 0)
-    bins = np.searchsorted(edges, cuts.take(matters), side="right")
-    per_bin = np.bincount(bins, weights.take(matters), minlength=len(edges) + 1)
-    return np.cumsum(per_bin[::-1])[::-1][1:][position]
-
-
 @dataclass(frozen=True, eq=False)
 class Widths(Losses):
     """The widths of intervals, ``base + slope * point`` and at least 0, for an objective."""
@@ -291,7 +295,7 @@ class Widths(Losses):
     def total(self, power: int = 1) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
             opens = np.nan_to_num(self.base / self.slope, nan=-np.inf)  # Negated, for the sums.
-            base, slope = (_sum_at_least(opens, w, -self.points) for w in (self.base, self.slope))
+            base, slope = map(Tally(opens, -self.points).sum, (self.base, self.slope))
             return base + np.where(slope > 0, slope * self.points, 0)
 
     def column(self, index: int) -> tuple[Array, Array]:
@@ -313,19 +317,13 @@ class SetSizes(Losses):
         return np.full(len(self.points), len(self.scores))
 
     def total(self, power: int = 1) -> Array:
-        blocks = np.array_split(self.scores, self.scores.size // 2**18 + 1)
-        return np.sum([count_at_least(block, self.points) for block in blocks], axis=0)
+        return count_at_least(self.scores, self.points)
 
     def column(self, index: int) -> tuple[Array, Array]:
         return (self.scores >= self.points[index]).sum(axis=1), np.ones(len(self.scores), bool)
 
     def take(self, rows: Array) -> "SetSizes":
         return SetSizes(self.scores[rows], self.points)
-
-
-def count_at_least(scores: Array, points: Array) -> Array:
-    """Count the scores that are at least each point."""
-    return scores.size - np.searchsorted(np.sort(scores, axis=None), points)
 
 
 @dataclass(frozen=True, eq=False)

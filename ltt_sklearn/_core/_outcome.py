@@ -137,6 +137,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.outputs)
 
+    @cached_property
+    def sorted_cuts(self) -> dict[Any, Array]:
+        """By rule, the cuts that were sorted to make a grid, until the sweep takes them over."""
+        return {}
+
     def take(self, rows: Array | slice) -> "Rows":
         """Select rows by position."""
         data = {name: take_rows(values, rows) for name, values in self.data.items()}

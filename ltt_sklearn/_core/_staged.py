@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ltt_sklearn._core._losses import SweptLosses, lowest_finite
+from ltt_sklearn._core._losses import SweptLosses
+from ltt_sklearn._core._tally import edges_reached
 from ltt_sklearn._utils._typing import Array, Setting
 
 _MOST_CELLS = 2**22
@@ -20,8 +21,8 @@ class StagedLosses(SweptLosses):
 
     def at(self, setting: Setting) -> tuple[Array, Array]:
         values, counted = self.values[-1], self.counted[-1]
-        for k, (name, cuts, sign) in reversed(list(enumerate(self.flips))):
-            stops = cuts[0] >= lowest_finite(sign * setting[name])
+        for k, flip in reversed(list(enumerate(self.flips))):
+            stops = flip.taken(setting)[0]
             values = np.where(stops, self.values[k], values)
             counted = np.where(stops, self.counted[k], counted)
         return values, counted
@@ -33,11 +34,10 @@ class StagedLosses(SweptLosses):
     def _sweep(self, states: Array) -> Array:
         """Count the rows in a table with an axis for each parameter, and accumulate it."""
         shape, of_rows, of_grid = [], [], []
-        for name, cuts, sign in self.flips:
-            points = lowest_finite(sign * self.grid.values[name].astype(np.float64))
-            edges, position = np.unique(points, return_inverse=True)
+        for flip in self.flips:
+            edges, position = np.unique(flip.points(self.grid), return_inverse=True)
             shape.append(len(edges) + 1)
-            of_rows.append(np.searchsorted(edges, cuts[0], "right"))  # It stops at that many.
+            of_rows.append(edges_reached(edges, flip.cuts[0]))  # It stops at that many.
             of_grid.append(position)
         if math.prod(shape) > _MOST_CELLS:  # A list of settings that share few values.
             states_only = StagedLosses(self.grid, self.flips, states, self.counted)

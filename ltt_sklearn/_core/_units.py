@@ -63,6 +63,10 @@ class UnitLosses(Losses):
         return self._sums[2].round().astype(np.int64)
 
     @property
+    def n_settings(self) -> int:
+        return self.rows.n_settings
+
+    @property
     def mass(self) -> Array:
         return self._sums[1] / (self.cap * self.weights.most_error)
 
@@ -87,8 +91,8 @@ class UnitLosses(Losses):
         losses = self._loss(sums[0], sums[1], self._scale(sums[2]))
         return np.where(sums[2] > 0, losses.clip(*self._range), 0), sums[2] > 0
 
-    def each(self) -> Iterator[tuple[int, Array]]:
-        for index, (errors, counted, n_rows) in self._walk():
+    def _each(self, wanted: Array) -> Iterator[tuple[int, Array]]:
+        for index, (errors, counted, n_rows) in self._walk(wanted):
             losses = self._loss(errors, counted, self._scale(n_rows))
             yield index, losses.compress(n_rows > 0).clip(*self._range)
 
@@ -118,14 +122,14 @@ class UnitLosses(Losses):
         excess *= scale / (self.cap * self.weights.most_counted)
         return np.add(excess, self.alpha, out=excess)
 
-    def _changes(self) -> Iterator[tuple[int, Array | slice, tuple[Array, ...]]]:
-        for index, rows, losses, counted in self.rows.steps():
+    def _changes(self, wanted: Array) -> Iterator[tuple[int, Array | slice, tuple[Array, ...]]]:
+        for index, rows, losses, counted in self.rows.steps(wanted):
             yield index, rows, (*self.weights.take(rows).masses(losses, counted), counted)
 
-    def _walk(self) -> Iterator[tuple[int, Array]]:
+    def _walk(self, wanted: Array) -> Iterator[tuple[int, Array]]:
         """Yield each unit's error mass, counted mass and counted rows, in one reused array."""
         sums = np.zeros((3, len(self.ids)))
-        for index, rows, changes in self._changes():
+        for index, rows, changes in self._changes(wanted):
             units = rows if self.codes is None else self.codes[rows]
             if isinstance(rows, slice):
                 sums[:] = 0
@@ -136,12 +140,12 @@ class UnitLosses(Losses):
     @cached_property
     def _sums(self) -> Array:
         """The error mass, the counted mass and the units that count, at each λ."""
-        found, running = {}, np.zeros(3)
+        found, running, every = {}, np.zeros(3), np.arange(self.n_settings)
         if self.codes is None:  # Nothing is scaled, so the changes add up.
-            for index, rows, changes in self._changes():
+            for index, rows, changes in self._changes(every):
                 added = np.array([change.sum() for change in changes])
                 found[index] = running = added if isinstance(rows, slice) else running + added
         else:
-            for index, sums in self._walk():
+            for index, sums in self._walk(every):
                 found[index] = np.append(sums[:2] @ self._scale(sums[2]), np.count_nonzero(sums[2]))
         return np.array([found[index] for index in range(len(found))]).T

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from joblib import effective_n_jobs
-from sklearn.utils import gen_batches
 from sklearn.utils.parallel import Parallel, delayed
 
 from ltt_sklearn._utils._messages import counted
@@ -28,12 +27,12 @@ class Workers(NamedTuple):
             size = check_count(self.batch_size, "batch_size")
         else:
             size = -(-n_rows // (1 if self.n_jobs is None else effective_n_jobs(self.n_jobs)))
-        return list(gen_batches(n_rows, max(min(size, at_most or size), 1)))
+        return _slices(n_rows, max(min(size, at_most or size), 1))
 
     def chunks(self, n_tasks: int) -> list[slice]:
         """Cut a list of small tasks into enough chunks to keep the jobs busy and show progress."""
         n_chunks = max(4 * effective_n_jobs(self.n_jobs), 10)
-        return list(gen_batches(n_tasks, -(-n_tasks // n_chunks)))
+        return _slices(n_tasks, -(-n_tasks // n_chunks))
 
     def map(
         self, func: Callable[..., Any], arguments: Iterable[tuple[Any, ...]], count: int, title: str
@@ -54,3 +53,8 @@ class Workers(NamedTuple):
         for start in range(0, count, n_jobs):
             wave = list(itertools.islice(remaining, n_jobs))
             yield from self.map(func, wave, len(wave), f"{title}, {start:,} of {count:,} done")
+
+
+def _slices(length: int, size: int) -> list[slice]:
+    """Do as ``gen_batches`` does, whose checks take longer than a small model's prediction."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]

@@ -4,6 +4,7 @@ import numbers
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._utils._containers import as_array, missing
 from ltt_sklearn._utils._saving import public_module
@@ -54,6 +55,12 @@ def check_plugin(value: Any, name: str, base: type, hint: str = "") -> Any:
             f"{hint}".strip()
         )
     return value
+
+
+def check_fitted(estimator: Any) -> None:
+    """Do as ``check_is_fitted`` does, without building the tags of an estimator that is fitted."""
+    if not estimator.__sklearn_is_fitted__():
+        check_is_fitted(estimator)
 
 
 def check_size(size: int, limit: int, what: str, fix: str) -> None:

@@ -75,13 +75,18 @@ class LossSummary:
         """The weight of the rows that count, in units of the most that one error can weigh."""
         return self._losses.mass
 
-    def each(self) -> Iterator[tuple[int, Array]]:
+    def each(self, wanted: Array | None = None) -> Iterator[tuple[int, Array]]:
         """Yield each λ's position in the grid, with the losses of the rows that count there.
 
         This is quicker than :meth:`losses`, but neither the λ nor the rows are in a random order.
+
+        Parameters
+        ----------
+        wanted : ndarray of bool of shape (n_settings,), default=None
+            The λ to yield. None means all.
         """
         self._check_size(int(self.count.max()))
-        return self._losses.each()
+        return self._losses.each(None if wanted is None else np.flatnonzero(wanted))
 
     def _check_size(self, n_rows: int) -> None:
         fix = "This p-value reads every row at every λ: use a coarser grid."

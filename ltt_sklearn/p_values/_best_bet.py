@@ -45,7 +45,7 @@ class BestBet(PValue):
 
     def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         logs, stake = np.zeros(len(summary.count)), 0.5
-        for index, losses in summary.each():
+        for index, losses in summary.each(summary.mean < alpha):  # Elsewhere no bet gains.
             payoffs = alpha - losses
             if payoffs.sum() > 0:
                 payoffs /= summary.largest - alpha

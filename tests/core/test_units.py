@@ -67,3 +67,18 @@ def test_every_reading_equals_a_loop_over_the_units(seed, is_binary, is_swept, c
                 ],
                 atol=1e-12,
             )
+
+
+@given(st.integers(0, 10**6), st.booleans(), st.booleans(), st.booleans())
+def test_each_yields_the_columns_wanted_and_no_others(seed, is_binary, is_swept, has_units):
+    rng = np.random.default_rng(seed)
+    found = random_rows(rng, 2 * N_UNITS, is_binary, is_swept)
+    if has_units:
+        units = np.arange(N_UNITS)
+        found = UnitLosses(found, RowWeights(1.0, 1.0, 1, 1), ALPHA, units, np.tile(units, 2))
+    wanted = np.flatnonzero(rng.random(len(GRID)) < rng.random())
+    each = dict(found.each(wanted))
+    assert sorted(each) == wanted.tolist()
+    for j, losses in each.items():
+        values, counted = found.column(j)
+        assert_allclose(losses, values[counted], atol=1e-12)
