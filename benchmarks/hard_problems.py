@@ -11,8 +11,8 @@ from scipy.stats import norm
 
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning, SortedRowsWarning, WorseThanChanceWarning
-from ltt_sklearn.p_values import PValue
-from ltt_sklearn.procedures import FWERProcedure, HammingGraph, ProcedureTags, UniformBand
+from ltt_sklearn.p_values import Betting, PValue
+from ltt_sklearn.procedures import FWERProcedure, HammingGraph, Holm, ProcedureTags, UniformBand
 from ltt_sklearn.risks import (
     AbstentionRate,
     Accuracy,
@@ -29,7 +29,7 @@ from ltt_sklearn.risks import (
     Recall,
     make_risk,
 )
-from ltt_sklearn.rules import AbstentionBand, FunctionRule
+from ltt_sklearn.rules import AbstentionBand, FunctionRule, PredictionSet
 
 DELTA = 0.1
 GOOD = 0.7999  # Just short of the target of 0.8.
@@ -149,6 +149,11 @@ def uniform_multilabel(rng):
     return rng.random((200, 4)), y[np.argsort(-y.sum(axis=1))]
 
 
+def one_label_in_four(rng):
+    """Each row has one true label, so that its loss has the largest variance that it can."""
+    return rng.random((200, 4)), np.eye(4, dtype=bool)[np.sort(rng.integers(4, size=200))]
+
+
 def scaled_noise(rng):
     spread = rng.uniform(0.5, 2, 400)
     return np.column_stack([np.zeros(400), spread]), rng.normal(size=400) * spread
@@ -227,6 +232,21 @@ PROBLEMS = {
         BAND,
         cheap=False,
     ),
+    "2-D band: abstention rate, every pair of scores": HardProblem(
+        AbstentionRate(0.2),
+        lambda rng: (rng.random(300), rng.integers(2, size=300)),
+        lambda low, high: high.clip(0, 1) - low.clip(0, 1) > 0.2,
+        NO_CORRECTION,
+        {**BAND, "procedure": UniformBand()},
+        cheap=False,
+    ),
+    "Own conditional risk: 20 rows, scores of any scale": HardProblem(
+        make_risk(is_false, 0.2, binary=True, where=is_flagged),
+        lambda rng: (rng.normal(0, 30, 20), (rng.random(20) < GOOD).astype(int)),
+        always,
+        NO_MARGIN,
+        {"pos_label": 1},
+    ),
     "2-D band: accuracy": HardProblem(
         Accuracy(0.8), lambda rng: TWO_SIDED.draw(1000, rng), always, NO_CORRECTION, BAND
     ),
@@ -268,6 +288,19 @@ TASKS = {
         NO_MARGIN,
         FEW,
     ),
+    "Multilabel FNR, on the tested rows' scores": HardProblem(
+        FalseNegativeRate(0.1999),
+        one_label_in_four,
+        lambda threshold: threshold > 0.1999,
+        NO_MARGIN,
+    ),
+    "Recall of prediction sets": HardProblem(
+        Recall(0.8),
+        uniform_multiclass,
+        lambda threshold: threshold > 0.2,
+        NO_MARGIN,
+        {"rule": PredictionSet()},
+    ),
     "Prediction intervals": HardProblem(
         Coverage(0.8), scaled_noise, lambda radius: radius < norm.ppf(0.9), NO_MARGIN
     ),
@@ -276,6 +309,13 @@ TASKS = {
     ),
     "Selective regression: absolute error": HardProblem(
         MeanAbsoluteError(0.2, max_loss=1), flat_errors, always, NO_MARGIN, FEW
+    ),
+    "Selective regression: Betting under Holm": HardProblem(
+        MeanAbsoluteError(0.2, max_loss=1),
+        flat_errors,
+        always,
+        NO_MARGIN,
+        {"lambda_grid": np.linspace(1, 0.1, 10), "procedure": Holm(), "p_value": Betting()},
     ),
     "Selective regression: squared error": HardProblem(
         MeanSquaredError(0.2, max_loss=1), flat_errors, always, NO_MARGIN, FEW

@@ -28,6 +28,7 @@ from ltt_sklearn._calibration._sample import Sample, sample_of
 from ltt_sklearn._calibration._sampling import read_design, read_sampling
 from ltt_sklearn._calibration._separate import scheme_for
 from ltt_sklearn._core._outcome import Rows
+from ltt_sklearn._model._labels import as_target
 from ltt_sklearn._model._outputs import resolve_method
 from ltt_sklearn._model._reader import ModelReader
 from ltt_sklearn._model._wrapper import is_prefit, split_metadata
@@ -329,14 +330,14 @@ class LTTCalibrator(BaseCalibrator):
                 "expectation. Set delta, such as 0.1, or use fit on a sample of a fixed size."
             )
         check_share(self.delta, "delta")
-        reader, sample, job = self._read_sample(X, y, params)
+        reader, sample, job = self._read_sample(X, y, params, classes)
         check_classes(classes, reader.task)
         self._design = sample.sampling.design
         looks = start_looks(settings, sample, params.get("groups"))
         return looks, reader, job, sample.cautions(job.rule)
 
     def _read_sample(
-        self, X: Any, y: Any, params: dict[str, Any]
+        self, X: Any, y: Any, params: dict[str, Any], classes: Any = None
     ) -> tuple[ModelReader, Sample, Job]:
         """Set ``estimator_``, run it, and work out what to test."""
         risks = None if self.risk is None else copy.deepcopy(as_risks(self.risk))
@@ -349,8 +350,9 @@ class LTTCalibrator(BaseCalibrator):
         X, y, data, seed = self._fit_model(X, y, params)
         model, workers = self.estimator_, self._workers
         method = resolve_method(model, self.response_method)
+        classes = None if classes is None else as_target(classes)
         request = Request(
-            model, method, risks, rule, grid, self.pos_label, self.abstain_label, workers
+            model, method, risks, rule, grid, self.pos_label, self.abstain_label, workers, classes
         )
         rows, risks, bound = read_rows_for(request, X, y, {n: data[n] for n in self._needs()})
 

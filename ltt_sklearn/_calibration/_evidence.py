@@ -16,7 +16,7 @@ from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number
 from ltt_sklearn.risks import RiskTags
-from ltt_sklearn.risks._groups import Groups
+from ltt_sklearn.risks._groups import Groups, in_groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,8 @@ class Evidence:
         if groups is None:
             return [whole]
         if isinstance(whole, UnitLosses):
-            return [whole.of_rows(members) for members in groups.members()]
+            pairs = zip(groups.members(), in_groups(self.constraint, groups), strict=True)
+            return [replace(whole.of_rows(rows), alpha=own.unit_alpha) for rows, own in pairs]
         return [GroupLosses(losses, members) for members in groups.members()]
 
     def by_row(self, losses: Losses) -> Array:

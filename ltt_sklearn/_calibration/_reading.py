@@ -36,6 +36,7 @@ class Request:
     pos_label: Any
     abstain_label: Any
     workers: Workers
+    classes: Array | None = None  # All the labels, where y may lack some.
 
 
 def read_rows_for(
@@ -95,7 +96,8 @@ def _task_from_outputs(request: Request, X: Any, y: Array, outputs: Array) -> Ta
         if tags.has_stages:  # The first model's columns stand for all.
             first = outputs[:, : outputs.shape[1] // len(tags.costs)]
             outputs = first[:, 0] if first.shape[1] == 1 else first
-        width, seen = 2 if outputs.ndim == 1 else outputs.shape[1], distinct_labels(y)
+        width = 2 if outputs.ndim == 1 else outputs.shape[1]
+        seen = distinct_labels(y if request.classes is None else request.classes)
         is_opaque = request.rule is not None and tags.kind is None and not tags.has_stages
         is_continuous = y.dtype.kind == "f" and bool((seen % 1).any())
         is_count = y.dtype.kind in "iuf" and width == 2 < len(seen) and not is_opaque

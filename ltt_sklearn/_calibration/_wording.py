@@ -23,7 +23,7 @@ from ltt_sklearn._certification._objective import Objective
 from ltt_sklearn._core._constraint import Constraint, common_direction
 from ltt_sklearn._model._group_labels import show_group
 from ltt_sklearn._model._reader import ModelReader
-from ltt_sklearn._utils._messages import listed
+from ltt_sklearn._utils._messages import counted, listed
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.rules._bound import BoundRule
 
@@ -66,7 +66,7 @@ def draft_certificate(
     )
     promised = promise(findings.guarantee, fields["delta"], constraints, any(passed))
     if isinstance(choice, SeparateChoice) and not all(passed):
-        some = f"Certified for {len(choice.settings):,} of {len(choice.rows):,} groups"
+        some = f"Certified for {len(choice.settings):,} of {counted(len(choice.rows), 'group')}"
         promised = promised.replace("Certified", some, 1)
     declined = task.declined_label() if rule.tags.declines else None
     own: dict[str, Any] = {

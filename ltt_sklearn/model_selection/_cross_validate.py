@@ -1,14 +1,16 @@
 """Calibrating and testing over repeated splits."""
 
 import numbers
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import binom
+from scipy.stats import binom, t
 from sklearn.base import clone
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, check_cv
 
-from ltt_sklearn._certification._estimator import Observed, held_out, one_column
+from ltt_sklearn._calibration._deployed import BaseCalibrator
+from ltt_sklearn._certification._estimator import Certifier, Observed, held_out, one_column
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._model._labels import as_target
 from ltt_sklearn._model._wrapper import requested
@@ -30,6 +32,7 @@ class _Split(NamedTuple):
 
     row: dict[str, Any]
     constraints: list[Constraint]
+    excess: dict[str, float]  # By how much each constraint's mean loss is over its target.
 
 
 def cross_validate_risk(
@@ -49,8 +52,9 @@ def cross_validate_risk(
 
     Test rows are a sample too, so a valid calibrator's held-out estimate is past its target in
     more than δ of the splits. A split counts as a miss only if its test rows reject the target in
-    a one-sided test at level δ. The splits share rows, so this is a check and no guarantee; and
-    it cannot see a prefit model that was trained on these rows.
+    a one-sided test at level δ. A promise in expectation is judged by the mean over the splits.
+    The splits share rows, so this is a check and no guarantee; and it cannot see a prefit model
+    that was trained on these rows.
 
     Parameters
     ----------
@@ -129,12 +133,15 @@ def cross_validate_risk(
     constraints = list({c.name: c for split in found for c in split.constraints}.values())
     names = dict.fromkeys(name for split in found for name in split.row)
     results = {name: _column([split.row.get(name) for split in found], name) for name in names}
-    if delta is None:
-        # The promise is about the mean. Splits share rows, so many are hardly surer than one.
+    on_average = delta is None and isinstance(inner, BaseCalibrator)
+    if on_average and len(found) > 1:
+        level = _DOUBT / max(len(constraints), 1)
+        is_broken = any(_p_of_a_high_mean(found, each) <= level for each in constraints)
+    elif delta is None:  # One split, or a selector's promise, which is only asymptotic.
         is_broken = results["missed"].mean() > 0.5
     else:
         is_broken = binom.sf(results["missed"].sum() - 1, len(found), delta) <= _DOUBT
-    return RiskReport(results, constraints, delta, bool(is_broken))
+    return RiskReport(results, constraints, delta, bool(is_broken), on_average)
 
 
 def _run_split(estimator: Any, table: Table, train: Array, test: Array, level: float) -> _Split:
@@ -147,19 +154,58 @@ def _run_split(estimator: Any, table: Table, train: Array, test: Array, level: f
             fitted, X, unseen.y, unseen.score_params(requested(fitted, "fit"))
         )
 
-    constraints = fitted.constraints_
-    promises = fitted.certified_ or fitted.certificate_.delta is None
-    measured = {each.constraint.name: each.losses for each in observed if promises}
-    covered = [Observed(c, measured.get(c.name, one_column(np.empty(0)))) for c in constraints]
+    measured = {(c.risk_index, c.group): losses for c, losses in observed}
+    nothing, is_about_the_mean = one_column(np.empty(0)), fitted.certificate_.delta is None
+    targets, promised = [], []
+    for constraint, is_certified in _claims(fitted):
+        is_promised = is_certified or is_about_the_mean  # The mean includes the safest λ.
+        losses = measured.get((constraint.risk_index, constraint.group)) if is_promised else None
+        targets.append(Observed(constraint, nothing if losses is None else losses))
+        promised += targets[-1:] if is_promised else []
+
     row: dict[str, Any] = {"certified": fitted.certified_}
     row["missed"] = is_covered and any(
-        _p_of_a_miss(each) <= level / len(covered) for each in covered
+        _p_of_a_miss(each) <= level / len(promised) for each in promised
     )
-    for each in covered:
-        row[f"{each.constraint.name}_estimate"] = each.estimate
-        row[f"{each.constraint.name}_count"] = int(each.losses.count[0])
-    setting = fitted.best_lambda_ or {}
-    return _Split({**row, **figures, **{f"param_{k}": v for k, v in setting.items()}}, constraints)
+    excess = {}
+    for each in targets:
+        name, count = each.constraint.name, int(each.losses.count[0])
+        row[f"{name}_estimate"], row[f"{name}_count"] = each.estimate, count
+        if count:
+            excess[name] = each.losses.total()[0] / count - each.constraint.unit_alpha
+    row |= figures | _setting_columns(fitted)
+    return _Split(row, [each.constraint for each in targets], excess)
+
+
+def _claims(fitted: Certifier) -> list[tuple[Constraint, bool]]:
+    """Return each constraint under a name of its own, and whether it is certified."""
+    groups = {each["name"]: each for each in fitted.certificate_.groups}
+    if not groups:
+        return [(each, fitted.certified_) for each in fitted.constraints_]
+    return [
+        (replace(each, name=f"{each.name}[{group['group']}]"), group["certified"])
+        for each in fitted.constraints_
+        for group in [groups[each.group]]
+    ]
+
+
+def _setting_columns(fitted: Certifier) -> dict[str, Any]:
+    groups = [each for each in fitted.certificate_.groups if each["certified"]]
+    settings = {f"[{each['group']}]": each["setting"] for each in groups}
+    return {
+        f"param_{name}{suffix}": value
+        for suffix, setting in (settings or {"": fitted.best_lambda_ or {}}).items()
+        for name, value in setting.items()
+    }
+
+
+def _p_of_a_high_mean(splits: list[_Split], constraint: Constraint) -> float:
+    """Test that the mean meets the target. Given the rows, random splits are independent."""
+    excess = np.array([s.excess[constraint.name] for s in splits if constraint.name in s.excess])
+    if len(excess) < 2:
+        return 1.0
+    error = max(excess.std(ddof=1) / np.sqrt(len(excess)), 1e-12)
+    return float(t.sf(excess.mean() / error, len(excess) - 1))
 
 
 def _p_of_a_miss(observed: Observed) -> float:

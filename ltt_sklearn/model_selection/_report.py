@@ -26,16 +26,20 @@ class RiskReport(Saved):
     results : dict of ndarray of shape (n_splits,)
         Ready for a DataFrame: ``certified``; ``missed``, whether the test rows reject a target
         that was promised; for each constraint ``<name>_estimate`` and ``<name>_count`` on the
-        test rows (NaN and 0 where certification failed); and ``param_<name>``, the chosen λ. A
-        calibrator adds ``objective``. A selector adds ``false_selection_proportion``, ``cost``,
-        ``similarity``, ``stopping_time`` and ``n_selected``.
+        test rows (NaN and 0 where certification failed); and ``param_<name>``, the chosen λ, or
+        ``param_<name>[<group>]`` if each group has its own. A calibrator adds ``objective``. A
+        selector adds ``false_selection_proportion``, ``cost``, ``similarity``, ``stopping_time``
+        and ``n_selected``.
     constraints : list of Constraint
         The targets: one for each risk, or each risk and group.
     delta : float or None
-        The estimator's δ; None for a selector that does not certify.
+        The estimator's δ, or None if its promise is about the mean.
     promise_broken : bool
-        Whether misses are more frequent than δ, by a binomial test at 5%. With no δ the promise
-        is about the mean, and this is whether most splits miss. False does not prove validity.
+        Whether misses are more frequent than δ, by a binomial test at 5%. For a promise in
+        expectation, whether the mean over the splits misses a target, by a t-test at 5%. For a
+        selector with no δ, whether most splits miss. False does not prove validity.
+    in_expectation : bool
+        Whether the estimator is a calibrator with ``delta=None``.
 
     See Also
     --------
@@ -60,6 +64,7 @@ class RiskReport(Saved):
     constraints: list[Constraint]
     delta: float | None
     promise_broken: bool
+    in_expectation: bool = False
 
     @property
     def share_certified(self) -> float:
@@ -81,7 +86,7 @@ class RiskReport(Saved):
         """
         n_splits = len(self.results["certified"])
         lines = [f"Certified in {self.results['certified'].sum():,} of {n_splits:,} splits."]
-        if self.delta is None:
+        if self.delta is None and not self.in_expectation:
             lines = [f"{n_splits:,} splits, with no certification (delta=None)."]
         for constraint in self.constraints[:_MOST_LISTED]:
             values = self.results[f"{constraint.name}_estimate"]
@@ -91,13 +96,21 @@ class RiskReport(Saved):
         for name, title in _FIGURES.items():
             if name in self.results and not np.isnan(self.results[name]).all():
                 lines.append(f"{title}: {_spread(self.results[name])}.")
-        allowed = "the promise is about the mean" if self.delta is None else f"delta={self.delta:g}"
+        lines.append(self._verdict())
+        return "\n".join(lines)
+
+    def _verdict(self) -> str:
         verdict = "looks BROKEN" if self.promise_broken else "is not contradicted"
-        lines.append(
+        if self.in_expectation:
+            return (
+                "The promise is in expectation, so single splits may miss a target. Judged by the "
+                f"mean over the splits, it {verdict}."
+            )
+        allowed = "the promise is about the mean" if self.delta is None else f"delta={self.delta:g}"
+        return (
             f"A target was missed by more than the test rows' own noise in {self.share_missed:.1%} "
             f"of splits ({allowed}): the promise {verdict}."
         )
-        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return self.summary()

@@ -10,13 +10,14 @@ import numpy as np
 
 from ltt_sklearn._calibration._grids import RESERVED_SHARE
 from ltt_sklearn._calibration._job import default_rule
+from ltt_sklearn._calibration._separate import share_of_delta
 from ltt_sklearn._certification._defaults import (
     Case,
     choose_p_values,
     choose_procedure,
     default_grid_size,
 )
-from ltt_sklearn._certification._rows_needed import MAX_ROWS, rows_needed
+from ltt_sklearn._certification._rows_needed import MAX_ROWS, fewest_rows, rows_needed
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import probability_axis
 from ltt_sklearn._core._outcome import KINDS
@@ -25,13 +26,16 @@ from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._validation import check_count, check_number, check_plugin, check_share
 from ltt_sklearn.p_values import BestBet, Betting, PValue
 from ltt_sklearn.procedures import FixedSequence, FWERProcedure, PerRisk, UniformBand
+from ltt_sklearn.procedures._band import is_monotone_in_two, level_at_any_pair
 from ltt_sklearn.procedures._boundary import band_levels
 from ltt_sklearn.risks import PerGroup, RiskFunction
-from ltt_sklearn.risks._stating import as_risks, state_risks
+from ltt_sklearn.risks._groups import separate_grouping
+from ltt_sklearn.risks._stating import as_risks, state_risks, ungrouped
 from ltt_sklearn.rules import DecisionRule
 
 _ROWS_PER_CORRECT_ROW = 100  # A rare class is the band's harder case, though only slightly.
 _LEARNED_ORDER = 0.2  # Of δ: an order learned on a few rows may begin at a poorer setting.
+_BINARY = classification_task(np.arange(2), "predict_proba")
 _Level = Callable[[int], float]
 
 
@@ -81,7 +85,8 @@ def required_sample_size(
         The number of points in your ``lambda_grid``. None means the default grid, and allows for
         the rows that it may set aside.
     n_groups : int, default=None
-        The number of groups, which ``PerGroup`` needs. The result is for each group.
+        The number of groups, which ``PerGroup`` needs. The result is for each group, at the
+        inner risk's own target.
     share : float, default=0.1
         For ``UniformBand`` alone, which is stricter with small selections: the share of all
         correct rows that the setting takes. For precision this is its recall. The default is
@@ -114,7 +119,11 @@ def required_sample_size(
     share = 1.0 if share == 1 else check_share(share, "share")
     n_settings = None if n_settings is None else check_count(n_settings, "n_settings")
     rule, kind = _rule_and_kind(risks, rule)
-    overall = state_risks(risks, kind, declared(rule).growth, type(rule).__name__)
+    if separate_grouping(risks):  # Each group is a fit of its own, and all must pass.
+        n_fits, risks = _count_groups(risks[0], n_groups), list(map(ungrouped, risks))
+        delta, power = share_of_delta(delta, n_fits, False) or delta, power ** (1 / n_fits)
+    task = _BINARY if "multilabel" not in declared(rule).tasks else None
+    overall = state_risks(risks, kind, declared(rule).growth, type(rule).__name__, task)
     overall = list(map(_unweighted, overall, risks))
     constraints = [
         constraint
@@ -169,7 +178,7 @@ def _rule_and_kind(risks: list[RiskFunction], rule: Any) -> tuple[DecisionRule, 
     if not served:
         raise ValueError(f"No one rule gives the decisions that all of {risks} are about.")
     if rule is None:
-        task = classification_task(np.arange(2), "predict_proba")
+        task = _BINARY
         if not {"label", "set"} & set(served):
             task = Task("regression", "predict", np.empty(0))
         rule = default_rule(task, risks)
@@ -264,8 +273,13 @@ def _level(
         n_rows = _ROWS_PER_CORRECT_ROW * n_correct
         return band_levels(np.array([correct]), n_correct, n_rows, alpha, delta / n_constraints)[0]
 
+    def at_any_pair(n_counted: int) -> float:
+        alpha, own = constraint.unit_alpha, delta / n_constraints
+        enough = fewest_rows(alpha / 2, own * alpha / 3)  # With fewer, the level may be 0.
+        return level_at_any_pair(max(n_counted, enough), alpha, own)
+
     if isinstance(procedure, UniformBand):
-        return in_band
+        return at_any_pair if is_monotone_in_two(constraint) else in_band
     tags = declared(procedure)
     levels = np.atleast_1d(tags.levels(n_settings, delta) if tags.levels else np.nan)
     level = levels[levels > 0].min() if (levels > 0).any() else delta / n_settings

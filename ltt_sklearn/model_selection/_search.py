@@ -4,7 +4,6 @@ import copy
 import numbers
 import time
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,6 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import GroupKFold, KFold, ParameterGrid, PredefinedSplit
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._calibration._calibrator import LTTCalibrator
 from ltt_sklearn._calibration._sampling import check_sampling
@@ -25,12 +22,13 @@ from ltt_sklearn._model._wrapper import forget_fit, is_prefit, requested, split_
 from ltt_sklearn._utils._messages import counted, warn_user
 from ltt_sklearn._utils._random import Seed, make_seed
 from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_option, check_plugin, check_share
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.model_selection._folds import Table, read_table
 from ltt_sklearn.model_selection._scorers import make_scorers
 from ltt_sklearn.model_selection._trials import Trial, configured, run_trials
+from ltt_sklearn.model_selection._winner import WinnerMixin
 from ltt_sklearn.risks._base import needs_of
 
 _PROMISE = (
@@ -47,11 +45,7 @@ _REFUSED = {
 }
 
 
-def _calibrator_has(method: str) -> Callable[["LTTCalibratorCV"], bool]:
-    return lambda self: bool(getattr(getattr(self, "best_estimator_", self.calibrator), method))
-
-
-class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
+class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
     """Search a calibrator's settings on some rows, and certify the winner once on the others.
 
     ``GridSearchCV`` refits its winner on the rows that chose it, which voids the guarantee. Here
@@ -111,8 +105,7 @@ class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
         Always False.
     certified_ : bool
         Whether the winner was certified. This, ``certificate_``, ``best_lambda_``,
-        ``certified_lambdas_``,
-        ``results_``, ``classes_`` and the calibrator's other fitted attributes are the winner's.
+        ``results_`` and the calibrator's other fitted attributes are the winner's.
 
     See Also
     --------
@@ -214,7 +207,8 @@ class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
         return self
 
     def _checked_grid(self) -> ParameterGrid:
-        check_share(self.calibrator.delta, "delta")
+        if self.calibrator.delta is not None:
+            check_share(self.calibrator.delta, "delta")
         check_option(self.calibrator.on_failure, "on_failure", ("warn", "raise"))
         grid = ParameterGrid(self.param_grid)
         for name in (name for block in grid.param_grid for name in block):
@@ -297,44 +291,6 @@ class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
         best.cv = cv
         return best
 
-    @property
-    def _best(self) -> LTTCalibrator:
-        check_is_fitted(self)
-        return self.best_estimator_
-
-    def predict(self, X: Any) -> Array:
-        """Predict with the certified λ; see :meth:`ltt_sklearn.LTTCalibrator.predict`."""
-        return self._best.predict(X)
-
-    @available_if(_calibrator_has("select"))
-    def select(self, X: Any) -> Array:
-        """Mark the rows predicted ``pos_label``; see :meth:`ltt_sklearn.LTTCalibrator.select`."""
-        return self._best.select(X)
-
-    def answered(self, X: Any) -> Array:
-        """Mark the rows not declined; see :meth:`ltt_sklearn.LTTCalibrator.answered`."""
-        return self._best.answered(X)
-
-    @available_if(_calibrator_has("predict_set"))
-    def predict_set(self, X: Any) -> Array:
-        """Give each row its set; see :meth:`ltt_sklearn.LTTCalibrator.predict_set`."""
-        return self._best.predict_set(X)
-
-    @available_if(_calibrator_has("predict_interval"))
-    def predict_interval(self, X: Any) -> Array:
-        """Give each row its interval; see :meth:`ltt_sklearn.LTTCalibrator.predict_interval`."""
-        return self._best.predict_interval(X)
-
-    @available_if(_calibrator_has("predict_proba"))
-    def predict_proba(self, X: Any) -> Array:
-        """Return the model's own probabilities, which carry no guarantee."""
-        return self._best.predict_proba(X)
-
-    @available_if(_calibrator_has("decision_function"))
-    def decision_function(self, X: Any) -> Array:
-        """Return the model's own scores, which carry no guarantee."""
-        return self._best.decision_function(X)
-
     def score(self, X: Any, y: Any, **params: Any) -> float:
         """Return ``scoring`` or else the objective; see :meth:`ltt_sklearn.LTTCalibrator.score`."""
         best = self._best
@@ -357,31 +313,6 @@ class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
             f"{len(self.search_indices_):,} other rows. It never saw the calibration rows."
         )
 
-    @property
-    def certified_(self) -> bool:
-        """Whether the winner was certified."""
-        return self._best.certified_
-
-    @property
-    def best_lambda_(self) -> Setting | None:
-        """The winner's chosen λ."""
-        return self._best.best_lambda_
-
-    @best_lambda_.setter
-    def best_lambda_(self, setting: Setting) -> None:
-        self.choose(setting)
-
-    def choose(self, setting: Setting) -> "LTTCalibratorCV":
-        """Deploy another certified λ; see :meth:`ltt_sklearn.LTTCalibrator.choose`."""
-        self._best.choose(setting)
-        return self
-
-    def __getattr__(self, name: str) -> Any:
-        is_fitted_attribute = name.endswith("_") and not name.startswith("_")
-        if is_fitted_attribute and "best_estimator_" in vars(self):
-            return getattr(self.best_estimator_, name)
-        return self.__getattribute__(name)  # Raises the usual error.
-
     def get_metadata_routing(self) -> Any:
         """Request what the calibrator's risks read, and ``groups``.
 
@@ -393,8 +324,9 @@ class LTTCalibratorCV(Saved, MetaEstimatorMixin, BaseEstimator):
         routing = super().get_metadata_routing()
         for name in {"groups", *requested(self.calibrator, "fit").values()}:
             routing.fit.add_request(param=name, alias=True)
-        for name in requested(self.calibrator, "score"):
-            routing.score.add_request(param=name, alias=True)
+        for method in ("predict", "score"):
+            for name in requested(self.calibrator, method):
+                getattr(routing, method).add_request(param=name, alias=True)
         if is_prefit(self.calibrator.cv) or not get_config()["enable_metadata_routing"]:
             return routing
         router = MetadataRouter(owner=type(self).__name__).add_self_request(routing)

@@ -77,7 +77,7 @@ def _certified(trial: Trial, rows: Array) -> float:
 
 
 def _p_value(trial: Trial, rows: Array) -> float:
-    return trial.calibrator.results_["p_value"].min()
+    return np.fmin.reduce(trial.calibrator.results_["p_value"], initial=1.0)  # delta=None has NaN.
 
 
 def run_trials(

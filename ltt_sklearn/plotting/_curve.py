@@ -12,8 +12,8 @@ from ltt_sklearn.plotting import _canvas
 from ltt_sklearn.plotting._axis import ParameterAxis
 from ltt_sklearn.plotting._bounds import confidence_bound
 from ltt_sklearn.plotting._curve_panel import CurvePanel
-from ltt_sklearn.plotting._risks import by_risk, groups_to_name
-from ltt_sklearn.plotting._source import ConstraintResults, GridResults, read_tested
+from ltt_sklearn.plotting._risks import by_risk, groups_to_draw, groups_to_name
+from ltt_sklearn.plotting._source import ConstraintResults, GridResults, join_groups, read_tested
 
 _MOST_CURVES_ABOVE_LEGEND = 4
 
@@ -51,6 +51,8 @@ class RiskCurveDisplay(Saved):
     named : list of int, default=None
         The positions of the constraints that get a curve; the others show as a range. None takes
         them all, but for a risk with over 20 groups only the five with the worst estimates.
+    chosen : list of int or None, default=None
+        If each group has its own λ, that of each constraint, or None where it has none.
 
     Attributes
     ----------
@@ -83,7 +85,8 @@ class RiskCurveDisplay(Saved):
     >>> plt.close(display.figure_)
     """
 
-    named: list[int] | None = None  # For displays that were saved without it.
+    named: list[int] | None = None  # For displays that were saved without these.
+    chosen: list[int | None] | None = None
 
     def __init__(
         self,
@@ -99,6 +102,7 @@ class RiskCurveDisplay(Saved):
         objective: Array | None = None,
         objective_name: str = "objective",
         named: list[int] | None = None,
+        chosen: list[int | None] | None = None,
     ) -> None:
         self.values = values
         self.estimates = estimates
@@ -111,6 +115,7 @@ class RiskCurveDisplay(Saved):
         self.objective = objective
         self.objective_name = objective_name
         self.named = named
+        self.chosen = chosen
 
     @classmethod
     def from_estimator(
@@ -118,6 +123,7 @@ class RiskCurveDisplay(Saved):
         estimator: Any,
         *,
         risk: int | str | None = None,
+        group: Any = None,
         bound: str | None = "pointwise",
         show_objective: bool = True,
         ax: Any = None,
@@ -133,10 +139,13 @@ class RiskCurveDisplay(Saved):
             One risk's position, or its name in ``results_``; None draws a panel for each risk.
             ``PerGroup`` gets a curve a group. Of over 20 groups, the five with the largest
             p-values at the chosen λ get one, and all show as a range.
+        group : object, default=None
+            With ``PerGroup(separate=True)``, one group to draw in full. None draws a curve and a
+            dot at the chosen λ for each group or, of over 20, for the five weakest.
         bound : {"pointwise", "simultaneous"} or None, default="pointwise"
             The one-sided bound at confidence 1 - δ: at each λ taken alone or, by Bonferroni, at
             all the λ and groups of the risks drawn, which needs a grid that is not the observed
-            scores.
+            scores. With ``delta=None`` there is no bound.
         show_objective : bool, default=True
             Whether to draw the objective on a second axis.
         ax : matplotlib Axes or sequence of them, default=None
@@ -149,10 +158,12 @@ class RiskCurveDisplay(Saved):
         display : RiskCurveDisplay
             The drawn display.
         """
-        tested = read_tested(estimator)
+        groups = groups_to_draw(read_tested(estimator, group))
+        tested, chosen = join_groups(groups) if len(groups) > 1 else (groups[0], None)
         columns = tested.parameters
         wanted = by_risk([each.constraint for each in tested.evidence], risk)
-        evidence = [tested.evidence[k] for rows in wanted for k in rows]
+        kept = [k for rows in wanted for k in rows]
+        evidence = [tested.evidence[k] for k in kept]
         constraints = [each.constraint for each in evidence]
         varying = [name for name in columns if ParameterAxis(columns[name]).index.any()]
         if len(varying) > 1:
@@ -162,7 +173,7 @@ class RiskCurveDisplay(Saved):
         parameter = (varying or list(columns))[0]
         p_values = np.array([each.p_value[tested.closest_index] for each in evidence])
         named = groups_to_name(constraints, p_values)
-        bounds, label = (None, "") if bound is None else _bounds(tested, evidence, named, bound)
+        bounds, label = _bounds(tested, evidence, named, bound)
         display = cls(
             values=columns[parameter],
             estimates=np.array([each.estimate for each in evidence]),
@@ -172,9 +183,10 @@ class RiskCurveDisplay(Saved):
             parameter=parameter,
             bounds=bounds,
             bound_label=label,
-            objective=tested.objective if show_objective else None,
+            objective=tested.objective if show_objective and not chosen else None,
             objective_name=tested.objective_name,
-            named=named,
+            named=None if tested.delta is None else named,  # It has no p-values to rank by.
+            chosen=chosen and [chosen[k] for k in kept],
         )
         return display.plot(ax, **line_options)
 
@@ -194,7 +206,8 @@ class RiskCurveDisplay(Saved):
             This display.
         """
         axis, shortfall = ParameterAxis(self.values), self._shortfall()
-        focus = self.best_index
+        choices = [k for k in self.chosen or [self.best_index] if k is not None]
+        focus = choices[0] if choices else None
         if focus is None:  # Where the worst estimate is nearest to its target.
             focus = int(np.abs(shortfall.max(axis=0)).argmin())
         objective = [] if self.objective is None else [self.objective]
@@ -203,7 +216,7 @@ class RiskCurveDisplay(Saved):
         risks = by_risk(self.constraints)
         curves = [[k for k in named if k in rows] for rows in map(set, risks)]
 
-        is_beside = len(risks) > 1 or len(named) > _MOST_CURVES_ABOVE_LEGEND
+        is_beside = len(risks) > 1 or len(named) > _MOST_CURVES_ABOVE_LEGEND or bool(self.chosen)
         least = 4.5 if len(risks) == 1 else 2.6
         heights = [max(least, 1.7 + 0.2 * len(each)) for each in curves]
         self.axes_ = _canvas.panels(ax, heights, width=10 if is_beside else 7)
@@ -211,9 +224,10 @@ class RiskCurveDisplay(Saved):
         self.lines_: list[Any] = []
         self.objective_ax_ = None
         for axes, rows, drawn in zip(self.axes_, risks, curves, strict=True):
-            panel = CurvePanel(axes, axis)
+            panel = CurvePanel(axes, axis, has_own_grids=self.chosen is not None)
             self._draw_risk(panel, rows, drawn, line_options)
-            panel.draw_certified(self.certified)
+            if self.chosen is None:
+                panel.draw_certified(self.certified)
             if (best := self.best_index) is not None:
                 at = axis.positions[axis.index[best]]
                 panel.draw_choice(at, axis.describe(self.parameter, best))
@@ -238,20 +252,33 @@ class RiskCurveDisplay(Saved):
         self, panel: CurvePanel, rows: list[int], named: list[int], options: dict[str, Any]
     ) -> None:
         constraints = [self.constraints[k] for k in named]
-        lines = panel.draw_estimates(constraints, self.estimates[named], options)
+        labels = [each.group or "Estimate on the calibration rows" for each in constraints]
+        if self.chosen is not None:
+            choices = [self.chosen[k] for k in named]
+            labels = [self._with_choice(panel, *pair) for pair in zip(labels, choices, strict=True)]
+        lines = panel.draw_estimates(labels, self.estimates[named], options)
         self.lines_ += lines
+        if self.chosen is not None:
+            panel.draw_dots(lines, self.estimates[named], choices)
         if len(named) < len(rows):
             panel.draw_range(self.estimates[rows], len(named))
         bounds = np.empty(0) if self.bounds is None else self.bounds[named]
         if len(bounds):
-            panel.draw_bounds(lines, bounds, self.bound_label)
-        panel.draw_target(self.constraints[rows[0]], self.estimates[rows], bounds)
+            panel.draw_bounds(lines, self.estimates[named], bounds, self.bound_label)
+        panel.draw_targets([self.constraints[k] for k in rows], self.estimates[rows], bounds)
+
+    def _with_choice(self, panel: CurvePanel, label: str, choice: int | None) -> str:
+        if choice is None:
+            return f"{label}: not certified"
+        return f"{label}: {panel.axis.describe(self.parameter, choice)}"
 
 
 def _bounds(
-    tested: GridResults, evidence: list[ConstraintResults], named: list[int], kind: str
+    tested: GridResults, evidence: list[ConstraintResults], named: list[int], kind: str | None
 ) -> tuple[Array | None, str]:
     """Return the bounds of the named constraints, NaN for the others, and the legend's label."""
+    if kind is None or tested.delta is None:
+        return None, ""
     bounds, level = np.full((len(evidence), len(tested.certified)), np.nan), tested.delta
     if check_option(kind, "bound", ("pointwise", "simultaneous")) == "simultaneous":
         if tested.grid_is_observed:

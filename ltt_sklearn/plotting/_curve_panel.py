@@ -13,35 +13,50 @@ from ltt_sklearn.plotting._axis import ParameterAxis
 class CurvePanel:
     """Draw on one Axes, from arrays in the grid's order, and collect the legend's entries."""
 
-    def __init__(self, ax: Any, axis: ParameterAxis) -> None:
-        self.ax, self.is_coarse = ax, axis.is_coarse
+    def __init__(self, ax: Any, axis: ParameterAxis, has_own_grids: bool = False) -> None:
+        self.ax, self.axis, self.is_coarse = ax, axis, axis.is_coarse
+        self.has_own_grids = has_own_grids  # A group's estimate is then NaN at the others' λ.
         self.order = np.argsort(axis.index)
         self.x = axis.positions[axis.index][self.order]
         # Only the points of a grid are tested, so those of a coarse one are marked.
         self.marker = "o" if axis.is_coarse else ""
         self.entries: list[tuple[Any, str]] = []
 
+    def _points(self, estimate: Array) -> tuple[Array, Array]:
+        """Return the places of a curve's points from left to right, and the λ of each."""
+        is_own = ~np.isnan(estimate[self.order]) if self.has_own_grids else slice(None)
+        return self.x[is_own], self.order[is_own]
+
     def draw_estimates(
-        self, constraints: list[Constraint], estimates: Array, options: dict[str, Any]
+        self, labels: list[str], estimates: Array, options: dict[str, Any]
     ) -> list[Any]:
         """Draw a named line for each group; past ten, the colours come again with dashes."""
         lines = []
-        for k, (constraint, values) in enumerate(zip(constraints, estimates, strict=True)):
-            colour = _canvas.BLUE if len(constraints) == 1 else f"C{k % 10}"
+        for k, (label, values) in enumerate(zip(labels, estimates, strict=True)):
+            colour = _canvas.BLUE if len(labels) == 1 else f"C{k % 10}"
             style = {"color": colour, "ls": "-" if k < 10 else "-.", "marker": self.marker}
-            (line,) = self.ax.plot(self.x, values[self.order], **style)
+            x, rows = self._points(values)
+            (line,) = self.ax.plot(x, values[rows], **style)
             line.set(**options)
             lines.append(line)
-            self.entries.append((line, constraint.group or "Estimate on the calibration rows"))
+            self.entries.append((line, label))
         return lines
 
-    def draw_bounds(self, lines: list[Any], bounds: Array, label: str) -> None:
+    def draw_dots(self, lines: list[Any], estimates: Array, choices: list[int | None]) -> None:
+        """Mark each group's own λ on its line."""
+        for line, values, k in zip(lines, estimates, choices, strict=True):
+            if k is not None:
+                at, style = self.axis.positions[self.axis.index[k]], {"ms": 9, "mec": "black"}
+                self.ax.plot(at, values[k], "o", color=line.get_color(), zorder=3, **style)
+
+    def draw_bounds(self, lines: list[Any], estimates: Array, bounds: Array, label: str) -> None:
         """Shade from each line to its bound."""
         draw, width = (self.ax.vlines, 6) if self.is_coarse else (self.ax.fill_between, 0)
         style = {"alpha": 0.25 if len(lines) <= 3 else 0.1, "lw": width}
         shades = [
-            draw(self.x, line.get_ydata(), bound[self.order], color=line.get_color(), **style)
-            for line, bound in zip(lines, bounds, strict=True)
+            draw(x, values[rows], bound[rows], color=line.get_color(), **style)
+            for line, values, bound in zip(lines, estimates, bounds, strict=True)
+            for x, rows in [self._points(values)]
         ]
         self.entries.append((shades[0], label))
 
@@ -52,11 +67,12 @@ class CurvePanel:
         label = f"All {len(estimates):,} groups (the {n_named} weakest are named)"
         self.entries.append((shade, label))
 
-    def draw_target(self, constraint: Constraint, estimates: Array, bounds: Array) -> None:
-        """Draw the target, and fit the vertical axis to it and the estimates."""
-        self.entries.append(_canvas.draw_target(self.ax, constraint))
-        self.ax.set_ylabel(_canvas.literal(_canvas.sentence_case(constraint.metric)))
-        shown = np.append(estimates[np.isfinite(estimates)], constraint.target)
+    def draw_targets(self, constraints: list[Constraint], estimates: Array, bounds: Array) -> None:
+        """Draw each distinct target, and fit the vertical axis to them and the estimates."""
+        targets = {each.target: each for each in constraints}
+        self.entries += [_canvas.draw_target(self.ax, each) for each in targets.values()]
+        self.ax.set_ylabel(_canvas.literal(_canvas.sentence_case(constraints[0].metric)))
+        shown = np.append(estimates[np.isfinite(estimates)], list(targets))
         if len(finite := bounds[np.isfinite(bounds)]):
             # A bound from a handful of rows, at the end of a fine grid, would flatten the rest.
             shown = np.append(shown, finite if self.is_coarse else np.median(finite))

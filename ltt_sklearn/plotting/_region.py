@@ -104,6 +104,7 @@ class CertifiedRegionDisplay(Saved):
         *,
         x: str | None = None,
         y: str | None = None,
+        group: Any = None,
         ax: Any = None,
         **mesh_options: Any,
     ) -> "CertifiedRegionDisplay":
@@ -116,6 +117,8 @@ class CertifiedRegionDisplay(Saved):
             with none, at the λ with the smallest p-value.
         x, y : str, default=None
             The parameters on the axes; by default the first two that vary.
+        group : object, default=None
+            The group to draw, which ``PerGroup(separate=True)`` needs.
         ax : matplotlib Axes, default=None
             Where to draw; None makes a figure.
         **mesh_options : dict
@@ -126,7 +129,9 @@ class CertifiedRegionDisplay(Saved):
         display : CertifiedRegionDisplay
             The drawn display.
         """
-        tested = read_tested(estimator)
+        tested, *other_groups = read_tested(estimator, group)
+        if other_groups:
+            raise ValueError("Each group has its own region. Name one, as in group='north'.")
         columns = tested.parameters
         if len(columns) < 2:
             raise ValueError("A region needs two parameters. For one, use RiskCurveDisplay.")

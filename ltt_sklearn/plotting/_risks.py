@@ -6,6 +6,7 @@ import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._utils._typing import Array
+from ltt_sklearn.plotting._source import GridResults
 
 _MOST_GROUPS, _N_WEAKEST = 20, 5
 
@@ -36,3 +37,15 @@ def groups_to_name(constraints: list[Constraint], weakness: Array) -> list[int]:
             rows = [rows[k] for k in np.argsort(-weakness[rows], kind="stable")[:_N_WEAKEST]]
         named += rows
     return named
+
+
+def groups_to_draw(groups: list[GridResults]) -> list[GridResults]:
+    """Return all the separate groups or, of many, those with the largest p-values."""
+    if len(groups) <= _MOST_GROUPS:
+        return groups
+
+    def weakness(group: GridResults) -> tuple[bool, float]:
+        p_values = [each.p_value[group.closest_index] for each in group.evidence]
+        return group.best_index is None, max(np.nan_to_num(p_values))
+
+    return sorted(groups, key=weakness, reverse=True)[:_N_WEAKEST]

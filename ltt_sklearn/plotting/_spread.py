@@ -119,17 +119,19 @@ class RiskSpreadDisplay(Saved):
         drawn = [self._draw(*panel, bins) for panel in zip(self.axes_, risks, strict=True)]
         self.values_ = drawn[0]
         n_certified, n_splits = report.results["certified"].sum(), len(report.results["missed"])
-        prefix = "" if report.delta is None else f"Certified in {n_certified:,} of "
+        certifies = report.delta is not None or report.in_expectation
+        prefix = f"Certified in {n_certified:,} of " if certifies else ""
         self.ax_.set_title(f"{prefix}{n_splits:,} splits")
         return self
 
     def _draw(self, ax: Any, constraints: list[Constraint], bins: Any) -> Array:
         """Draw one risk's histogram, and return its values."""
         report, first = self.report, constraints[0]
+        targets = {each.target: each for each in constraints}
         worst = np.fmin if first.higher_is_better else np.fmax
         values = worst.reduce([report.results[f"{c.name}_estimate"] for c in constraints])
         is_known, missed = ~np.isnan(values), report.results["missed"]
-        edges = np.histogram_bin_edges(np.append(values[is_known], first.target), bins)
+        edges = np.histogram_bin_edges(np.append(values[is_known], list(targets)), bins)
         stacks = [values[is_known & ~missed], values[is_known & missed]]
         colours = [_canvas.BLUE, _canvas.RED]
         _, _, bars = ax.hist(stacks, edges, stacked=True, color=colours, ec="white")
@@ -138,8 +140,12 @@ class RiskSpreadDisplay(Saved):
         entries = [
             (bars[0], "On target, or within the test rows' noise"),
             (bars[1], f"{miss}: {report.share_missed:.1%} of splits{allowed}"),
-            _canvas.draw_target(ax, first, vertical=True),
+            *(_canvas.draw_target(ax, each, vertical=True) for each in targets.values()),
         ]
+        if report.in_expectation and len(constraints) == 1 and is_known.any():
+            mean = values[is_known].mean()
+            line = ax.axvline(mean, color=_canvas.GREEN, lw=2)
+            entries.append((line, f"Mean: {mean:.4g} (the promise is in expectation)"))
         subject = first.subject() if len(constraints) == 1 else f"{first.metric} in the worst group"
         ax.set(xlabel=_canvas.literal(f"Held-out {subject}"), ylabel="Splits")
         ax.yaxis.get_major_locator().set_params(integer=True)

@@ -82,12 +82,12 @@ def _levels(problem: Problem, constraint: Constraint, summary: LossSummary, delt
     if constraint.structure == "nested":
         return band_levels(*_count_correct(problem, constraint, summary), alpha, delta)
     if grid.origin == "observed":
-        return np.full(len(grid), _level_at_any_pair(int(summary.count.max()), alpha, delta))
+        return np.full(len(grid), level_at_any_pair(int(summary.count.max()), alpha, delta))
     n_sequences = min(len(np.unique(grid.values[name])) for name in constraint.safer)
     return np.full(len(grid), delta / n_sequences)
 
 
-def _level_at_any_pair(n_rows: int, alpha: float, delta: float) -> float:
+def level_at_any_pair(n_rows: int, alpha: float, delta: float) -> float:
     """Cut one parameter's range into m equally likely strips, and test each at δ / m and α - 1 / m.
 
     The m that allows the most errors depends on the number of rows alone.

@@ -178,3 +178,11 @@ def test_stopping_at_the_first_pass_is_within_delta():
 def test_a_sorted_batch_is_shuffled():
     assert share_of(one_large_batch_is_false, 20) <= 0.1
     assert share_of(one_large_batch_is_false, 5, shuffled=False) == 1
+
+
+def test_classes_name_the_labels_that_the_first_batch_lacks():
+    calibrator, scores = LTTCalibrator("precomputed", Coverage(0.5)), np.eye(3)
+    calibrator.partial_fit(scores[[1, 2] * 20], ["b", "c"] * 20, classes=["c", "a", "b"])
+    calibrator.partial_fit(scores[[0] * 20], ["a"] * 20)
+    assert calibrator.classes_.tolist() == ["a", "b", "c"]
+    np.testing.assert_array_equal(calibrator.predict_set(scores), scores)

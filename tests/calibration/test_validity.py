@@ -4,8 +4,12 @@ import pytest
 from hard_problems import PROBLEMS, allowance
 
 RUNS = 200
-# Left to the benchmark: one is slow, and the other's naive excess takes more runs to show.
-LONG = ("Precision: past the cut-off, n = 200,000", "Recall with false positive rate")
+# Left to the benchmark: two are slow, and the last one's naive excess takes more runs to show.
+LONG = (
+    "Precision: past the cut-off, n = 200,000",
+    "Selective regression: Betting under Holm",
+    "Recall with false positive rate",
+)
 
 
 @pytest.mark.parametrize("name", [name for name in PROBLEMS if name not in LONG])

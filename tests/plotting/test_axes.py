@@ -8,7 +8,7 @@ from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.p_values import CentralLimit
 from ltt_sklearn.plotting import CertifiedRegionDisplay, RiskCurveDisplay
-from ltt_sklearn.procedures import Holm
+from ltt_sklearn.procedures import Holm, ParetoTesting
 from ltt_sklearn.risks import (
     AbstentionRate,
     NegativePredictiveValue,
@@ -37,8 +37,8 @@ def place(ax, x, y=0.5):
 @pytest.mark.parametrize(
     "settings",
     [
-        {},
-        {"objective": "recall"},  # It does not depend on low.
+        {"procedure": ParetoTesting()},  # Its grid reaches past the scores.
+        {"procedure": ParetoTesting(), "objective": "recall"},  # It does not depend on low.
         {"p_value": CentralLimit()},  # The default grid is then coarse.
     ],
 )

@@ -1,0 +1,88 @@
+"""Separate groups and control in expectation, in searches, checks and forecasts."""
+
+import numpy as np
+import pytest
+import sklearn
+from sklearn.pipeline import make_pipeline
+
+from ltt_sklearn import LTTCalibrator
+from ltt_sklearn.model_selection import LTTCalibratorCV, cross_validate_risk, required_sample_size
+from ltt_sklearn.risks import AbstentionRate, PerGroup, Precision, Recall
+from ltt_sklearn.rules import AbstentionBand
+
+RNG = np.random.default_rng(0)
+REGION = RNG.choice(["north", "south", "tiny"], 3000, p=[0.6, 0.395, 0.005])
+CHANCE = RNG.beta(0.6, 0.8, 3000)
+Y = RNG.random(3000) < CHANCE
+SCORES = CHANCE ** np.where(REGION == "north", 1, 2.5)
+BY_REGION = PerGroup(Recall(0.8), by="region", separate=True, targets={"north": 0.9})
+HALVES = [(np.arange(1500), np.arange(1500, 3000))]
+
+
+def test_each_separate_group_is_measured_at_its_own_threshold():
+    calibrator = LTTCalibrator("precomputed", BY_REGION)
+    results = cross_validate_risk(
+        calibrator, SCORES, Y, cv=HALVES, params={"region": REGION}
+    ).results
+    for name in ("north", "south"):
+        positives = SCORES[1500:][(Y & (name == REGION))[1500:]]
+        recall = np.mean(positives >= results[f"param_threshold[{name}]"][0])
+        assert results[f"recall[{name}]_estimate"][0] == pytest.approx(recall)
+    assert np.isnan(results["recall[tiny]_estimate"][0]) and not results["missed"][0]
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(3000)])
+def test_a_certified_group_that_misses_its_own_target_counts_although_another_failed(groups):
+    drifted = np.where((np.arange(3000) >= 1500) & (REGION == "north"), SCORES - 0.15, SCORES)
+    calibrator = LTTCalibrator("precomputed", BY_REGION)
+    options = {"cv": HALVES, "params": {"region": REGION}, "groups": groups}
+    results = cross_validate_risk(calibrator, drifted, Y, **options).results
+    assert 0.8 < results["recall[north]_estimate"][0] < 0.9
+    assert results["missed"][0] and not results["certified"][0]
+
+
+def test_a_promise_in_expectation_is_judged_by_the_mean(monkeypatch):
+    calibrator = LTTCalibrator("precomputed", Recall(0.8), delta=None)
+    report = cross_validate_risk(calibrator, SCORES[:300], Y[:300], cv=100, test_size=0.9)
+    assert report.share_missed > 0.1 and not report.promise_broken
+    assert "in expectation" in report.summary()
+
+    def too_lenient(constraint, summary):
+        return summary.total - constraint.unit_alpha * (summary.count + 1.5)
+
+    monkeypatch.setattr("ltt_sklearn._calibration._on_average._excess", too_lenient)
+    report = cross_validate_risk(calibrator, SCORES[:300], Y[:300], cv=100, test_size=0.9)
+    assert report.share_missed < 0.5 and report.promise_broken
+
+
+@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")
+@pytest.mark.parametrize("delta", [0.1, None])
+def test_a_search_gives_each_group_its_threshold(delta):
+    calibrator = LTTCalibrator("precomputed", BY_REGION, delta=delta)
+    search = LTTCalibratorCV(calibrator, {"objective": [None, "precision"]}, cv=2)
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(search).fit(SCORES, Y, region=REGION)
+        predicted = pipeline.predict(SCORES, region=REGION)
+    north = REGION == "north"
+    expected = SCORES[north] >= search.best_lambda_["north"]["threshold"]
+    np.testing.assert_array_equal(predicted[north], expected)
+    np.testing.assert_array_equal(search.select(SCORES, region=REGION), predicted)
+
+
+def test_separate_groups_are_planned_as_fits_of_their_own():
+    separate = PerGroup(Recall(0.8), by="region", separate=True)
+    alone = {"delta": 1 - 0.9 ** (1 / 4), "power": 0.8 ** (1 / 4), "expected": 0.9}
+    planned = required_sample_size(separate, n_groups=4, expected=0.9)
+    assert planned == required_sample_size(Recall(0.8), **alone)
+
+
+def test_a_risk_in_two_parameters_is_planned_at_the_bands_level():
+    risks, rule = [Precision(0.8), AbstentionRate(0.2)], AbstentionBand()
+    n_rows = required_sample_size(risks, rule=rule, expected=[0.99, 0.1])[1]
+    passes = []
+    for rng in map(np.random.default_rng, range(30)):
+        scores, y = rng.random(n_rows), np.ones(n_rows, int)
+        fitted = LTTCalibrator("precomputed", risks, rule=rule, pos_label=1).fit(scores, y)
+        results = fitted.results_
+        passes.append(results["abstention_rate_estimate"][results["certified"]].max())
+    assert 0.1 < np.median(passes) < 0.15
