@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import gammaln, logsumexp
+from scipy.special import gammaln
 from scipy.stats import beta, binom, nbinom
 
 from ltt_sklearn._utils._typing import Array
@@ -20,6 +20,7 @@ from ltt_sklearn.p_values._binomial import binomial_tail
 HORIZON_SHARE = 0.01  # Of δ, for each of the two bounds behind the horizon.
 _EXACT_ERRORS = 1_000  # The exact computation is quadratic in the walk's expected errors.
 _STEPS_PER_DOUBLING = 32
+_BLOCK = 64  # Corners solved for at a time, so that their chances fit in the processor's cache.
 _PEAK_SHARE, _HIGHEST_PEAK = 0.03, 128  # Of all rows; tuned by benchmarks/band_shape.py.
 
 
@@ -86,28 +87,31 @@ def exact_scale(horizon: int, peak: int, alpha: float, budget: float) -> float:
     # At the last step the levels sum to at most the budget, so the union bound vouches for it.
     low, high = -6 * _STEPS_PER_DOUBLING, int(np.ceil(_STEPS_PER_DOUBLING * np.log2(horizon)))
     guess = 2 * _STEPS_PER_DOUBLING
+    # Each scale tried bounds the corners of those left. More errors than the median never pass.
+    fewest = np.ones(int(nbinom.median(horizon, 1 - alpha)) + 1, int)
+    most = np.full(len(fewest), horizon + 1)
     for attempt in itertools.count():
         if low == high:
             break
         # The crossing probability is nearly proportional to the scale, so guessing beats halving.
         step = min(max(guess, low), high - 1) if attempt < 6 else (low + high) // 2
-        crossing = crossing_probability(corners(scale(step), horizon, peak, alpha), alpha)
-        low, high = (low, step) if crossing <= budget else (step + 1, high)
+        found = corners(scale(step), peak, alpha, fewest, most)
+        crossing = crossing_probability(found[found <= horizon], alpha)
+        if crossing <= budget:
+            high, most = step, found
+        else:
+            low, fewest = step + 1, found
         guess = step + round(1.15 * _STEPS_PER_DOUBLING * np.log2(max(crossing / budget, 0.1)))
     return scale(high)
 
 
-def corners(scale: float, horizon: int, peak: int, alpha: float) -> Array:
-    """Return, for 0, 1, 2... errors, the fewest correct rows that pass within the horizon."""
+def corners(scale: float, peak: int, alpha: float, low: Array, high: Array) -> Array:
+    """Return, for 0, 1, 2... errors, the fewest correct rows in a range that pass, or its end."""
 
     def passes(correct: Array, errors: Array) -> Array:
-        p_values = binomial_tail(errors, correct + errors, alpha)
-        return p_values <= _levels(correct, scale, peak)
+        return binomial_tail(errors, correct + errors, alpha) <= _levels(correct, scale, peak)
 
-    errors = np.arange(int(nbinom.median(horizon, 1 - alpha)) + 1)  # More can never pass.
-    errors = errors[passes(np.full(len(errors), horizon), errors)]
-    low, high = np.ones(len(errors), int), np.full(len(errors), horizon)
-    return _first_true(lambda correct: passes(correct, errors), low, high)
+    return _first_true(passes, low, high)
 
 
 def crossing_probability(corners: Array, alpha: float) -> float:
@@ -119,19 +123,26 @@ def crossing_probability(corners: Array, alpha: float) -> float:
     if not len(corners):
         return 0.0
     errors = np.arange(len(corners))
-    log_factorial = gammaln(np.arange(1, corners[-1] + len(corners) + 1))
+    n = np.arange(corners[-1] + len(corners))
+    log_gamma = gammaln(n.clip(1))
+    of_correct = np.append(-np.inf, (n * np.log1p(-alpha) - log_gamma)[1:])
+    of_wrong = errors * np.log(alpha) - gammaln(errors + 1)
 
     def arrival(correct: Array, wrong: Array) -> Array:
         """Return the chance of exactly ``wrong`` errors before the ``correct``-th correct row."""
-        ways = (
-            log_factorial[correct + wrong - 1] - log_factorial[correct - 1] - log_factorial[wrong]
-        )
-        return np.exp(ways + correct * np.log1p(-alpha) + wrong * np.log(alpha))
+        logs = log_gamma.take(correct + wrong, mode="clip")
+        logs += of_correct.take(correct, mode="clip")  # No chance without a correct row to come.
+        logs += of_wrong.take(wrong, mode="clip")
+        return np.exp(logs, out=logs)
 
-    later, earlier = np.nonzero(corners[:, None] > corners)
-    onward = np.eye(len(corners))
-    onward[later, earlier] = arrival(corners[later] - corners[earlier], later - earlier)
-    first = solve_triangular(onward, arrival(corners, errors), lower=True, check_finite=False)
+    first = arrival(corners, errors)
+    for start in range(0, len(corners), _BLOCK):
+        block, end = slice(start, start + _BLOCK), start + _BLOCK
+        onward = arrival(corners[block, None] - corners[:end], errors[block, None] - errors[:end])
+        rest = first[block] - onward[:, :start] @ first[:start]
+        first[block] = solve_triangular(
+            onward[:, block], rest, lower=True, unit_diagonal=True, check_finite=False
+        )
     return float(first.sum())
 
 
@@ -144,8 +155,8 @@ def _mixture_levels(correct: Array, cutoff: int, n_rows: int, alpha: float, budg
     gain = correct * np.log((1 - rates) / (1 - alpha)) - np.log(len(sizes) / budget)
     cost = np.log(alpha / rates)
 
-    def fails(errors: Array) -> Array:
-        return logsumexp(gain - errors * cost, axis=0) < 0
+    def fails(errors: Array, k: Array) -> Array:
+        return np.exp((gain[:, k] - errors * cost).clip(max=1)).sum(axis=0) < 1
 
     # The sum of the terms lies between the largest and their number times the largest.
     low = np.maximum((gain / cost).max(axis=0, initial=0), 0).astype(int)
@@ -154,10 +165,11 @@ def _mixture_levels(correct: Array, cutoff: int, n_rows: int, alpha: float, budg
     return np.where(allowed >= 0, binomial_tail(allowed, correct + allowed, alpha), 0.0)
 
 
-def _first_true(holds: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """Bisect each range for the first integer where ``holds``, given that it does at ``high``."""
-    while (low < high).any():
-        middle = (low + high) // 2
-        found = holds(middle)
-        low, high = np.where(found, low, middle + 1), np.where(found, middle, high)
+def _first_true(holds: Callable[[Array, Array], Array], low: Array, high: Array) -> Array:
+    """Bisect each range for the first integer where ``holds(integers, positions)``, or ``high``."""
+    low, high = low.copy(), high.copy()
+    while len(k := np.flatnonzero(low < high)):
+        middle = (low[k] + high[k]) // 2
+        found = holds(middle, k)
+        high[k[found]], low[k[~found]] = middle[found], middle[~found] + 1
     return high

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import signal, stats
 
 from ltt_sklearn import learn_then_test
 from ltt_sklearn.p_values import Betting, HoeffdingBentkus
 from ltt_sklearn.procedures import UniformBand
-from ltt_sklearn.procedures._boundary import band_levels, exact_cutoff
+from ltt_sklearn.procedures._boundary import band_levels, exact_cutoff, exact_scale, shape
 from ltt_sklearn.risks import Accuracy, FalseDiscoveryRate, Precision, Recall, make_risk
 from ltt_sklearn.rules import AbstentionBand, FunctionRule, Threshold
 from tests.helpers import calibrate, calibrated_scores, label_scores
@@ -31,6 +33,18 @@ def crossing_by_steps(levels, alpha):
 def test_the_exact_boundary_spends_its_budget_and_no_more(n_rows, alpha, delta):
     levels = band_levels(np.arange(1, n_rows + 1), n_rows, n_rows, alpha, delta)
     assert 0.85 * delta < crossing_by_steps(levels, alpha) <= 0.98 * delta
+
+
+@settings(max_examples=25)
+@given(st.integers(40, 400), st.integers(1, 128), st.floats(0.15, 0.7), st.floats(0.001, 0.1))
+def test_the_scale_is_the_last_of_its_lattice_within_the_budget(horizon, peak, alpha, budget):
+    scale, heights = exact_scale(horizon, peak, alpha, budget), shape(np.arange(horizon) + 1, peak)
+    spent, too_much = (
+        crossing_by_steps(np.minimum(each * heights, 0.5), alpha)
+        for each in (scale, scale * 2 ** (1 / 32))
+    )
+    assert spent <= budget
+    assert too_much > budget or scale == 64 * budget  # The largest that is tried.
 
 
 @pytest.mark.parametrize("alpha", [0.2, 0.6])
