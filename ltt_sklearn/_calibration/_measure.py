@@ -1,6 +1,6 @@
 """From outputs to losses over the grid: one sweep, or λ by λ for what cannot be swept."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -54,17 +54,25 @@ def measure(
 def _swept(sweep: Sweep, grid: Grid, quantities: dict[int, Quantity]) -> dict[int, Losses]:
     """Return the losses of those quantities that the sweep's states settle."""
     found = {k: sweep.sizes for k, each in quantities.items() if each.is_size and sweep.sizes}
-    states: dict[int, list[tuple[Array, Array]]] = {k: [] for k in quantities if k not in found}
-    for outcome in sweep.states:
+    states = _in_states(sweep.states, {k: q for k, q in quantities.items() if k not in found})
+    for k in list(states):
+        values, counted = (np.array(each) for each in zip(*states.pop(k), strict=True))
+        found[k] = sweep.form(grid, sweep.flips, values, counted)
+    return found
+
+
+def _in_states(
+    outcomes: Iterable[Outcome], quantities: dict[int, Quantity]
+) -> dict[int, list[tuple[Array, Array]]]:
+    """Evaluate each quantity in each state, and leave out those that a state does not settle."""
+    states: dict[int, list[tuple[Array, Array]]] = {k: [] for k in quantities}
+    for outcome in outcomes:
         for k in list(states):
             try:
                 states[k].append(quantities[k].evaluate(outcome))
             except DecisionVariesError:
                 del states[k]
-    for k in list(states):
-        values, counted = (np.array(each) for each in zip(*states.pop(k), strict=True))
-        found[k] = sweep.form(grid, sweep.flips, values, counted)
-    return found
+    return states
 
 
 def join_batches(parts: Sequence[SweptLosses]) -> SweptLosses:

@@ -167,10 +167,11 @@ def _sets(rule: BoundRule, rows: Rows, grid: Grid) -> Sweep:
             [count_at_least(s[t], points) for s, t in zip(scores, truth, strict=True)]
         )
     else:
-        order = np.argsort(-scores, axis=1)
-        cuts = np.take_along_axis(scores, order, axis=1).T.copy()
+        starts = np.arange(0, scores.size, scores.shape[1])
+        order = np.add(np.argsort(-scores, axis=1).T, starts, order="C")  # In the flat array.
+        cuts = scores.take(order)
         sizes = np.broadcast_to(np.arange(1, len(cuts) + 1)[:, None], cuts.shape)
-        hits = np.take_along_axis(truth, order, axis=1).T.cumsum(axis=0, dtype=np.int32)
+        hits = truth.take(order).cumsum(axis=0, dtype=np.int32)
     states = _set_states(rows, scores, truth.sum(axis=1), zip(cuts, sizes, hits, strict=True))
     return Sweep(states, (Flips(name, cuts, rule.tags.sign),))
 

@@ -66,8 +66,10 @@ def check_labels(labels: Array, name: str) -> Array:
 
 def distinct_labels(labels: Array) -> Array:
     """Return the sorted distinct labels, without sorting the rows where that can be avoided."""
-    if labels.dtype.kind in "biu" and int(labels.max()) - int(labels.min()) <= 1:
-        return np.unique([labels.min(), labels.max()])
+    if labels.dtype.kind in "biu":
+        low, high = labels.min(), labels.max()
+        if int(high) - int(low) <= 1:
+            return np.unique([low, high])
     if labels.dtype.kind == "O":
         return np.array(sorted(set(labels.tolist())), dtype=object)
     return np.unique(labels)
