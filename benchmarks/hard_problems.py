@@ -42,7 +42,7 @@ class Uncorrected(FWERProcedure):
         return p_values <= delta
 
     def __ltt_tags__(self):
-        return ProcedureTags(observed_grid=lambda constraints, tests: True)
+        return ProcedureTags(200, observed_grid=lambda constraints, tests: True)
 
 
 class NoMargin(PValue):

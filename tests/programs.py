@@ -35,7 +35,7 @@ def run_program(code, folder, monkeypatch):
             except NotCertifiedError:
                 certified.append(False)
                 raise
-            if self.delta is None:
+            if self.delta is None and isinstance(self, IICOSSelector):
                 certified.append(None)
             elif not isinstance(self, ActiveCalibrator) or hasattr(self, "certified_"):
                 certified.append(self.certified_)

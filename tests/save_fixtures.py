@@ -13,6 +13,8 @@ import warnings
 import numpy as np
 
 from ltt_sklearn._utils._saving import FORMAT_VERSION
+from ltt_sklearn.labeling import ActiveCalibrator
+from ltt_sklearn.monitoring import RiskMonitor
 from tests.helpers import ROOT
 from tests.saved_cases import cases, draw_tables, split
 
@@ -55,8 +57,9 @@ def use(saved, table):
     for name in filter(lambda name: hasattr(saved, name), DECISIONS + SCORES):
         if name == "select" and len(np.unique(y)) == 3 and saved.pos_label is None:
             continue  # Among three classes, select needs to be told which one.
-        rows = (X, y) if name in ("score", "evaluate") else (X,)
+        rows = (X, y) if name in ("score", "evaluate") or isinstance(saved, RiskMonitor) else (X,)
         takes_costs = name in ("select", "evaluate") and hasattr(saved, "start_stream")
+        takes_costs |= name == "score" and "groups" in metadata
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             found[name] = describe(getattr(saved, name)(*rows, **(metadata if takes_costs else {})))
@@ -64,8 +67,20 @@ def use(saved, table):
     return found
 
 
+def carry_on(saved, table):
+    """Give more labels to a calibrator that was saved while it was taking them."""
+    (_, pool_labels, _), (X, y, _) = split(table)
+    if isinstance(saved, ActiveCalibrator):
+        while len(rows := saved.ask(10)):
+            saved.tell(rows, pool_labels[rows])
+    elif hasattr(saved, "partial_fit") and "look" in saved.results_:
+        saved.partial_fit(X, y)
+
+
 def observe(saved, table):
     """Return all that must stay the same after loading. A stream moves on by the new rows."""
+    if table is not None:
+        carry_on(saved, table)
     found = {"state": describe(saved)}
     if hasattr(saved, "summary"):
         found["summary"] = saved.summary()

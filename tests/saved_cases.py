@@ -8,6 +8,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from ltt_sklearn import (
+    FunctionClassifier,
+    FunctionRegressor,
     IICOSSelector,
     LTTCalibrator,
     exceptions,
@@ -18,7 +20,9 @@ from ltt_sklearn import (
     risks,
     rules,
 )
+from ltt_sklearn.labeling import ActiveCalibrator
 from ltt_sklearn.model_selection import LTTCalibratorCV, cross_validate_risk, make_scorers
+from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.selection import ConformalSelector, Interval, KernelLFDR, LogisticLFDR, Similarity
 from tests import saved_models as own
 from tests.helpers import calibrated_scores, class_scores, label_scores, noisy_predictions
@@ -42,6 +46,7 @@ def draw_tables():
     tables = {
         "scores": {"X": scores, "y": y},
         "amounts": {"X": scores, "y": y, "amount": rng.uniform(0, 5, n)},
+        "units": {"X": scores, "y": y, "groups": np.arange(n) // 2, "sample_weight": np.ones(n)},
         "named": {"X": {"ok": 1 - scores, "fraud": scores}, "y": words},
         "features": {"X": X, "y": y},
         "frame": {"X": frame, "y": words},
@@ -102,6 +107,11 @@ def binary_calibrators():
     both = [precision, risks.NegativePredictiveValue(0.7), risks.AbstentionRate(0.7)]
     yield "band", on_scores(both, abstain_label=9, **band)
     yield "hamming", on_scores(risks.Accuracy(0.8), procedure=procedures.HammingGraph(), **band)
+    yield "f1", on_scores(risks.F1(0.6), objective="f1")
+    yield "f_beta", on_scores(risks.FBeta(0.6, 2), p_value=p_values.BestBet())
+    yield "cost", on_scores(risks.MisclassificationCost(0.6, false_positive=1, false_negative=2))
+    yield "sampling_rate", on_scores(risks.Precision(0.6), sampling_rate={0: 0.5})
+    yield "on_average", on_scores(risks.Recall(0.8), delta=None)
     yield "own_risk", on_scores(own.Misses(0.2))
     margins = [0.1, 0.2, 0.3]
     yield "own_rule", on_scores(risks.Accuracy(0.8), rule=own.Margin(), lambda_grid=margins)
@@ -112,6 +122,10 @@ def binary_calibrators():
 def other_calibrators(tables):
     missed = risks.make_risk(own.missed_amount, 0.6, bounds=(0, 5), needs=["amount"])
     yield "metadata", "amounts", on_scores(missed, objective=risks.FalsePositiveRate())
+    money = risks.Recall(0.6, weight="amount", max_weight=5)
+    yield "by_amount", "amounts", on_scores(money)
+    options = {"max_rows_per_group": 2, "max_sample_weight": 1, "procedure": procedures.Ladder()}
+    yield "by_unit", "units", on_scores(risks.Precision(0.6), **options)
     yield "named_columns", "named", on_scores(risks.Precision(0.8), pos_label="fraud")
 
     model, precision = trained(own.ProbabilityModel, tables["features"]), risks.Precision(0.8)
@@ -125,6 +139,10 @@ def other_calibrators(tables):
     opt_out = {"rule": rules.ConfidenceAbstention(), "abstain_label": None, "lambda_grid": GRID}
     yield "opt_out", "features", LTTCalibrator(model, risks.Accuracy(0.9), **opt_out)
 
+    small = FunctionClassifier(own.first_column, classes=[0, 1], output="logits")
+    options = {"rule": rules.Cascade([model], costs=[1, 5]), "lambda_grid": GRID}
+    yield "cascade", "features", LTTCalibrator(small, risks.Accuracy(0.75), **options)
+
     # "fraud" is the first class, so its margins are negative.
     margins, first = trained(own.MarginModel, tables["frame"]), {"pos_label": "fraud"}
     options = {"lambda_grid": [-2, 0, 2], **first}
@@ -132,12 +150,16 @@ def other_calibrators(tables):
     model, options = trained(own.ProbabilityModel, tables["frame"]), {"lambda_grid": GRID, **first}
     towns = risks.PerGroup(risks.Recall(0.7), by="town")
     yield "groups_by_column", "frame", LTTCalibrator(model, towns, **options)
+    towns = risks.PerGroup(risks.Recall(0.7), by="town", separate=True, targets={"N": 0.8})
+    yield "separate_groups", "frame", LTTCalibrator(model, towns, **options)
     cost = risks.SelectionCost(0.15, false_cost="fee", max_loss=1)
     yield "cost_by_column", "frame", LTTCalibrator(model, cost, **options)
 
     yield "abstention", "classes", on_scores(risks.Accuracy(0.88))
     yield "one_class", "classes", on_scores(precision, pos_label=0)
     yield "prediction_set", "classes", on_scores(risks.Coverage(0.8), rule=rules.PredictionSet())
+    classes = risks.PerGroup(risks.Coverage(0.7), by="y", separate=True)
+    yield "separate_classes", "classes", on_scores(classes)
     yield "label_set", "labels", on_scores(risks.FalseDiscoveryRate(0.2), rule=rules.LabelSet())
 
     centre, spread = (own.ColumnRegressor(index).fit(None, None) for index in (0, 1))
@@ -147,6 +169,9 @@ def other_calibrators(tables):
         ("uncertainty", risks.MeanAbsoluteError(0.4, 2), rules.UncertaintyAbstention(spread), GRID),
     ]:
         yield name, "numbers", LTTCalibrator(centre, risk, rule=rule, lambda_grid=grid)
+    options = {"rule": rules.QuantileInterval(), "lambda_grid": [0, 0.5, 1]}
+    band = FunctionRegressor(own.two_quantiles)
+    yield "quantiles", "numbers", LTTCalibrator(band, risks.Coverage(0.8), **options)
     yield "squared_error", "numbers", on_scores(risks.MeanSquaredError(0.25, 1))
 
 
@@ -176,6 +201,9 @@ def selectors(tables):
     regressor, high = own.ColumnRegressor().fit(None, None), Interval(low=0)
     options = {"target": high, "lfdr": LogisticLFDR()}
     yield "selector_interval", "numbers", IICOSSelector(regressor, fdr, **options)
+    options = {"similarity": Similarity(0.5, features=[1, 2], gamma="median", aggregate="max")}
+    yield "selector_spread", "features", IICOSSelector(model, fdr, n_select=8, **options)
+    yield "bh", "features", ConformalSelector(model, "bh", alpha=0.3)
     for method in ("lond", "saffron", "addis"):
         yield method, "features", ConformalSelector(model, method, alpha=0.3, n_select=8)
 
@@ -200,6 +228,26 @@ def products(fitted, tables):
         stream = fitted[f"selector_{name}"].start_stream()
         stream.update(split(tables[data])[0][0][:6])
         yield f"stream_{name}", data, stream
+    X, y, _ = split(tables["scores"])[0]
+    stream = fitted["selector_defaults"].start_stream(max_excess=3)
+    stream.update(X[:50])
+    known = stream.selected_indices[::2]
+    stream.observe(known, y[known])
+    yield "stream_feedback", "scores", stream
+    yield (
+        "ongoing_batches",
+        "scores",
+        on_scores(risks.Precision(0.7)).partial_fit(X[:280], y[:280]).partial_fit(X[280:], y[280:]),
+    )
+    for name, risk in [("search", risks.Precision(0.7)), ("sample", risks.Recall(0.7))]:
+        active = ActiveCalibrator("precomputed", risk, budget=150, random_state=0).start(X)
+        for _ in range(8):
+            rows = active.ask(10)
+            active.tell(rows, y[rows])
+        yield f"ongoing_active_{name}", "scores", active
+    monitor = RiskMonitor(fitted["rates"]).update(X[:99], y[:99])
+    yield "display_monitor", None, undrawn(plotting.RiskMonitorDisplay.from_monitor(monitor))
+    yield "ongoing_monitor", "scores", monitor
     yield "stream_failed", "features", fitted["selector_failed"].start_stream()
     for name, data in [("cost_by_column", "frame"), ("selector_diverse", "features")]:
         yield f"scorers_{name}", data, (make_scorers(fitted[name]), fitted[name])

@@ -119,3 +119,11 @@ def last_two(X):
 
 def laplace(a, b):
     return np.exp(-np.abs(a - b).sum())
+
+
+def first_column(X):
+    return column(X, 0) - 1.25
+
+
+def two_quantiles(X):
+    return np.column_stack([column(X, 0) - column(X, 1), column(X, 0) + column(X, 1)])

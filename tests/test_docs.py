@@ -52,7 +52,9 @@ def test_the_api_index_lists_every_public_name_once():
 def test_the_gallery_shows_every_example():
     gallery = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/examples/*.md"))
     shown = re.findall(r"\{literalinclude\} \.\./\.\./examples/(\S+)", gallery)
-    assert sorted(shown) == sorted(path.name for path in ROOT.glob("examples/*.py"))
+    assert sorted(shown) == sorted(
+        path.relative_to(ROOT / "examples").as_posix() for path in ROOT.glob("examples/**/*.py")
+    )
 
 
 def test_the_guide_describes_every_field_of_the_json():

@@ -19,6 +19,8 @@ from tests.helpers import (
 
 BINARY, CLASSES = calibrated_scores(), class_scores()
 LABELS, NUMBERS = label_scores(), noisy_predictions()
+QUANTILES = NUMBERS[0] @ np.array([[1, 1], [-1, 1]]), NUMBERS[1]
+TWO_MODELS = np.column_stack([BINARY[0], 0.1 + 0.8 * BINARY[1]]), BINARY[1]
 GRID = np.linspace(0, 0.9, 10)
 
 
@@ -82,6 +84,9 @@ JOBS = [
             risks.AbstentionRate(),
             risks.SelectionRate(),
             risks.SelectionCost(1, 4, 0.2),
+            risks.F1(0.7),
+            risks.FBeta(0.7, 2),
+            risks.MisclassificationCost(0.5, false_positive=1, false_negative=3),
             risks.PerGroup(risks.Coverage(), "y"),
             risks.make_risk(is_wrong, 0.3),
             Misses(0.1),
@@ -104,6 +109,7 @@ JOBS = [
             p_values.Binomial(),
             p_values.HoeffdingBentkus(),
             p_values.Betting(),
+            p_values.BestBet(),
             p_values.CentralLimit(),
             Hoeffding(),
         ],
@@ -123,6 +129,7 @@ JOBS = [
             procedures.SplitFixedSequence(),
             procedures.ParetoTesting(),
             procedures.UniformBand(),
+            procedures.Ladder(),
             procedures.PerRisk([procedures.Holm()]),
             HalvingBudget(),
             BestGuess(),
@@ -138,6 +145,10 @@ JOBS = [
     *jobs("rule", CLASSES, [TopK()], risk=risks.Coverage(), lambda_grid=[1, 2, 3]),
     *jobs("rule", LABELS, [rules.LabelSet()]),
     *jobs("rule", NUMBERS, [rules.PredictionInterval()]),
+    *jobs("rule", QUANTILES, [rules.QuantileInterval()]),
+    *jobs(
+        "rule", TWO_MODELS, [rules.Cascade(["precomputed"], costs=[1, 9])], risk=risks.Accuracy()
+    ),
     *jobs("rule", NUMBERS, [rules.UncertaintyAbstention()], risk=risks.ErrorAbove(0.5)),
 ]
 BASES = (risks.RiskFunction, p_values.PValue, procedures.FWERProcedure, rules.DecisionRule)

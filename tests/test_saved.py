@@ -22,6 +22,7 @@ FULL, BARE = sorted(SAVED.glob("*/*.gz")), sorted(SAVED.glob("*/*.pickle"))
 RECORDS = {path: read_json(path.with_suffix(".json")) for path in FULL + BARE}
 TABLES = {folder: read_json(folder / "tables.json") for folder in SAVED.glob("format_*")}
 ESTIMATORS = [path for path in FULL if "params" in RECORDS[path]["observed"]["state"]]
+ESTIMATORS = [path for path in ESTIMATORS if not path.stem.startswith("ongoing")]  # Not from fit.
 # Plain data, with no format version of its own.
 UNSTAMPED = {"exceptions"}
 # These pass between plug-ins during one fit, and no fitted object keeps them.

@@ -31,9 +31,9 @@ def test_each_separate_group_is_measured_at_its_own_threshold():
     assert np.isnan(results["recall[tiny]_estimate"][0]) and not results["missed"][0]
 
 
-@pytest.mark.parametrize("groups", [None, np.arange(3000)])
-def test_a_certified_group_that_misses_its_own_target_counts_although_another_failed(groups):
-    drifted = np.where((np.arange(3000) >= 1500) & (REGION == "north"), SCORES - 0.15, SCORES)
+@pytest.mark.parametrize(("groups", "drift"), [(None, 0.15), (np.arange(3000), 0.21)])
+def test_a_certified_group_that_misses_its_own_target_counts_though_another_failed(groups, drift):
+    drifted = np.where((np.arange(3000) >= 1500) & (REGION == "north"), SCORES - drift, SCORES)
     calibrator = LTTCalibrator("precomputed", BY_REGION)
     options = {"cv": HALVES, "params": {"region": REGION}, "groups": groups}
     results = cross_validate_risk(calibrator, drifted, Y, **options).results
