@@ -240,7 +240,10 @@ def products(fitted, tables):
         on_scores(risks.Precision(0.7)).partial_fit(X[:280], y[:280]).partial_fit(X[280:], y[280:]),
     )
     for name, risk in [("search", risks.Precision(0.7)), ("sample", risks.Recall(0.7))]:
-        active = ActiveCalibrator("precomputed", risk, budget=150, random_state=0).start(X)
+        options = {"lambda_grid": GRID} if name == "sample" else {}
+        active = ActiveCalibrator("precomputed", risk, budget=150, random_state=0, **options).start(
+            X
+        )
         for _ in range(8):
             rows = active.ask(10)
             active.tell(rows, y[rows])

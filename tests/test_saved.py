@@ -149,8 +149,7 @@ def test_the_state_of_a_new_fit_is_that_of_the_current_format(new_objects):
 
 def test_a_new_pickle_holds_only_public_names_and_arrays(new_objects):
     modules = {module for module, _ in names_in(pickle.dumps(new_objects, protocol=3))}
-    ours = {
-        m for m in modules if not m.startswith(("numpy", "builtins", "tests.saved_models", "tblib"))
-    }
+    others = ("numpy", "builtins", "collections", "tests.saved_models", "tblib")
+    ours = {m for m in modules if not m.startswith(others)}
     assert "ltt_sklearn" in ours
     assert all(name.startswith("ltt_sklearn") and "._" not in name for name in ours), ours
