@@ -4,25 +4,32 @@ import os
 import platform
 import subprocess
 import sys
-import time
 import tracemalloc
 import warnings
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import selection_speed
 from mapie import risk_control as mapie
+from scipy.special import softmax
+from selection_speed import best_times
+from sklearn.linear_model import LogisticRegression
 
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.p_values import HoeffdingBentkus
 from ltt_sklearn.procedures import HammingGraph, Holm
+from ltt_sklearn.procedures._boundary import exact_scale
 from ltt_sklearn.risks import (
+    Coverage,
     FalseDiscoveryRate,
     FalseNegativeRate,
     FalsePositiveRate,
     NegativePredictiveValue,
     Precision,
+    Recall,
 )
 from ltt_sklearn.rules import AbstentionBand
 
@@ -34,20 +41,10 @@ from ltt_sklearn.risks import Precision
 rng = np.random.default_rng(0)
 scores = rng.random({n_rows})
 y = (rng.random({n_rows}) < scores).astype(int)
-start = time.perf_counter()
+start = time.process_time()
 LTTCalibrator("precomputed", Precision({target})).fit(scores, y)
-print(time.perf_counter() - start)
+print(time.process_time() - start)
 """
-
-
-def seconds(work, repeats=5):
-    """Return the best time of up to `repeats` runs; work that takes seconds runs once."""
-    times = []
-    while len(times) < repeats and sum(times) < 3:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def draw(shape):
@@ -56,12 +53,27 @@ def draw(shape):
     return scores, (rng.random(shape) < scores).astype(int)
 
 
-def fit_time(data, risk, **settings):
-    return seconds(lambda: LTTCalibrator("precomputed", risk, **settings).fit(*data))
+def fit(data, risk, **settings):
+    """Return the work of one fit, to be timed."""
+    return lambda: LTTCalibrator("precomputed", risk, **settings).fit(*data)
 
 
 def against_mapie(ours, theirs):
+    ours, theirs = best_times(ours, theirs)
     return f"{theirs / ours:,.1f}x faster ({ours * 1e3:.1f} ms against {theirs * 1e3:,.0f} ms)"
+
+
+def against_sort(data, risk, repeats):
+    ours, sort = best_times(fit(data, risk), lambda: np.sort(data[0], axis=None), repeats=repeats)
+    return f"{ours / sort:.1f}x ({ours * 1e3:,.0f} ms against {sort * 1e3:,.1f} ms)"
+
+
+def memory(data, risk):
+    tracemalloc.start()
+    fit(data, risk)()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{peak / data[0].nbytes:.2f}x"
 
 
 def precision(n_rows, n_thresholds):
@@ -72,10 +84,8 @@ def precision(n_rows, n_thresholds):
         0.8,
         list_predict_params=grid,
     )
-    ours = fit_time(
-        data, Precision(0.8), lambda_grid=grid, p_value=HoeffdingBentkus(), procedure=Holm()
-    )
-    return against_mapie(ours, seconds(lambda: controller.calibrate(*data)))
+    ours = fit(data, Precision(0.8), lambda_grid=grid, p_value=HoeffdingBentkus(), procedure=Holm())
+    return against_mapie(ours, lambda: controller.calibrate(*data))
 
 
 def multilabel(**settings):
@@ -87,7 +97,7 @@ def multilabel(**settings):
             np.asarray, "precision", "ltt", 0.7, 0.9, predict_params=LABEL_GRID
         ).calibrate(*data)
 
-    return against_mapie(fit_time(data, FalseDiscoveryRate(0.3), **settings), seconds(theirs))
+    return against_mapie(fit(data, FalseDiscoveryRate(0.3), **settings), theirs)
 
 
 def band():
@@ -99,7 +109,7 @@ def band():
         best_predict_param_choice=mapie.abstention_rate,
         list_predict_params=np.array([(a, b) for a in low for b in high]),
     )
-    ours = fit_time(
+    ours = fit(
         data,
         [Precision(0.8), NegativePredictiveValue(0.8)],
         rule=AbstentionBand(),
@@ -107,22 +117,48 @@ def band():
         p_value=HoeffdingBentkus(),
         procedure=Holm(),
     )
-    return against_mapie(ours, seconds(lambda: controller.calibrate(*data)))
+    return against_mapie(ours, lambda: controller.calibrate(*data))
 
 
 def hamming():
     grid = {"low": np.linspace(0, 0.5, 100), "high": np.linspace(1, 0.5, 1000)}
     risks = [FalsePositiveRate(0.2), FalseNegativeRate(0.2)]
-    took = fit_time(
+    work = fit(
         draw(10_000), risks, rule=AbstentionBand(), lambda_grid=grid, procedure=HammingGraph()
     )
-    return f"{took:.2f} s"
+    return f"{best_times(work)[0]:.2f} s"
 
 
-def against_sort():
-    data = draw(10**6)
-    ours, sort = fit_time(data, Precision(0.8)), seconds(lambda: np.sort(data[0]))
-    return f"{ours / sort:.1f}x ({ours * 1e3:.0f} ms against {sort * 1e3:.1f} ms)"
+def many_classes():
+    rng = np.random.default_rng(0)
+    logits, y = rng.normal(size=(50_000, 1000)), rng.integers(1000, size=50_000)
+    logits[np.arange(len(y)), y] += 3
+    return softmax(logits, axis=1), y
+
+
+def one_row(container):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 20))
+    X, y = container(X), X[:, 0] + rng.logistic(size=3000) > 0
+    model = LogisticRegression().fit(X[:1000], y[:1000])
+    flagger = LTTCalibrator(model, Precision(0.7)).fit(X[1000:], y[1000:])
+    rows = [X[i : i + 1] for i in range(300)]
+    ours, theirs = best_times(
+        lambda: [flagger.predict(row) for row in rows],
+        lambda: [model.predict_proba(row) for row in rows],
+        repeats=15,
+    ) / len(rows)
+    return f"{ours / theirs:.2f}x ({ours * 1e6:,.0f} µs against {theirs * 1e6:,.0f} µs)"
+
+
+def many_risks(risk, lowest, highest):
+    work = fit(draw(3000), [risk(target) for target in np.linspace(lowest, highest, 100)])
+
+    def first():
+        exact_scale.cache_clear()  # The boundaries that a process keeps from earlier fits.
+        work()
+
+    return "{:.2f} s, and {:.2f} s for a later fit".format(*best_times(first, work, repeats=3))
 
 
 def first_fit():
@@ -137,25 +173,14 @@ def first_fit():
     return f"{max(times):.2f} s"
 
 
-def memory():
-    data = draw(10**7)
-    tracemalloc.start()
-    LTTCalibrator("precomputed", Precision(0.8)).fit(*data)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return f"{peak / data[0].nbytes:.1f}x"
-
-
 def more_rows():
-    small, large = (fit_time(draw(n_rows), Precision(0.8)) for n_rows in (10**6, 10**7))
+    small, large = best_times(*(fit(draw(n_rows), Precision(0.8)) for n_rows in (10**6, 10**7)))
     return f"{large / small:.1f}x"
 
 
 def larger_grid():
-    data = draw(10**4)
-    small, large = (
-        fit_time(data, Precision(0.8), lambda_grid=np.linspace(0, 1, n)) for n in (10**4, 10**5)
-    )
+    data, grids = draw(10**4), (np.linspace(0, 1, size) for size in (10**4, 10**5))
+    small, large = best_times(*(fit(data, Precision(0.8), lambda_grid=grid) for grid in grids))
     return f"{large / small:.1f}x"
 
 
@@ -166,7 +191,7 @@ WORK = [
         "100x MAPIE",
         lambda: multilabel(lambda_grid=LABEL_GRID, p_value=HoeffdingBentkus(), procedure=Holm()),
     ),
-    ("The same rows, with our default grid, p-value and procedure", "none", multilabel),
+    ("The same rows, with our default grid, p-value and procedure", "150x MAPIE", multilabel),
     ("Two risks on a 100 x 100 abstention grid, 10,000 rows", "100x MAPIE", band),
     (
         "Precision, 1,000 rows x 100 thresholds",
@@ -174,9 +199,40 @@ WORK = [
         lambda: precision(1000, 100),
     ),
     ("Hamming graph on a 100 x 1,000 grid", "seconds", hamming),
-    ("Default fit on 10^6 scores, against one sort", "at most 10x", against_sort),
+    (
+        "Precision on 10^6 scores, against one sort",
+        "at most 3x",
+        lambda: against_sort(draw(10**6), Precision(0.8), repeats=25),
+    ),
+    (
+        "Prediction sets, 50,000 x 1,000, against one sort",
+        "at most 4x",
+        lambda: against_sort(many_classes(), Coverage(0.9), repeats=3),
+    ),
+    (
+        "Their peak memory, against the scores",
+        "at most 1x",
+        lambda: memory(many_classes(), Coverage(0.9)),
+    ),
+    (
+        "predict on one row of an array, against a logistic model",
+        "at most 1.5x",
+        partial(one_row, np.asarray),
+    ),
+    (
+        "The same on a DataFrame",
+        "at most 1.5x",
+        partial(one_row, lambda X: pd.DataFrame(X).add_prefix("x")),
+    ),
+    ("100 recall targets on 3,000 rows", "0.5 s", partial(many_risks, Recall, 0.6, 0.8)),
+    ("100 precision risks, all at 0.8", "0.5 s", partial(many_risks, Precision, 0.8, 0.8)),
+    ("100 precision targets from 0.6 to 0.8", "0.5 s", partial(many_risks, Precision, 0.6, 0.8)),
     ("Slowest first fit in a process, up to 10^6 scores", "under 1 s", first_fit),
-    ("Peak memory at 10^7 scores, against the scores", "at most 6x", memory),
+    (
+        "Peak memory at 10^7 scores, against the scores",
+        "at most 2x",
+        lambda: memory(draw(10**7), Precision(0.8)),
+    ),
     ("Ten times the rows (10^6 to 10^7)", "at most 15x", more_rows),
     ("Ten times the grid (10^4 to 10^5)", "at most 15x", larger_grid),
 ]
