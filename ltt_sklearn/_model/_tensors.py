@@ -4,11 +4,11 @@ from typing import Any
 
 
 def from_tensor(value: Any) -> Any:
-    """Return a tensor as an array, and a list of tensors as a list of arrays; else the value."""
-    if isinstance(value, (list, tuple)) and value and _is_tensor(value[0]):
-        return [from_tensor(each) for each in value]
-    if not _is_tensor(value):
+    """Return a tensor as an array, nested lists of tensors as lists of arrays; else the value."""
+    if not _starts_with_tensor(value):
         return value
+    if isinstance(value, (list, tuple)):
+        return [from_tensor(each) for each in value]
     tensor = value.detach().cpu()
     try:
         return tensor.numpy()
@@ -16,5 +16,7 @@ def from_tensor(value: Any) -> Any:
         return tensor.float().numpy()
 
 
-def _is_tensor(value: Any) -> bool:
+def _starts_with_tensor(value: Any) -> bool:
+    while isinstance(value, (list, tuple)) and value:
+        value = value[0]
     return all(hasattr(type(value), name) for name in ("detach", "cpu", "numpy"))

@@ -7,6 +7,7 @@ import numpy as np
 
 from ltt_sklearn._model._labels import check_label_columns
 from ltt_sklearn._model._outputs import model_classes
+from ltt_sklearn._model._tensors import from_tensor
 from ltt_sklearn._utils._containers import as_array
 from ltt_sklearn._utils._declarations import is_built_in
 from ltt_sklearn._utils._messages import counted
@@ -91,9 +92,9 @@ class Labelling(Saved):
         check_label_columns(self.reader.label_columns, given)
         labels: Any
         if isinstance(given, list | tuple):
-            labels = [each if each is None else np.asarray(each).tolist() for each in given]
+            labels = [np.asarray(from_tensor(each)).tolist() for each in given]
         else:
-            labels = None if isinstance(given, Mapping) else as_array(given).tolist()
+            labels = None if isinstance(given, Mapping) else as_array(from_tensor(given)).tolist()
         if not isinstance(labels, list) or len(labels) != n_rows:
             got = (
                 counted(len(labels), "label") if isinstance(labels, list) else type(given).__name__

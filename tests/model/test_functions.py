@@ -14,6 +14,7 @@ from ltt_sklearn import (
     LTTCalibrator,
     learn_then_test,
 )
+from ltt_sklearn.labeling import ActiveCalibrator
 from ltt_sklearn.risks import Accuracy, Coverage, Precision, Recall
 from tests.helpers import assert_same_results, calibrate, class_scores, label_scores
 
@@ -66,6 +67,7 @@ def test_tensors_serve_as_outputs_everywhere(tensor):
     for func in (
         lambda X: tensor(LOGITS[X]),
         lambda X: [tensor(LOGITS[row]) for row in X],
+        lambda X: [[tensor(logit) for logit in LOGITS[row]] for row in X],
         lambda X: SimpleNamespace(logits=tensor(LOGITS[X])),
     ):
         model = FunctionClassifier(func, classes=[0, 1, 2], output="logits")
@@ -82,6 +84,14 @@ def test_tensors_serve_as_outputs_everywhere(tensor):
     assert learn_then_test(tensor(np.zeros((99, 1))), alpha=0.1).certified.all()
     screen = IICOSSelector("precomputed", Precision(0.6), target=True).fit(tensor(margin), y)
     assert np.array_equal(screen.select(tensor(margin)), screen.select(margin))
+
+
+def test_an_oracle_may_answer_with_tensors(tensor):
+    margin, y = LOGITS[:, 0], (CODES == 0) * 1.0
+    active = ActiveCalibrator("precomputed", Precision(0.6), budget=50, random_state=0)
+    expected = active.fit(margin, y.take).labels_
+    for oracle in (lambda rows: tensor(y[rows]), lambda rows: [tensor(y[row]) for row in rows]):
+        assert active.fit(tensor(margin), oracle).labels_ == expected
 
 
 def test_a_function_gets_its_rows_untouched_and_is_never_copied():
