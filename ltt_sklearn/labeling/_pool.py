@@ -17,7 +17,7 @@ from ltt_sklearn._model._classes import infer_classes
 from ltt_sklearn._model._labels import check_labels, code_dtype
 from ltt_sklearn._model._outputs import last_step, model_classes, model_scores
 from ltt_sklearn._model._reader import ModelReader, run_in_batches
-from ltt_sklearn._model._task import Task, classification_task
+from ltt_sklearn._model._task import Task, are_probabilities, classification_task
 from ltt_sklearn._utils._containers import as_array, column_names, count_rows, take_rows
 from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._parallel import Workers
@@ -124,6 +124,13 @@ def score_pool(
     rows = Rows(task, outputs, placeholder_truth(task, outputs), data)
     settings = {"lambda_grid": lambda_grid, "objective": None, "p_value": None, "procedure": None}
     job = make_job(settings, risks, BoundRule(rule.rule, task), rows, workers)
+    is_guessed = method == "precomputed" and request.rule is None and given is None
+    if is_guessed and job.kind == "set" and outputs.ndim == 1 and not are_probabilities(outputs):
+        raise ValueError(
+            "The pool has no labels to show what its one column holds. For predicted numbers, pass "
+            "rule=PredictionInterval(). For logits, use FunctionClassifier(classes=[...], "
+            'output="logits") as the model.'
+        )
     reader = ModelReader(model, task, columns, header if is_multilabel else [], outputs.shape[1:])
     # Precomputed outputs are the user's own array, which may change while the labels come in.
     return ScoredPool(reader, outputs.copy(), data, risks, rule.rule, job.kind, job.grid)

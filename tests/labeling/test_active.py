@@ -19,7 +19,7 @@ from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.labeling import ActiveCalibrator
 from ltt_sklearn.labeling._search import ThresholdSearch
 from ltt_sklearn.plotting import RiskCurveDisplay
-from ltt_sklearn.risks import PerGroup, Precision, Recall
+from ltt_sklearn.risks import Coverage, PerGroup, Precision, Recall
 from tests.helpers import ROOT
 
 POOL = logistic(4, -2, 3000, size=3000)
@@ -215,6 +215,8 @@ def test_other_refusals():
         make().fit(SCORES, Y)
     with pytest.raises(NotFittedError, match="start"):
         make().ask()
+    with pytest.raises(ValueError, match=r"pass rule=PredictionInterval\(\)"):
+        make(Coverage(0.9)).start(100 * SCORES)
     active = make().fit(SCORES, oracle)
     before = pickle.dumps(active)
     with pytest.raises(ValueError, match="NaN"):
