@@ -2,8 +2,9 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,13 @@ def rule_at(rule: Rule, setting: Setting) -> Rule:
     """Return the rule that a λ stands for; with no similarity, its caps and no running mean."""
     changed: Any = {**rule, **setting}
     return changed if rule["kernel"] is not None else changed | {"level": math.inf}
+
+
+def _correction(found: list[tuple[float, int]]) -> float:
+    """Pool rules' mean errors of cost by their labelled picks, and shrink the result to 0."""
+    surprises, counts = np.transpose(sorted(found))  # Sorted, so that a grid's order plays no part.
+    n_known = counts.mean()  # The rules pick many of the same rows.
+    return float(np.average(surprises, weights=counts) * n_known / (n_known + _PRIOR_ROWS))
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,7 @@ class Planner:
     def plan(self, lambda_grid: Any) -> tuple[Grid, list[Outlook], list[int]]:
         """Return the grid, its outlooks and the order to test it in."""
         grid = self._default_grid() if lambda_grid is None else self._user_grid(lambda_grid)
-        outlooks = [self._outlook(rule_at(self.rule, grid[j])) for j in range(len(grid))]
+        outlooks = self._outlooks([rule_at(self.rule, grid[j]) for j in range(len(grid))])
         # The values break ties, so that the order in which the grid was written plays no part.
         ranked = sorted(
             range(len(grid)),
@@ -110,7 +118,28 @@ class Planner:
             return self.n_probes(outlook) * (alpha - risk) ** 2
         return self.n_probes(outlook) * (rel_entr(risk, alpha) + rel_entr(1 - risk, 1 - alpha))
 
-    def _outlook(self, rule: Rule) -> Outlook:
+    def _outlooks(self, rules: list[Rule]) -> list[Outlook]:
+        """Forecast each rule by its expected costs, corrected by the labels of its picks.
+
+        The local FDR sees the score alone, and a similarity bound favours unusual rows. Replays
+        pick few labelled rows, so rules with one bound share a correction: with one each, the
+        luckiest would be tested first.
+        """
+        outlooks, surprises = [], defaultdict(list)
+        families = [rule["max_similarity"] if self.has_state else j for j, rule in enumerate(rules)]
+        for rule, family in zip(rules, families, strict=True):
+            outlook, picks = self._outlook(rule)
+            outlooks.append(outlook)
+            if len(known := picks[picks < len(self.realized_cost)]):
+                surprise = np.mean(self.realized_cost[known] - self.rows.cost[known])
+                surprises[family].append((surprise, np.count_nonzero(np.bincount(known))))
+        shifts = {family: _correction(found) for family, found in surprises.items()}
+        risks = [each.risk + shifts.get(f, 0) for each, f in zip(outlooks, families, strict=True)]
+        units = self.constraint.to_unit(np.clip(risks, *self.constraint.bounds)).tolist()
+        return [replace(each, risk=risk) for each, risk in zip(outlooks, units, strict=True)]
+
+    def _outlook(self, rule: Rule) -> tuple[Outlook, Array]:
+        """Return an outlook whose risk is the mean expected cost, and the picks behind it."""
         quota = self.n_select or NOMINAL_QUOTA
         if self.has_state:
             forecast = replay(rule, self.rows, quota, self.seed)
@@ -122,17 +151,9 @@ class Planner:
             warm_up, is_short = 0.0, False
             time = quota * len(self.rows) / len(picks) if len(picks) else math.inf
         if not len(picks):
-            return Outlook(math.nan, math.inf, math.inf, math.inf, 0)
-        # The local FDR sees the score alone, and a similarity bound favours unusual rows.
-        known = picks[picks < len(self.realized_cost)]
-        risk = float(self.rows.cost[picks].mean())
-        if len(known):
-            n_known = np.count_nonzero(np.bincount(known))
-            surprise = float(np.mean(self.realized_cost[known] - self.rows.cost[known]))
-            risk += surprise * n_known / (n_known + _PRIOR_ROWS)
-        risk = float(self.constraint.to_unit(np.clip(risk, *self.constraint.bounds)))
-        n_picks = int(np.count_nonzero(np.bincount(picks)))
-        return Outlook(risk, time, time / quota, warm_up, n_picks, is_short)
+            return Outlook(math.nan, math.inf, math.inf, math.inf, 0), picks
+        risk, n_picks = self.rows.cost[picks].mean(), np.count_nonzero(np.bincount(picks))
+        return Outlook(float(risk), time, time / quota, warm_up, int(n_picks), is_short), picks
 
     def _default_grid(self) -> Grid:
         top, alpha = self.rule["max_lfdr"], self.rule["level"]
