@@ -173,7 +173,7 @@ class ActiveCalibrator(BaseCalibrator):
         oracle : callable
             ``oracle(positions)`` returns the labels of those rows of X, as for :meth:`tell`.
         **params : array-like of shape (n_rows,)
-            The per-row metadata that the risks need.
+            The per-row metadata that the risks need. Work that goes on keeps what it began with.
 
         Returns
         -------
@@ -200,7 +200,7 @@ class ActiveCalibrator(BaseCalibrator):
         X : array-like of shape (n_rows, ...)
             The pool; whatever the model takes.
         **params : array-like of shape (n_rows,)
-            The per-row metadata that the risks need.
+            The per-row metadata that the risks need. Work that goes on keeps what it began with.
 
         Returns
         -------
@@ -209,7 +209,8 @@ class ActiveCalibrator(BaseCalibrator):
         """
         check_option(self.on_failure, "on_failure", ("warn", "raise"))
         check_count(self.ask_size, "ask_size")
-        refuse_unproved(self._given_risks(), self.delta, set(params) - set(self._needs()))
+        given = {name for name, values in params.items() if values is not None}
+        refuse_unproved(self._given_risks(), self.delta, given - set(self._needs()))
         if not self._resumes(X):
             terms = Terms(
                 check_count(self.budget, "budget"),
@@ -305,7 +306,8 @@ class ActiveCalibrator(BaseCalibrator):
             answer = labels.tolist() if hasattr(labels, "tolist") else labels
             raise ValueError(
                 f"{error}\nFor the rows {rows.tolist()}, the oracle gave {answer!r}. To keep those "
-                "labels, correct them and pass them to tell. Then call fit again."
+                "labels, correct them and pass them to tell. Then call fit again, unless ask() "
+                "returns no rows: the work is then finished, and fit would start afresh."
             ) from None
 
     def _design_needs(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from ltt_sklearn._core._outcome import Outcome, Rows
 from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._messages import counted
 from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn.labeling._boundary import smallest_budget
 from ltt_sklearn.labeling._cuts import Cut
 from ltt_sklearn.labeling._pilot import UNKNOWN
 from ltt_sklearn.labeling._pool import ScoredPool, placeholder_truth
@@ -179,8 +180,10 @@ class ChosenRows(Stage):
         had = f"had {counted(first.n_errors, 'error')} in {first.n_read:,} labelled {noun}"
         if not first.n_read:
             had = f"has only {first.n_selected:,} {noun} to test"
-        top = errors[(self.search.scores >= first.threshold) & (errors != UNKNOWN)]
         remedy = "A larger budget or a larger pool may help."
+        if first.n_selected < smallest_budget(alpha, self.search.delta):
+            remedy = f"The pool has too few {noun}. Use a larger pool."
+        top = errors[(self.search.scores >= first.threshold) & (errors != UNKNOWN)]
         if top.sum() > alpha * len(top):
             remedy = "The model probably falls short. Improve it, or choose a looser target."
         setting = format_setting(self._setting(first.threshold))

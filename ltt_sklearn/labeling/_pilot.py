@@ -94,6 +94,16 @@ class Pilot(Saved):
             self.window = self.rows[:0]
         return self.rows[:0]
 
+    def before_bad_ties(self, rank: float, errors: Array) -> float:
+        """Move a rank to just before its ties, if they are most of its cut and are often errors."""
+        if not len(self.scores):
+            return rank
+        score = self.scores[min(math.ceil(rank), len(self.scores)) - 1]
+        n_above, tied = np.count_nonzero(self.scores > score), self.rows[self.unsorted == score]
+        known = errors[tied][errors[tied] != UNKNOWN]
+        is_bad = 0 < n_above < len(tied) and len(known) > 1 and known.mean() >= self.error_rate
+        return n_above / CUT_RATIO if is_bad else rank
+
     def cuts(self, first_rank: float) -> Array:
         """Return cuts just under the scores at geometric ranks, from `first_rank` to the last row.
 

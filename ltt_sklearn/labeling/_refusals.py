@@ -16,9 +16,9 @@ def refuse_unproved(risks: list[RiskFunction], delta: Any, params: set[str]) -> 
         )
     if "groups" in params:
         raise ValueError(
-            "ActiveCalibrator does not support groups: its tests treat rows as independent. Keep "
-            "one random row of each group in the pool, or use scope='pool', which needs no "
-            "independence."
+            "ActiveCalibrator does not support groups. A claim about future rows needs independent "
+            "ones, so keep one random row of each group in the pool. With scope='pool', which "
+            "needs no independence, leave groups out."
         )
     if "sample_weight" in params or any(declared(risk).weight is not None for risk in risks):
         raise ValueError(

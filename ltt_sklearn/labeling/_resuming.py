@@ -50,4 +50,7 @@ def _digest(X: Any) -> str | None:
 
 
 def _is_same(new: Any, old: Any) -> bool:
-    return new is old or (np.isscalar(new) and np.isscalar(old) and bool(new == old))
+    """Compare two settings. Saving makes a copy of a number or an array for each reference."""
+    if new is old or not all(np.isscalar(x) or isinstance(x, np.ndarray) for x in (new, old)):
+        return new is old
+    return np.array_equal(new, old, equal_nan=isinstance(new, float) and isinstance(old, float))

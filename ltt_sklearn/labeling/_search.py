@@ -154,7 +154,7 @@ class ThresholdSearch(Saved):
             first_rank = max(first_rank, self.tuning.first_size * shortest / per_rank)
         else:
             first_rank = max(first_rank, FIRST_RANK)
-        thresholds = pilot.cuts(first_rank)
+        thresholds = pilot.cuts(pilot.before_bad_ties(first_rank, self.errors))
         rows = np.random.default_rng(self._order_seed).permutation(self._test_rows)
         return CutSequence(
             thresholds,

@@ -5,6 +5,7 @@ import pickletools
 import subprocess
 import sys
 
+import joblib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -283,3 +284,12 @@ def test_a_plain_fit_points_here_only_for_lack_of_selected_rows():
     assert not points_here(Recall(0.95), rare.scores, rare.y)
     assert not points_here(Precision(0.9), SCORES, np.arange(3000) % 2)
     assert not points_here(Precision(0.9), SCORES[:12], np.ones(12, bool) & (SCORES[:12] > 1e-3))
+
+
+def test_work_resumes_after_joblib_with_arrays_and_nan_among_its_settings(tmp_path):
+    settings = {"classes": np.array(["ok", "fraud"]), "lambda_grid": np.linspace(0, 1, 20)}
+    active = make(Recall(0.6), abstain_label=np.nan, **settings).start(SCORES, groups=None)
+    active.tell(rows := active.ask(), WORDS[rows])
+    joblib.dump(active, tmp_path / "work")
+    resumed = joblib.load(tmp_path / "work").fit(SCORES, WORDS.take)
+    assert resumed.labels_ == active.fit(SCORES, WORDS.take).labels_

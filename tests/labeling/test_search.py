@@ -163,3 +163,9 @@ def test_the_smallest_budget_certifies_and_one_less_is_refused(scope, scores, ne
         start(scores, scope=scope, budget=needed - 1)
     search = label(start(scores, scope=scope, budget=needed), np.zeros(2000, dtype=bool), 10)
     assert search.threshold is not None
+
+
+def test_a_small_pure_block_is_tested_before_the_errors_that_tie_below_it():
+    y = np.arange(5000) < 45
+    searches = [label(start(y * 1.0, seed, budget=300), ~y, 10) for seed in range(30)]
+    assert all(each.threshold is not None and each.threshold > 0 for each in searches)
