@@ -1,7 +1,7 @@
 """The boundary of ``UniformBand``: levels that a Bernoulli(α) walk rarely gets below.
 
 A point of the walk is (correct, errors), and its p-value is P(Bin(correct + errors, α) <= errors).
-The proof in docs/guarantees.md needs one property of this module: at a given number of correct
+The proof in docs/proofs/uniform_band.md needs one property of this module: at any number of correct
 rows, the level never rises as the horizon grows.
 """
 

@@ -10,6 +10,7 @@ from ltt_sklearn.procedures._problem import Problem
 from ltt_sklearn.procedures._sequence import Fallback
 
 _MARGIN = 1.5  # Times the mass with which a selection that has no error passes.
+_HOPELESS = 2  # Standard errors above the target, on the untested part.
 
 
 class Ladder(FWERProcedure):
@@ -18,7 +19,8 @@ class Ladder(FWERProcedure):
     It serves precision-like risks where ``UniformBand`` cannot, and is their default with groups or
     weights. A part of the rows shows how many rows each λ selects, and is not tested. The first
     share goes to the λ that selects just enough rows to pass, and the others to those that select
-    2, 4, 8... times as many. A certified λ passes its budget to the next, as in :class:`Fallback`.
+    2, 4, 8... times as many, unless that part shows that they clearly miss the target. A certified
+    λ passes its budget to the next, as in :class:`Fallback`.
 
     Parameters
     ----------
@@ -53,13 +55,19 @@ class Ladder(FWERProcedure):
         """Return the λ to certify; see :meth:`FWERProcedure.certify`."""
         first, second = problem.split(self.train_size)
         order, growth = problem.safest_first(), second.n_rows / max(first.n_rows, 1)
-        progress = []
+        progress, is_hopeless = [], np.zeros(len(order), bool)
         for constraint, summary in zip(problem.constraints, first.summaries, strict=True):
             mass, alpha = np.maximum.accumulate(summary.mass[order]) * growth, constraint.unit_alpha
             enough = min(_MARGIN * np.log(1 / delta) * (1 - alpha) / alpha, mass[-1] / 4)
             progress.append(mass / enough if enough > 0 else np.ones(len(mass)))
+            excess = summary.total - alpha * summary.count
+            is_hopeless |= (excess > _HOPELESS * np.sqrt(summary.count * alpha * (1 - alpha)))[
+                order
+            ]
         doublings = np.floor(np.log2(np.min(progress, axis=0).clip(0.5)))
         starts = np.diff(doublings, prepend=-1) > 0
+        is_hopeless[starts.argmax()] = False
+        starts &= ~is_hopeless
         table, weights = second.p_value_table(delta / starts.sum()), starts / starts.sum()
         certified, levels = np.empty(len(order), bool), np.empty(len(order))
         certified[order] = Fallback(weights).reject(table.max(axis=0)[order], delta)

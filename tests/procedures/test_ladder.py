@@ -16,6 +16,10 @@ class ByHand(Ladder):
         start = min(1.5 * np.log(1 / delta) * 0.8 / 0.2, expected[-1] / 4)
         sizes = [start * 2**k for k in range(20) if start * 2**k <= expected[-1]]
         starts = {np.argmax(expected >= size) for size in sizes}
+        errors, n = first.summaries[0].total, first.summaries[0].count
+        starts = {
+            j for j in starts if j == min(starts) or errors[j] <= 0.2 * n[j] + 0.8 * n[j] ** 0.5
+        }
         certified, budget = [], 0
         for j, p_value in enumerate(second.p_values(delta)):
             budget += delta / len(starts) * (j in starts)
@@ -39,6 +43,15 @@ def test_the_groups_that_place_the_starts_are_not_tested():
     fitted = calibrate(scores, y, Precision(0.8), {"groups": np.arange(1000) // 5})
     assert isinstance(fitted.procedure_, Ladder)
     assert fitted.results_["precision_count"].max() == 180
+
+
+def test_a_rare_class_wastes_no_delta_on_settings_that_clearly_miss():
+    n_certified = 0
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        scores = rng.normal(9 * (y := rng.permutation(5000) < 60))
+        n_certified += calibrate(scores, y, Precision(0.9), {"groups": np.arange(5000)}).certified_
+    assert n_certified >= 7
 
 
 def test_refusals():
