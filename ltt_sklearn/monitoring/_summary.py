@@ -87,7 +87,9 @@ def terms(certificate: Certificate, false_alarm: float, is_grouped: bool) -> lis
         f"Rule: {rule}, as deployed when this monitor was made.",
         f"While every target holds, the chance of ever alarming is at most {false_alarm:g}.",
         f"Assumes: each {unit} comes once, {unit}s are independent, and neither their order nor "
-        "which are labelled depends on their labels (except through sample_weight).",
+        "which are labelled depends on their labels (except through sample_weight)."
+        + " Each group is labelled whole, or not at all."
+        * is_grouped,
     ]
 
 
