@@ -68,9 +68,12 @@ class Received(Saved):
         """Return the rows of the first units."""
         kept = np.flatnonzero(self.places < n_units)
         kept = kept[np.argsort(self.places[kept], kind="stable")]
-        codes = self.places if design.is_grouped else None
         rows = Rows(task, self.outputs, self.truth, self.data)
-        return rows.take(kept), Sampling(design, len(self), codes, self.weights).take(kept)
+        return rows.take(kept), self.sampling(design).take(kept)
+
+    def sampling(self, design: Design) -> Sampling:
+        """Return the group and the weight of every row."""
+        return Sampling(design, len(self), self.places if design.is_grouped else None, self.weights)
 
 
 def receive(rows: Rows, sampling: Sampling, groups: Any, seed: int) -> Received:

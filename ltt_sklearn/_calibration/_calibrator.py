@@ -25,7 +25,7 @@ from ltt_sklearn._calibration._looks import (
 from ltt_sklearn._calibration._migration import from_format_1
 from ltt_sklearn._calibration._reading import Request, read_rows_for
 from ltt_sklearn._calibration._sample import Sample, sample_of
-from ltt_sklearn._calibration._sampling import read_design, read_sampling
+from ltt_sklearn._calibration._sampling import read_design, read_sampling, warn_if_read_as_metadata
 from ltt_sklearn._calibration._separate import scheme_for
 from ltt_sklearn._core._outcome import Rows
 from ltt_sklearn._model._labels import as_target
@@ -248,9 +248,7 @@ class LTTCalibrator(BaseCalibrator):
         self._looks = None
         delta = None if self.delta is None else check_share(self.delta, "delta")
         reader, sample, job = self._read_sample(X, y, params)
-        for risk, groups in zip(job.risks, sample.groups, strict=True):
-            check_targets(risk, groups)
-        cautions = sample.cautions(job.rule)
+        cautions = self._cautions(sample, job)
         found = scheme_for(job, delta)(sample, job, delta)
         self._adopt(
             reader, sample, job, found, delta=delta, cautions=cautions, data_sha256=sample.sha256()
@@ -334,7 +332,7 @@ class LTTCalibrator(BaseCalibrator):
         check_classes(classes, reader.task)
         self._design = sample.sampling.design
         looks = start_looks(settings, sample, params.get("groups"))
-        return looks, reader, job, sample.cautions(job.rule)
+        return looks, reader, job, self._cautions(sample, job)
 
     def _read_sample(
         self, X: Any, y: Any, params: dict[str, Any], classes: Any = None
@@ -364,7 +362,12 @@ class LTTCalibrator(BaseCalibrator):
         sampling = read_sampling(read_design(self, task, drawn), len(rows), drawn)
         sample = sample_of(rows, y, risks, sampling, seed, self.random_state)
         job = make_job(vars(self), risks, bound, rows, workers)
+        for risk, groups in zip(risks, sample.groups, strict=True):
+            check_targets(risk, groups)
         return ModelReader(model, task, columns, label_columns, shape), sample, job
+
+    def _cautions(self, sample: Sample, job: Job) -> list[str]:
+        return sample.cautions(job.rule) + warn_if_read_as_metadata(self._needs(), job.risks)
 
     def _own_requests(self) -> Any:
         routing = super()._own_requests()

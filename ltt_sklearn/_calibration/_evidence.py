@@ -123,6 +123,12 @@ def _amounts(tags: RiskTags, rows: Any, constraint: Constraint) -> tuple[Array, 
         )
     cap, weight = check_number(tags.max_weight, "max_weight", 0), tags.weight
     name = weight if isinstance(weight, str) else "weight"
+    if name == "sample_weight":
+        raise ValueError(
+            "A risk's weight cannot be 'sample_weight', which is 1 over the chance that a row was "
+            "sampled. For that, remove weight= and set the calibrator's max_sample_weight. For "
+            "what a row is worth, use another name, such as weight='amount'."
+        )
 
     def amounts(data: dict[str, Any], n_rows: int) -> Array:
         return read_weights(weight(data["X"]) if callable(weight) else data[name], name, n_rows)

@@ -14,6 +14,7 @@ from ltt_sklearn._calibration._grids import default_grid
 from ltt_sklearn._calibration._job import Job
 from ltt_sklearn._calibration._measure import Quantity, join_batches, measure
 from ltt_sklearn._calibration._sample import Sample
+from ltt_sklearn._calibration._sampling import Sampling
 from ltt_sklearn._calibration._spot_checks import spot_check
 from ltt_sklearn._calibration._usefulness import Usefulness
 from ltt_sklearn._certification._certify import certify
@@ -27,8 +28,8 @@ from ltt_sklearn._utils._declarations import declared, is_built_in
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn.procedures import FWERProcedure, Problem
-from ltt_sklearn.risks import RiskTags
-from ltt_sklearn.risks._groups import in_groups
+from ltt_sklearn.risks import RiskFunction, RiskTags
+from ltt_sklearn.risks._groups import in_groups, is_by_class
 from ltt_sklearn.risks._stating import checked_losses, runs_user_code
 from ltt_sklearn.rules._bound import BoundRule
 
@@ -53,7 +54,7 @@ def calibrate(sample: Sample, job: Job, delta: float) -> Calibration:
     """Test each λ on the sample, and choose among those certified."""
     stated = job.stated()
     evidence = [
-        weigh(each, declared(risk), job.kind, sample.sampling, sample.rows)
+        weigh(each, declared(risk), job.kind, _sampling_for(risk, sample), sample.rows)
         for risk, each in zip(job.risks, stated, strict=True)
     ]
     risks = [each.constraint for each in evidence]
@@ -83,7 +84,7 @@ def calibrate(sample: Sample, job: Job, delta: float) -> Calibration:
     return Calibration(
         report(tested, job.explain),
         _safest_setting(job.rule, grid, risks[0], losses[0]),
-        notes | _notes_on_groups(evidence, losses),
+        notes | _notes_on_groups(sample.sampling, evidence, losses),
         p_values,
         procedure,
         usefulness.objective.setting,
@@ -96,6 +97,11 @@ def usefulness_at(sample: Sample, job: Job, grid: Grid, objective: Any) -> Array
     stated = job.stated()
     losses, measured, _ = _measure(sample, job, stated, grid)
     return Usefulness(sample, job, grid, losses[0], measured).on(None)
+
+
+def _sampling_for(risk: RiskFunction, sample: Sample) -> Sampling:
+    has_rates = sample.sampling.design.class_rates is not None
+    return sample.sampling.in_one_class() if has_rates and is_by_class(risk) else sample.sampling
 
 
 def _flatten(lists: Iterable[list[Any]]) -> list[Any]:
@@ -132,9 +138,10 @@ def _measure(
     return found[: len(risks)], found[len(risks) : end], dict(zip(notes, shares, strict=True))
 
 
-def _notes_on_groups(evidence: list[Evidence], losses: list[Losses]) -> dict[str, Array | None]:
+def _notes_on_groups(
+    sampling: Sampling, evidence: list[Evidence], losses: list[Losses]
+) -> dict[str, Array | None]:
     """Say how groups count, and give each risk's estimate with every row counted."""
-    sampling = evidence[0].sampling
     if sampling.codes is None:
         return {}
     how = "Each group counts once: a claim is about a random row that counts, in a random group."
@@ -142,6 +149,8 @@ def _notes_on_groups(evidence: list[Evidence], losses: list[Losses]) -> dict[str
         how = f"Each row counts, up to {cap:,} in a group; a larger group is scaled down to that."
     notes: dict[str, Array | None] = {how: None}
     for each, rows in zip(evidence, losses, strict=True):
+        if each.sampling is not sampling:  # Without the class rates, classes cannot be pooled.
+            continue
         metric = each.constraint.metric.replace("{", "{{").replace("}", "}}")
         notes[
             f"With every row counted, the {metric} is {{:.4g}}; that figure is not certified."

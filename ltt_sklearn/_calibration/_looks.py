@@ -13,7 +13,7 @@ from ltt_sklearn._calibration._choice import certified_rows_by_group
 from ltt_sklearn._calibration._flow import Calibration, Scheme, usefulness_at
 from ltt_sklearn._calibration._job import Job
 from ltt_sklearn._calibration._sample import Sample, labels_of, sample_of
-from ltt_sklearn._calibration._sampling import Design, read_sampling
+from ltt_sklearn._calibration._sampling import Design, check_group_sizes, read_sampling
 from ltt_sklearn._calibration._separate import each_group, job_in_group
 from ltt_sklearn._certification._certify import parameter_columns
 from ltt_sklearn._core._grid import Grid
@@ -104,7 +104,9 @@ def add_batch(looks: Looks, rows: Rows, design: Design, drawn: dict[str, Any]) -
     batch = receive(rows, read_sampling(design, len(rows), drawn), drawn.get("groups"), seed.value)
     if looks.next_size < len(before) + len(batch):
         batch = batch.shuffled(seed)
-    return replace(looks, received=before.followed_by(batch))
+    received = before.followed_by(batch)
+    check_group_sizes(received.sampling(design))
+    return replace(looks, received=received)
 
 
 def first_units(looks: Looks, job: Job, design: Design, n_units: int) -> Sample:

@@ -10,10 +10,11 @@ from ltt_sklearn._certification._issuing import ASSUMPTION
 from ltt_sklearn._model._group_labels import encode_groups, unique_codes
 from ltt_sklearn._model._task import Task
 from ltt_sklearn._utils._containers import check_rows
-from ltt_sklearn._utils._messages import counted
+from ltt_sklearn._utils._messages import counted, warn_user
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import as_floats, check_count, check_number
+from ltt_sklearn.risks import PerGroup, RiskFunction
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Sampling:
             else np.flatnonzero(np.isin(self.codes, units, kind="table"))
         )
 
+    def in_one_class(self) -> "Sampling":
+        """Drop the class rates: within one class, every row was kept with the same chance."""
+        return replace(self, design=replace(self.design, class_rates=None))
+
     def take(self, rows: Array) -> "Sampling":
         """Select rows by position."""
         weights = None if self.weights is None else self.weights[rows]
@@ -69,7 +74,8 @@ def _before_the_model(estimator: Any, params: dict[str, Any]) -> Design:
     most = estimator.max_sample_weight
     if cap > 1 and "groups" not in params:
         raise ValueError(
-            f"max_rows_per_group={cap} is set, but fit got no groups. Pass fit(X, y, groups=...)."
+            f"max_rows_per_group={cap} is set, but fit got no groups. Pass fit(X, y, groups=...), "
+            "and let no risk or objective read that name."
         )
     if most is None and "sample_weight" in params:
         raise ValueError(
@@ -80,10 +86,25 @@ def _before_the_model(estimator: Any, params: dict[str, Any]) -> Design:
     if most is not None and "sample_weight" not in params:
         raise ValueError(
             f"max_sample_weight={most!r} is set, but fit got no weights. Pass "
-            "fit(X, y, sample_weight=...)."
+            "fit(X, y, sample_weight=...), and let no risk or objective read that name."
         )
     most = None if most is None else check_number(most, "max_sample_weight", 0)
     return Design(cap, most, _given_rates(estimator.sampling_rate), "groups" in params)
+
+
+def warn_if_read_as_metadata(needs: tuple[str, ...], risks: list[RiskFunction]) -> list[str]:
+    """Warn where ``groups`` or ``sample_weight`` does not describe the sample; return the text."""
+    keys = [risk.by for risk in risks if isinstance(risk, PerGroup)]
+    messages = [
+        f"A risk or the objective reads {name!r}, so it is ordinary metadata, and the rows are "
+        f"taken to be {taken}. If they are not, the guarantee is void: let it read that column "
+        f"under another name, and pass {name}= to fit as well."
+        for name, taken in (("groups", "independent"), ("sample_weight", "a plain random sample"))
+        if name in needs and name not in keys
+    ]
+    for message in messages:
+        warn_user(message, UserWarning)
+    return messages
 
 
 def _given_rates(setting: Any) -> tuple[float, ...] | None:

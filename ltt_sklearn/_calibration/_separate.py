@@ -39,9 +39,11 @@ def calibrate_separately(
     assert grouping is not None and groups is not None
     if grouping.by == "y":
         _check_classes_are_apart(sample, job)
+        sample = replace(sample, sampling=sample.sampling.in_one_class())
     parts = dict(each_group(sample))
     tested = [label for label, part in parts.items() if len(part) >= (grouping.min_size or 1)]
-    share = share_of_delta(delta, len(tested), sample.sampling.design.is_grouped)
+    may_overlap = sample.sampling.design.is_grouped
+    share = share_of_delta(delta, len(parts if may_overlap else tested), may_overlap)
 
     found: dict[Any, Calibration] = {}
     failed: list[Any] = []

@@ -43,7 +43,8 @@ class PerGroup(RiskFunction):
         or that calibration never saw, gets the safest decision; the others stay certified.
     min_size : int, default=None
         With ``separate``, groups with fewer rows are not tested, and take no share of δ. With
-        ``groups`` at ``fit`` it counts those. None tests them all.
+        ``groups`` at ``fit`` it counts those, and δ is shared among the small groups too. None
+        tests them all.
     targets : dict, default=None
         With ``separate``, the groups whose target differs: ``{"north": 0.9}`` replaces the risk's
         ``at_least`` or ``alpha`` there.
@@ -183,6 +184,11 @@ def grouping_needs(risk: PerGroup) -> tuple[str, ...]:
     """Return the metadata that tell a row's group; none for the true class."""
     names = [key if isinstance(key, str) else "X" for key in risk._keys]
     return () if risk._by_class else tuple(dict.fromkeys(names))
+
+
+def is_by_class(risk: RiskFunction) -> bool:
+    """Tell whether a risk is tested in each true class."""
+    return isinstance(risk, PerGroup) and risk._by_class
 
 
 def groups_among(risk: PerGroup, data: dict[str, Any]) -> Groups:

@@ -186,3 +186,19 @@ def test_classes_name_the_labels_that_the_first_batch_lacks():
     calibrator.partial_fit(scores[[0] * 20], ["a"] * 20)
     assert calibrator.classes_.tolist() == ["a", "b", "c"]
     np.testing.assert_array_equal(calibrator.predict_set(scores), scores)
+
+
+def test_batches_are_refused_where_one_fit_on_them_would_be():
+    scores, y = calibrated_scores(200)
+    misspelt = PerGroup(Recall(0.7), by="region", separate=True, targets={"North": 0.95})
+    with pytest.raises(ValueError, match="targets names"):
+        LTTCalibrator("precomputed", misspelt).partial_fit(scores, y, region=["north"] * 200)
+
+    calibrator = LTTCalibrator(
+        "precomputed", Recall(0.7), max_sample_weight=2, max_rows_per_group=2
+    )
+    calibrator.partial_fit(scores, y, groups=np.arange(200) // 2, sample_weight=[1, 2] * 100)
+    with pytest.raises(ValueError, match="A group has 20 rows"):
+        calibrator.partial_fit(
+            scores, y, groups=100 + np.arange(200) // 20, sample_weight=[1] * 200
+        )

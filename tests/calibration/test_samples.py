@@ -372,3 +372,30 @@ def test_a_selector_refuses_weights_and_groups():
 
 def first_column(X):
     return np.abs(X[:, 0])
+
+
+@pytest.mark.parametrize("separate", [False, True])
+@pytest.mark.parametrize("delta", [0.1, None])
+def test_a_class_rate_changes_nothing_inside_that_class(separate, delta):
+    scores, risk = np.c_[1 - SCORES, SCORES], PerGroup(Coverage(0.9), by="y", separate=separate)
+    plain, sampled = (
+        calibrate(scores, Y, risk, delta=delta, sampling_rate=rate) for rate in (None, {0: 0.01})
+    )
+    assert sampled.certified_
+    assert_array_equal(sampled.results_["certified"], plain.results_["certified"])
+
+
+def test_a_risk_cannot_silently_take_the_names_that_describe_the_sample():
+    objective = risks.make_risk(lambda y, decision, groups: y != decision, 0.5, needs=["groups"])
+    with pytest.warns(UserWarning, match="reads 'groups'.*taken to be independent"):
+        fitted = calibrate(SCORES, Y, Recall(0.8), {"groups": GROUPS}, objective=objective)
+    assert "taken to be independent" in fitted.summary()
+    by_groups = calibrate(SCORES, Y, PerGroup(Recall(0.8), by="groups"), {"groups": REGIONS})
+    assert not by_groups.certificate_.cautions
+
+    both = [Precision(0.8), Recall(0.5, weight="sample_weight", max_weight=2)]
+    with (
+        pytest.warns(UserWarning, match="plain random"),
+        pytest.raises(ValueError, match="cannot be"),
+    ):
+        calibrate(SCORES, Y, both, {"sample_weight": WEIGHTS})

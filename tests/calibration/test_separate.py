@@ -72,7 +72,9 @@ def test_with_independent_groups_delta_is_divided_and_sizes_are_in_those_groups(
     fitted = calibrate(scores, y, risk, {"region": region, "groups": customer})
     assert "east" not in fitted.best_lambda_
     north = region == "north"
-    alone = calibrate(scores[north], y[north], Recall(0.7), {"groups": customer[north]}, delta=0.05)
+    alone = calibrate(
+        scores[north], y[north], Recall(0.7), {"groups": customer[north]}, delta=0.1 / 3
+    )
     assert fitted.best_lambda_["north"] == alone.best_lambda_ is not None
 
 
