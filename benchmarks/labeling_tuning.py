@@ -19,6 +19,7 @@ CHANGES = [
     {"step_size": 0.5},
     {"deeper_below": 1.3},
     {"deeper_below": 3},
+    {"first_size": 2.0},
     {"first_size": 2.5},
     {"planning_share": 0.1},
 ]

@@ -43,10 +43,6 @@ def is_missed(y, decision):
     return (y == 1) & (decision == 0)
 
 
-def at_random(X):
-    return np.arange(len(X)) % 4
-
-
 def recall(law, setting):
     return law.recall(setting["threshold"])
 
@@ -73,7 +69,7 @@ JOBS = {
         recall,
     ),
     "Precision in 4 groups": (
-        lambda law, target: PerGroup(Precision(target - 0.1), by=at_random),
+        lambda law, target: PerGroup(Precision(target - 0.1), by="group"),
         None,
         LINE,
         recall,
@@ -116,7 +112,7 @@ JOBS = {
 def usefulness(job, n_rows, runs, procedure, on_grid):
     """Return the mean true usefulness over laws and targets; 0 where nothing is certified."""
     risks, rule, grid, truth = JOBS[job]
-    values = []
+    values, metadata = [], {"group": np.arange(n_rows) % 4} if "groups" in job else {}
     for law, target in itertools.product(tuning_laws().values(), (0.8, 0.9)):
         calibrator = LTTCalibrator(
             "precomputed",
@@ -127,7 +123,7 @@ def usefulness(job, n_rows, runs, procedure, on_grid):
         )
         rng = np.random.default_rng(n_rows)
         for _ in range(runs):
-            setting = calibrator.fit(*law.draw(n_rows, rng)).best_lambda_
+            setting = calibrator.fit(*law.draw(n_rows, rng), **metadata).best_lambda_
             values.append(0 if setting is None else truth(law, setting))
     return np.mean(values)
 

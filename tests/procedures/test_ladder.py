@@ -45,13 +45,15 @@ def test_the_groups_that_place_the_starts_are_not_tested():
     assert fitted.results_["precision_count"].max() == 180
 
 
-def test_a_rare_class_wastes_no_delta_on_settings_that_clearly_miss():
-    n_certified = 0
-    for seed in range(10):
+def test_a_rare_class_wastes_no_delta_on_settings_that_clearly_miss(monkeypatch):
+    def certified(seed):
         rng = np.random.default_rng(seed)
-        scores = rng.normal(9 * (y := rng.permutation(5000) < 60))
-        n_certified += calibrate(scores, y, Precision(0.9), {"groups": np.arange(5000)}).certified_
-    assert n_certified >= 7
+        scores = rng.normal(9 * (y := rng.permutation(5000) < 50))
+        return calibrate(scores, y, Precision(0.9), {"groups": np.arange(5000)}).certified_
+
+    n_certified = sum(map(certified, range(20)))
+    monkeypatch.setattr("ltt_sklearn.procedures._ladder._HOPELESS", 1e9)
+    assert n_certified > 1.5 * sum(map(certified, range(20)))
 
 
 def test_refusals():

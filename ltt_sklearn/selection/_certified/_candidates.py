@@ -132,7 +132,7 @@ class Planner:
             outlooks.append(outlook)
             if len(known := picks[picks < len(self.realized_cost)]):
                 surprise = np.mean(self.realized_cost[known] - self.rows.cost[known])
-                surprises[family].append((surprise, np.count_nonzero(np.bincount(known))))
+                surprises[family].append((surprise, int(np.count_nonzero(np.bincount(known)))))
         shifts = {family: _correction(found) for family, found in surprises.items()}
         risks = [each.risk + shifts.get(f, 0) for each, f in zip(outlooks, families, strict=True)]
         units = self.constraint.to_unit(np.clip(risks, *self.constraint.bounds)).tolist()
