@@ -217,7 +217,7 @@ def assumptions(design: Design, task: Task) -> list[str]:
             ASSUMPTION.replace("calibration rows", "groups").replace("future rows", "future groups")
         ]
     if design.class_rates or design.max_sample_weight:
-        found = [found[0].replace("drawn like", "drawn, but for the sampling, like")]
+        found = [found[0].replace(", and did not", " except as stated below, and did not")]
     for label, rate in describe_design(design, task).get("sampling_rate", ()):
         found.append(f"each row of class {label!r} was kept independently, with chance {rate:g}.")
     if design.max_sample_weight:
