@@ -31,7 +31,7 @@ class BestBet(PValue):
     >>> import numpy as np
     >>> from ltt_sklearn import learn_then_test
     >>> from ltt_sklearn.p_values import BestBet
-    >>> losses = np.random.default_rng(0).uniform(0, [0.16, 0.24], (200, 2))
+    >>> losses = np.random.default_rng(0).uniform(0, [0.16, 0.24], (500, 2))
     >>> learn_then_test(losses, alpha=0.1, p_value=BestBet()).certified
     array([ True, False])
     """
