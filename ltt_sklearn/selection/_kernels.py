@@ -49,7 +49,7 @@ def rough_rbf(gamma: float, a: Array, b: Array) -> Array:
     """Return the rbf kernel in float32, several times faster, and too low except for rounding.
 
     The exponent is one matrix product. Its error is in proportion to the squared lengths of the
-    rows, so those are overstated by more than that. An overflow gives 0 or NaN.
+    rows, so those are overstated by more than that. An overflow gives 0, infinity or NaN.
     """
     n_columns, centre = a.shape[1], b[0]
     scale = -gamma * (1 + (n_columns + 8) * 2.0**-22)

@@ -86,7 +86,10 @@ class Pairs(ABC):
                 values = rough_rbf(self.kernel["params"]["gamma"], features, held)
             else:
                 values = gram(self.kernel, features, held)
-            self.floors[rows] = _lowered(self._pull(values).astype(np.float64))
+            # An overflow leaves a floor of NaN, which turns no row down. On AVX-512, OpenBLAS also
+            # flags some float32 products of finite numbers as invalid, though they are right.
+            with np.errstate(invalid="ignore"):
+                self.floors[rows] = _lowered(self._pull(values).astype(np.float64))
 
     def _append(self, row: Array, weight: float) -> None:
         if self.count == len(self.weights):  # Always so at first: the tally's arrays stay intact.

@@ -49,6 +49,17 @@ def test_the_fast_path_equals_the_paper(seed, n_rows, alpha, bound, cap, n_selec
     assert np.array_equal(selected, expected == "selected")
 
 
+# At 1.6e19 a square still fits in float32, but twice a product does not.
+@pytest.mark.parametrize("largest", [1e17, 1.6e19, 1e30])
+def test_features_that_overflow_float32_decide_as_in_the_paper_with_no_warning(largest):
+    rng = np.random.default_rng(0)
+    lfdr, features = rng.beta(0.3, 0.3, 600), rng.integers(0, 12, (600, 1)) * (largest / 11)
+    lfdr[0] = features[0] = 0  # Distances are taken from the first selection.
+    selected = iicos_select(lfdr, features, alpha=0.2, max_similarity=0.06)
+    assert np.array_equal(selected, by_the_paper(lfdr, features, 0.2, 0.06) == "selected")
+    assert 12 < selected.sum() < iicos_select(lfdr, alpha=0.2).sum()
+
+
 @given(st.lists(st.integers(0, 10), min_size=1, max_size=60), st.integers(1, 5))
 def test_ties_with_the_level_pass_as_in_exact_arithmetic(tenths, level):
     expected = by_the_paper([Fraction(k, 10) for k in tenths], None, Fraction(level, 10))
