@@ -172,6 +172,8 @@ def other_calibrators(tables):
     options = {"rule": rules.QuantileInterval(), "lambda_grid": [0, 0.5, 1]}
     band = FunctionRegressor(own.two_quantiles)
     yield "quantiles", "numbers", LTTCalibrator(band, risks.Coverage(0.8), **options)
+    pair = tuple(own.QuantileRegressor(side).fit(None, None) for side in (-1, 1))
+    yield "quantile_pair", "numbers", LTTCalibrator(pair, risks.Coverage(0.8), **options)
     yield "squared_error", "numbers", on_scores(risks.MeanSquaredError(0.25, 1))
 
 
@@ -248,6 +250,9 @@ def products(fitted, tables):
             rows = active.ask(10)
             active.tell(rows, y[rows])
         yield f"ongoing_active_{name}", "scores", active
+    active = ActiveCalibrator("precomputed", risks.Precision(0.7), budget=150, random_state=0)
+    rows = active.start(X).ask(3)
+    yield "ongoing_active_pilot", "scores", active.tell(rows, y[rows])
     monitor = RiskMonitor(fitted["rates"]).update(X[:99], y[:99])
     yield "display_monitor", None, undrawn(plotting.RiskMonitorDisplay.from_monitor(monitor))
     yield "ongoing_monitor", "scores", monitor

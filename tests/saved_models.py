@@ -59,6 +59,13 @@ class ColumnRegressor(RegressorMixin, BaseEstimator):
         return (values, column(X, self.index + 1)) if return_std else values
 
 
+class QuantileRegressor(ColumnRegressor):
+    """Predict the first column, plus `index` times the second."""
+
+    def predict(self, X):
+        return column(X, 0) + self.index * column(X, 1)
+
+
 class Misses(RiskFunction):
     binary = True
 

@@ -7,7 +7,7 @@ from tests.programs import run_program
 
 PROGRAMS = ROOT / "tests" / "data" / "programs"
 
-# What must hold of each program's variables when it ends. Many also assert for themselves.
+# What must hold of a program's variables when it ends. The others assert for themselves.
 CHECKS = {
     "release_1/README": lambda v: (
         v["y"][3500:][v["flags"] == 1].mean() > 0.85 and v["picked"].sum() == 20
@@ -27,16 +27,18 @@ CHECKS = {
         v["stream"].done and v["report"].false_selection_proportion[-1] < 0.25
     ),
 }
+NAMES = sorted(f"{path.parent.name}/{path.stem}" for path in PROGRAMS.glob("*/*.txt"))
 
 
-def test_every_program_has_a_check():
-    assert {f"{path.parent.name}/{path.stem}" for path in PROGRAMS.glob("*/*.txt")} == set(CHECKS)
+def test_every_check_has_a_program():
+    assert set(CHECKS) < set(NAMES)
 
 
-@pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.parametrize("name", NAMES)
 def test_it_still_runs_and_certifies(name, tmp_path, monkeypatch):
     code = (PROGRAMS / f"{name}.txt").read_text("utf-8")
     variables, certified = run_program(code, tmp_path, monkeypatch)
-    assert True in certified
+    assert bool(certified) == (".fit(" in code)
     assert certified.count(False) == code.count("except NotCertifiedError")
-    assert CHECKS[name](variables)
+    if name in CHECKS:
+        assert CHECKS[name](variables)
