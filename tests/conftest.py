@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -13,3 +14,9 @@ settings.load_profile("seeded")
 def seed_ignores_labels(monkeypatch):
     """Keep the same splits and shuffles when a test changes the labels."""
     monkeypatch.setattr("ltt_sklearn._utils._random.label_digest", lambda y: 0)
+
+
+@pytest.fixture(autouse=True)
+def seed_numpy():
+    """Make every fit with random_state=None repeatable."""
+    np.random.seed(0)  # noqa: NPY002

@@ -138,7 +138,7 @@ def test_every_public_class_has_a_fixture():
 
 def test_the_state_of_a_new_fit_is_that_of_the_current_format(new_objects):
     """A failure here calls for a new FORMAT_VERSION, with a migration and new fixtures."""
-    folder = SAVED / f"format_{_saving.FORMAT_VERSION}"
+    folder = max(TABLES)
     for name, new in new_objects.items():
         saved = load(folder / f"{name}.gz")["saved"]
         if name.startswith("display"):  # It decides nothing, so a default on the class will do.

@@ -378,6 +378,6 @@ class LTTCalibrator(BaseCalibrator):
     def _design_needs(self) -> tuple[str, ...]:
         return tuple(name for name in ("groups", "sample_weight") if name not in self._needs())
 
-    def _migrate(self, version: int) -> None:
+    def _from_format_1(self) -> None:
         if "certified_" in vars(self):
             from_format_1(self)

@@ -76,7 +76,7 @@ class LTTResult(Saved):
         """
         return self._summary or f"Certified settings: {self.certified_names}."
 
-    def _migrate(self, version: int) -> None:
+    def _from_format_1(self) -> None:
         passed = np.flatnonzero(self.certified)
         best = int(passed[self.p_values[passed].argmin()]) if len(passed) else None
         vars(self).update(names=list(range(len(self.certified))), best=best)

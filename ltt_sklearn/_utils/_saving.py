@@ -4,7 +4,7 @@ import importlib
 import inspect
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _CLASSES: dict[str, type] = {}
 
 
@@ -27,7 +27,7 @@ _load_saved.__module__ = "ltt_sklearn"
 class Saved:
     """Base of all that users may pickle. A class is saved by its name, and not by its file.
 
-    A subclass whose state changed between formats overrides ``_migrate``.
+    A subclass whose state changed between formats overrides ``_from_format_<n>``.
     """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -53,15 +53,24 @@ class Saved:
                 f"of ltt_sklearn reads up to format {FORMAT_VERSION}. Upgrade ltt_sklearn."
             )
         self.__dict__.update(state)
-        if version < FORMAT_VERSION:
-            if hasattr(self, "get_params") and type(self).__name__ in _CLASSES:
-                self._add_new_parameters()
-            self._migrate(version)
+        if (
+            version < FORMAT_VERSION
+            and hasattr(self, "get_params")
+            and type(self).__name__ in _CLASSES
+        ):
+            self._add_new_parameters()
+        if version < 2:
+            self._from_format_1()
+        if version < 3:
+            self._from_format_2()
 
     def _add_new_parameters(self) -> None:
         for name, parameter in inspect.signature(type(self)).parameters.items():
             if parameter.default is not parameter.empty:
                 self.__dict__.setdefault(name, parameter.default)
 
-    def _migrate(self, version: int) -> None:
-        """Bring the state of an earlier format up to date."""
+    def _from_format_1(self) -> None:
+        """Bring the state of format 1 to format 2."""
+
+    def _from_format_2(self) -> None:
+        """Bring the state of format 2 to format 3."""

@@ -74,7 +74,7 @@ class BaseSelector(ModelWrapper):
         reader = ModelReader(self.estimator_, task, names, [], self._target["shape"])
         return reader, [] if column is None else [f"The score is column {column!r} of X."]
 
-    def _migrate(self, version: int) -> None:
+    def _from_format_1(self) -> None:
         if "_target" in vars(self):
             self._columns = vars(self).get("_reader", {}).get("score_columns", [])
             self._cautions = []

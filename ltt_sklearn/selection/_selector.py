@@ -325,8 +325,8 @@ class IICOSSelector(RunningSelector):
             notes,
         )
 
-    def _migrate(self, version: int) -> None:
-        super()._migrate(version)
+    def _from_format_1(self) -> None:
+        super()._from_format_1()
         add_certificate(self)
 
     def _check_settings(self) -> None:

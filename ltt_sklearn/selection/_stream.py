@@ -64,7 +64,7 @@ class SelectionStream(Saved):
         self._tally = new_tally()
         self._pending: dict[int, float] = {}  # With feedback, the local FDR of unlabelled picks.
 
-    def _migrate(self, version: int) -> None:
+    def _from_format_1(self) -> None:
         self._pending = {}
 
     def update(self, X: Any, **params: Any) -> Array:
