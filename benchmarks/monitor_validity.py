@@ -5,7 +5,7 @@ Each control removes one correction, and must alarm far too often.
 
 import sys
 import warnings
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from unittest import mock
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.monitoring._detector import Detector
+from ltt_sklearn.monitoring._groups import reading_order
 from ltt_sklearn.risks import F1, PerGroup, Precision
 
 FALSE_ALARM = 0.1
@@ -94,7 +95,13 @@ def unshared():
 
 
 def unshuffled():
-    return mock.patch("ltt_sklearn.monitoring._groups._scramble", lambda numbers: numbers)
+    def as_they_end(codes, labels, n_seen):
+        return reading_order(codes, None, n_seen)
+
+    stack = ExitStack()
+    stack.enter_context(mock.patch("ltt_sklearn.monitoring._monitor.reading_order", as_they_end))
+    stack.enter_context(mock.patch("ltt_sklearn.monitoring._groups.scramble", lambda rows: rows))
+    return stack
 
 
 def cases():

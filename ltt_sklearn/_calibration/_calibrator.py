@@ -12,13 +12,13 @@ from ltt_sklearn._calibration._deployed import BaseCalibrator
 from ltt_sklearn._calibration._grids import user_grid
 from ltt_sklearn._calibration._job import Job, make_job
 from ltt_sklearn._calibration._looks import (
-    FIXED_SETTINGS,
     KEEP_THE_SETTINGS,
     Looks,
     add_batch,
     check_unchanged,
     first_units,
     look,
+    looks_from_format_2,
     so_far,
     start_looks,
 )
@@ -268,7 +268,8 @@ class LTTCalibrator(BaseCalibrator):
         Parameters
         ----------
         X : array-like of shape (n_rows, ...)
-            Whatever the model takes. The first batch's size must not depend on its labels.
+            New rows, in whatever form the model takes. Rows that repeat earlier batches are
+            refused. No batch's size may depend on its own labels.
         y : array-like of shape (n_rows,) or (n_rows, n_labels)
             The truth, matched to X by position.
         classes : array-like of shape (n_classes,), default=None
@@ -302,7 +303,7 @@ class LTTCalibrator(BaseCalibrator):
         self, X: Any, y: Any, classes: Any, params: dict[str, Any]
     ) -> tuple[Looks, ModelReader, Job, Sequence[str]]:
         """Read one batch, and add it to those that came before."""
-        settings = {name: getattr(self, name) for name in FIXED_SETTINGS}
+        settings = self.get_params(deep=False)
         if self._looks is not None and self.__sklearn_is_fitted__():
             looks, reader, rule = (
                 self._looks,
@@ -381,3 +382,7 @@ class LTTCalibrator(BaseCalibrator):
     def _from_format_1(self) -> None:
         if "certified_" in vars(self):
             from_format_1(self)
+
+    def _from_format_2(self) -> None:
+        if self._looks is not None:
+            self._looks = looks_from_format_2(self._looks, self.get_params(deep=False))

@@ -1,7 +1,6 @@
 """Testing a growing sample at sizes fixed in advance, each time with a share of δ."""
 
 import copy
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,15 +19,12 @@ from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._outcome import Rows
 from ltt_sklearn._utils._messages import listed
 from ltt_sklearn._utils._random import make_seed
+from ltt_sklearn._utils._repeats import check_new_rows, hash_rows, no_rows
 from ltt_sklearn._utils._saving import Saved
+from ltt_sklearn._utils._settings import changed_setting, record_settings
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks._groups import PerGroup
 
-# Changing one of these between batches would void the guarantee. Those at the first batch apply.
-FIXED_SETTINGS = (
-    *("risk", "delta", "rule", "lambda_grid", "p_value", "procedure", "objective", "pos_label"),
-    *("max_rows_per_group", "max_sample_weight", "sampling_rate", "random_state"),
-)
 _FROM_LOOK = "This evidence is from the look at the first {{:,.0f}} {}s."
 KEEP_THE_SETTINGS = (
     "Adding rows with partial_fit keeps the guarantee. Another model, target or setting needs a "
@@ -50,8 +46,10 @@ def look_share(k: int) -> float:
 class Looks(Saved):
     """All that ``partial_fit`` keeps between calls."""
 
-    settings: dict[str, Any]  # The calibrator's, at the first batch.
+    settings: dict[str, Any]  # The calibrator's, at the first batch, without the models.
+    record: dict[str, Any]  # From `record_settings`, to find later changes.
     received: Received
+    row_hashes: Array  # In the order given, which `received` does not keep.
     first_size: int
     n_done: int = 0
     found: Calibration | None = None  # The latest look, with what earlier ones certified.
@@ -69,22 +67,27 @@ class Looks(Saved):
 
 def start_looks(settings: dict[str, Any], sample: Sample, groups: Any) -> Looks:
     """Begin with the first batch, whose size fixes the sizes of all the looks."""
-    received = receive(sample.rows.load(), sample.sampling, groups, sample.seed.value)
-    return Looks(copy.deepcopy(settings | {"rule": _text(settings["rule"])}), received, len(sample))
+    rows = sample.rows.load()
+    received = receive(rows, sample.sampling, groups, sample.seed.value)
+    hashes = hash_rows(rows.outputs, rows.truth)
+    kept = {name: value for name, value in settings.items() if name not in ("estimator", "rule")}
+    return Looks(copy.deepcopy(kept), record_settings(settings), received, hashes, len(sample))
+
+
+def looks_from_format_2(looks: Looks, settings: dict[str, Any]) -> Looks:
+    """Add the record and the hashes. Format 2 kept no model, and the rule only as text."""
+    kept = {name: value for name, value in looks.settings.items() if name != "rule"}
+    hashes = hash_rows(looks.received.outputs, looks.received.truth)
+    return replace(looks, settings=kept, record=record_settings(settings | kept), row_hashes=hashes)
 
 
 def check_unchanged(looks: Looks, settings: dict[str, Any]) -> None:
     """Refuse settings that have changed since the first batch."""
-    for name, value in settings.items():
-        if _text(value) != _text(looks.settings[name]):
-            raise ValueError(
-                f"{name} has changed since the first batch, which would void the guarantee. Set it "
-                "back, or start a new calibrator on fresh rows."
-            )
-
-
-def _text(setting: Any) -> str:
-    return re.sub(r" at 0x\w+", "", setting if isinstance(setting, str) else repr(setting))
+    if name := changed_setting(looks.record, settings):
+        raise ValueError(
+            f"{name.partition('__')[0]} has changed since the first batch, which would void the "
+            "guarantee. Set it back, or start a new calibrator on fresh rows."
+        )
 
 
 def add_batch(looks: Looks, rows: Rows, design: Design, drawn: dict[str, Any]) -> Looks:
@@ -99,6 +102,9 @@ def add_batch(looks: Looks, rows: Rows, design: Design, drawn: dict[str, Any]) -
                 f"The first batch had {'' if was_given else 'no '}{name}, unlike this one. Pass "
                 f"{name} with every batch, or with none."
             )
+    hashes = hash_rows(rows.outputs, rows.truth)
+    if not design.is_grouped:  # A repeated group is found by its label.
+        check_new_rows(no_rows() | {"rows": looks.row_hashes}, hashes, "partial_fit")
     seed = make_seed(looks.settings["random_state"], labels_of(rows))
     seed.value = int(np.random.default_rng([before.seed, seed.value]).integers(2**63))
     batch = receive(rows, read_sampling(design, len(rows), drawn), drawn.get("groups"), seed.value)
@@ -106,7 +112,7 @@ def add_batch(looks: Looks, rows: Rows, design: Design, drawn: dict[str, Any]) -
         batch = batch.shuffled(seed)
     received = before.followed_by(batch)
     check_group_sizes(received.sampling(design))
-    return replace(looks, received=received)
+    return replace(looks, received=received, row_hashes=np.append(looks.row_hashes, hashes))
 
 
 def first_units(looks: Looks, job: Job, design: Design, n_units: int) -> Sample:

@@ -1,5 +1,6 @@
 """Live rows that come in groups: the order of the groups, and the check that they are new."""
 
+import hashlib
 from collections import deque
 from typing import Any
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from ltt_sklearn._model._group_labels import show_group
 from ltt_sklearn._utils._messages import listed
+from ltt_sklearn._utils._repeats import scramble
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 
 REMEMBERED = 10_000
 
 
-def reading_order(codes: Array, n_seen: int) -> tuple[Array, Array]:
+def reading_order(codes: Array, labels: list[Any] | None, n_seen: int) -> tuple[Array, Array]:
     """Return each group's turn, and the number of rows seen once it is read.
 
     A group is read at the first row after which no group is left unfinished. Groups that share that
@@ -23,17 +25,25 @@ def reading_order(codes: Array, n_seen: int) -> tuple[Array, Array]:
     np.maximum.at(last, codes, positions)
     breaks = np.flatnonzero(np.maximum.accumulate(last[codes]) == positions)
     ends = breaks[np.searchsorted(breaks, last)]
+    if labels is None:  # A monitor that was saved in format 2.
+        keys = scramble(last + n_seen)
+    else:
+        keys = _shuffle_keys(labels, np.bincount(codes), ends)
     turns = np.empty_like(last)
-    turns[np.lexsort((_scramble(last + n_seen), ends))] = np.arange(len(last))
+    turns[np.lexsort((keys, ends))] = np.arange(len(last))
     return turns, ends + n_seen + 1
 
 
-def _scramble(numbers: Array) -> Array:
-    """Hash integers as SplitMix64 does, so that a shuffle does not depend on the batches."""
-    bits = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return bits
+def _shuffle_keys(labels: list[Any], sizes: Array, ends: Array) -> Array:
+    """Hash each group's label, salted with the labels and sizes of the groups read with it.
+
+    Without the salt, ids that count up would get the same shuffle in every stream.
+    """
+    digests = [hashlib.blake2b(str(label).encode(), digest_size=8).digest() for label in labels]
+    hashes = np.frombuffer(b"".join(digests), "<u8")
+    salts = np.zeros(ends.max() + 1, np.uint64)
+    np.add.at(salts, ends, scramble(hashes + sizes.astype(np.uint64)))
+    return scramble(hashes + salts[ends])
 
 
 class RecentGroups(Saved):
@@ -48,8 +58,9 @@ class RecentGroups(Saved):
         if repeated := [show_group(label) for label in labels if label in self._labels]:
             raise ValueError(
                 f"These groups were in an earlier update: {listed(repeated, 5)}. A group that is "
-                "counted twice raises false alarms. Hold a group's rows back until it is complete, "
-                "and pass them in one update."
+                "counted twice raises false alarms. Pass groups in the order in which they "
+                "started, each with all its rows in one update. If one is unfinished, the groups "
+                "that started after it must wait too."
             )
 
     def add(self, labels: list[Any]) -> None:

@@ -12,6 +12,7 @@ from ltt_sklearn._calibration._sampling import read_sampling
 from ltt_sklearn._calibration._snapshot import take_snapshot
 from ltt_sklearn._model._group_labels import encode_groups
 from ltt_sklearn._model._outputs import join_precomputed
+from ltt_sklearn._utils._repeats import check_new_rows, no_rows, remember
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_share
@@ -19,7 +20,7 @@ from ltt_sklearn.model_selection._unwrap import unwrap
 from ltt_sklearn.monitoring import _summary
 from ltt_sklearn.monitoring._detector import Detector
 from ltt_sklearn.monitoring._groups import RecentGroups, reading_order
-from ltt_sklearn.monitoring._reading import LabelsNeeded, count_given, read_outcome
+from ltt_sklearn.monitoring._reading import LabelsNeeded, count_given, hash_live_rows, read_outcome
 from ltt_sklearn.monitoring._targets import watched_risks
 from ltt_sklearn.monitoring._watch import Watch
 from ltt_sklearn.risks import RiskFunction
@@ -31,8 +32,8 @@ class RiskMonitor(Saved):
     """Raise an alarm when a deployed calibrator stops meeting its targets on live rows.
 
     While every target holds, the chance of ever raising an alarm is at most ``false_alarm``, for a
-    stream of any length and however often you look. The monitor keeps no rows, and gives the same
-    result however they are batched.
+    stream of any length and however often you look. The monitor uses bounded memory, and gives the
+    same result however the rows are batched.
 
     It watches the rule as it is deployed now. After ``choose`` or another ``fit``, make a new one.
 
@@ -107,6 +108,8 @@ class RiskMonitor(Saved):
             most = check_number(max_sample_weight, "max_sample_weight", 0)
             self._design, self._is_weighted = replace(self._design, max_sample_weight=most), True
         self._recent_groups = RecentGroups()
+        self._row_history = no_rows()
+        self._shuffles_by_label = True
         self._n_seen = self._n_unknown = 0
 
     @property
@@ -166,8 +169,8 @@ class RiskMonitor(Saved):
     ) -> "RiskMonitor":
         """Read more live rows, in the order given. A batch that is refused changes nothing.
 
-        Pass each row once. Neither the order of the rows nor the choice of which get a label may
-        depend on their labels.
+        Rows that repeat earlier updates are refused. Neither the order of the rows nor the choice
+        of which get a label may depend on their labels.
 
         Parameters
         ----------
@@ -183,7 +186,8 @@ class RiskMonitor(Saved):
             What ``answered`` gave at the time. It is needed only where ``decisions`` does not show
             the declined rows, as with ``abstain_label=None``.
         **params : array-like of shape (n_rows,)
-            ``groups``, if the calibrator was fitted with them: each must be whole, and new.
+            ``groups``, if the calibrator was fitted with them: each whole and new, in the order in
+            which they started.
             ``sample_weight``, 1 over the chance that a live row got its label: in every update, or
             in none. And the per-row metadata that the risks need.
 
@@ -206,12 +210,20 @@ class RiskMonitor(Saved):
             return self
         for step in self._steps if X is not None else ():
             X = step.transform(X)
-        outcome, rows = read_outcome(self._snapshot, X, y, decisions, answered, needs, params)
+        outcome, rows, decision = read_outcome(
+            self._snapshot, X, y, decisions, answered, needs, params
+        )
         sampling, labels = read_sampling(self._design, n_rows, drawn), []
-        if sampling.codes is not None:
-            turns, ends = reading_order(sampling.codes, self._n_seen)
-            sampling, order = replace(sampling, codes=turns[sampling.codes]), np.argsort(turns)
+        row_history = self._row_history
+        if sampling.codes is None:
+            hashes = hash_live_rows(rows, decision)
+            runs = check_new_rows(row_history, hashes, "update")
+            row_history = remember(row_history, hashes, runs)
+        else:
             by_code = encode_groups(drawn["groups"], "groups")[1]
+            to_hash = by_code if self._shuffles_by_label else None
+            turns, ends = reading_order(sampling.codes, to_hash, self._n_seen)
+            sampling, order = replace(sampling, codes=turns[sampling.codes]), np.argsort(turns)
             labels, ends = [by_code[code] for code in order.tolist()], ends[order]
             self._recent_groups.check_new(labels)
 
@@ -234,6 +246,7 @@ class RiskMonitor(Saved):
 
         self._watches.update(changed)
         self._recent_groups.add(labels)
+        self._row_history = row_history
         self._is_weighted = "sample_weight" in drawn
         self._n_seen, self._n_unknown = self._n_seen + n_rows, self._n_unknown + n_unknown
         return self
@@ -259,6 +272,10 @@ class RiskMonitor(Saved):
 
     def __repr__(self) -> str:
         return f"<RiskMonitor: {self._n_seen:,} rows seen, alarm_at={self.alarm_at}>"
+
+    def _from_format_2(self) -> None:
+        self._row_history = no_rows()
+        self._shuffles_by_label = False  # It goes on to the result that it would have had.
 
     @property
     def _first(self) -> Watch:

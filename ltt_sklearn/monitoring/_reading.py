@@ -10,6 +10,7 @@ from ltt_sklearn._core._outcome import Decision, Outcome, Rows, read_decision
 from ltt_sklearn._model._task import Task
 from ltt_sklearn._model._wrapper import collect_metadata
 from ltt_sklearn._utils._containers import as_array, count_rows, missing, take_rows
+from ltt_sklearn._utils._repeats import hash_rows
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.rules._bound import BoundRule
 
@@ -51,7 +52,7 @@ def read_outcome(
     answered: Any,
     needs: tuple[str, ...],
     params: dict[str, Any],
-) -> tuple[Outcome, Rows]:
+) -> tuple[Outcome, Rows, Decision]:
     """Set the decisions beside the truth, if there is any. Given decisions spare the model."""
     predictor, known = snapshot.predictor, {}
     task = predictor.reader.task
@@ -71,7 +72,17 @@ def read_outcome(
         if y is None
         else Rows(task, outputs, predictor.reader.truth(y), data)
     )
-    return Outcome(rows, decision.kind, lambda: decision, **known), rows
+    return Outcome(rows, decision.kind, lambda: decision, **known), rows, decision
+
+
+def hash_live_rows(rows: Rows, decision: Decision) -> Array:
+    """Hash each row's outputs, or else its decision, with its label if it has one."""
+    parts = [rows.outputs]
+    if not rows.outputs.size:
+        parts = [decision.values, decision.answered_mask()]
+    if not isinstance(rows, UnlabelledRows):
+        parts.append(rows.truth)
+    return hash_rows(*parts)
 
 
 def _read_decisions(values: Array, answered: Any, rule: BoundRule, kind: str) -> Decision:
