@@ -113,6 +113,7 @@ def probes(n_rows, rng):
         similarity=Similarity(at_most=2.0),  # Above every similarity, so the truth is known.
         n_select=n_select,
         lfdr=TrustedScore(),
+        max_lfdr=1,
         delta=DELTA,
         lambda_grid={"level": [level]},
     )

@@ -52,9 +52,11 @@ def replicate(setting, seed):
         score = model.predict
     (X_cal, y_cal), (X, y) = draw(rng, N_CALIBRATION), draw(rng, N_STREAM)
     shared = {"target": target, "n_select": N_SELECT, "random_state": seed}
-    iicos = IICOSSelector(FrozenEstimator(model), similarity=Similarity(bound), **shared)
+    iicos = IICOSSelector(
+        FrozenEstimator(model), similarity=Similarity(bound), max_lfdr=1, **shared
+    )
     reports = {"II-COS": iicos.fit(X_cal, y_cal).evaluate(X, y)}
-    baselines = {"SAST": IICOSSelector("precomputed", **shared)}
+    baselines = {"SAST": IICOSSelector("precomputed", max_lfdr=1, **shared)}
     for name in ("LOND", "SAFFRON", "ADDIS"):
         baselines[name] = ConformalSelector("precomputed", name.lower(), alpha=ALPHA, **shared)
     calibration_scores, scores = score(X_cal), score(X)

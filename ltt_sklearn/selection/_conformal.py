@@ -1,7 +1,7 @@
 """Selection by conformal p-values: Benjamini-Hochberg in a batch, and the online baselines."""
 
 import math
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from sklearn.utils import Tags
@@ -83,7 +83,7 @@ class ConformalSelector(BaseSelector):
     estimator : estimator or "precomputed"
         A classifier, regressor or Pipeline; with "precomputed", X holds the scores, and a single
         column must rise towards the target, or be a prediction of a numeric label.
-    method : {"bh", "lond", "saffron", "addis"}, default="saffron"
+    method : {"bh", "lond", "saffron", "addis"}, default="bh"
         The test. The online ones have the defaults of the R package onlineFDR.
     alpha : float, default=0.1
         The target for the false discovery rate.
@@ -127,7 +127,7 @@ class ConformalSelector(BaseSelector):
     >>> from ltt_sklearn.selection import ConformalSelector
     >>> y = np.arange(2000) % 2
     >>> scores = np.random.default_rng(0).normal(5 * y)
-    >>> selector = ConformalSelector("precomputed", "bh", alpha=0.1).fit(scores, y)
+    >>> selector = ConformalSelector("precomputed", alpha=0.1).fit(scores, y)
     >>> selector.select([0.3, 6.0, 4.2])
     array([False,  True,  True])
     """
@@ -137,7 +137,7 @@ class ConformalSelector(BaseSelector):
     def __init__(
         self,
         estimator: Any,
-        method: str = "saffron",
+        method: str = "bh",
         *,
         alpha: float = 0.1,
         target: Any = None,
@@ -246,19 +246,6 @@ class ConformalSelector(BaseSelector):
             return benjamini_hochberg(p_values, self.certificate_.claims[0].target)
         test = start_test(self.method, check_share(self.alpha, "alpha"))
         return run_test(test, p_values, n_select)
-
-    def start_stream(self, *, max_excess: float | None = None) -> NoReturn:
-        """Refuse, with the reason: only :class:`ltt_sklearn.IICOSSelector` runs a live stream."""
-        raise ValueError(self._why_no_stream())
-
-    def _why_no_stream(self) -> str:
-        reason = "keeps no state between calls"
-        if self.method == "bh":
-            reason = "needs the whole batch, because each decision depends on all of the p-values"
-        return (
-            f"ConformalSelector with method={self.method!r} {reason}. Pass all of the rows to "
-            "select, or use IICOSSelector for a stream."
-        )
 
     def _quota(self, is_batch: bool) -> int | None:
         if is_batch and self.n_select is not None:

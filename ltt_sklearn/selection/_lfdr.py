@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_size
+from ltt_sklearn.selection._target import Target, depth
 
 MAX_BINS = 10**7
 _BINS_PER_BANDWIDTH = 32
@@ -62,14 +63,9 @@ class LocalFDR(Saved, BaseEstimator, ABC):
             The estimate at each, in [0, 1].
         """
 
-    def _tabulate_probabilities(self, scores: Array, is_target: Array) -> tuple[Array, Array]:
-        """Tabulate scores that are a class's probabilities; the knots are probabilities too."""
-        return self.tabulate(scores, is_target)
-
-    def _checked(self, scores: Array, is_target: Array, is_class: bool) -> tuple[Array, Array]:
-        are_probabilities = is_class and _in_unit_range(scores)
-        tabulate = self._tabulate_probabilities if are_probabilities else self.tabulate
-        knots, lfdr = (np.array(part, dtype=float) for part in tabulate(scores, is_target))
+    def _fit_table(self, scores: Array, is_target: Array, target: Target) -> tuple[Array, Array]:
+        """Return the table that a selector reads."""
+        knots, lfdr = (np.array(part, dtype=float) for part in self.tabulate(scores, is_target))
         is_table = knots.ndim == 1 and knots.size and knots.shape == lfdr.shape
         if not (is_table and (np.diff(knots) >= 0).all() and ((lfdr >= 0) & (lfdr <= 1)).all()):
             raise ValueError(f"{self!r} must return rising knots, and a value in [0, 1] for each.")
@@ -95,6 +91,12 @@ class KernelLFDR(LocalFDR):
     ``bandwidth``, a class target and scores in [0, 1], the selector smooths the log-odds of the
     scores, clipped to [1e-6, 1 - 1e-6]. It then fits a weighted line around each score in place
     of the weighted share, which the many middling rows would pull up at the highest scores.
+
+    A few lucky rows can make any smooth estimate too low. So with no stated ``bandwidth``, the
+    selector also floors it at each score by the least (false + 1) / (rows + 1) among the
+    calibration rows that pass that threshold or a looser one. For an ``Interval``, thresholds
+    are on the prediction's depth inside it.
+
     ``tabulate`` itself gives the paper's estimate on the scores as given.
 
     Parameters
@@ -127,16 +129,47 @@ class KernelLFDR(LocalFDR):
             return _base_rate(scores, is_target)
         return _kernel_table(scores, is_target, bandwidth, with_slope=False)
 
+    def _fit_table(self, scores: Array, is_target: Array, target: Target) -> tuple[Array, Array]:
+        if self.bandwidth is not None or type(self).tabulate is not KernelLFDR.tabulate:
+            return super()._fit_table(scores, is_target, target)
+        is_class = target["classes"] is not None
+        are_probabilities = is_class and _in_unit_range(scores)
+        tabulate = self._tabulate_probabilities if are_probabilities else self.tabulate
+        ends = None if is_class or self.monotone else target["ends"]
+        return _floored(tabulate(scores, is_target), scores, is_target, ends)
+
     def _tabulate_probabilities(self, scores: Array, is_target: Array) -> tuple[Array, Array]:
+        """Tabulate scores that are a class's probabilities; the knots are probabilities too."""
         log_odds = logit(scores.clip(0, 1)).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
-        is_overridden = type(self).tabulate is not KernelLFDR.tabulate  # It expects the scores.
-        if self.bandwidth is not None or is_overridden or np.ptp(log_odds) == 0:
+        if np.ptp(log_odds) == 0:
             return self.tabulate(scores, is_target)
         knots, lfdr = _kernel_table(log_odds, is_target, None, with_slope=True)
         # The table ends at the extreme scores: no line is followed past them, and 0 and 1 are
         # read as at calibration.
         kept = np.unique(knots.clip(log_odds.min(), log_odds.max()))
         return expit(kept), np.interp(kept, knots, lfdr)
+
+
+def _floored(
+    table: tuple[Array, Array], scores: Array, is_target: Array, ends: tuple[float, float] | None
+) -> tuple[Array, Array]:
+    """Raise a table to the least (false + 1) / (rows + 1) over the cuts at or below each score.
+
+    Given the ``ends`` of an interval, the scores are predictions, and cuts are on their depth.
+    """
+
+    def rising(values: Array) -> Array:
+        return values if ends is None else depth(values, ends)
+
+    cuts, place = np.unique(rising(scores), return_inverse=True)
+    n_rows = np.bincount(place)[::-1].cumsum()[::-1]
+    n_false = np.bincount(place, ~is_target)[::-1].cumsum()[::-1]
+    floor = np.minimum.accumulate((n_false + 1) / (n_rows + 1))
+    # A score becomes a knot only where the floor both steps and binds, to keep the table small.
+    steps = (np.diff(floor, prepend=2) < 0) | (np.diff(floor, append=-1) < 0)
+    binds = floor[place] > np.interp(scores, *table)
+    knots = np.union1d(table[0], scores[steps[place] & binds])
+    return knots, np.maximum(np.interp(knots, *table), np.interp(rising(knots), cuts, floor))
 
 
 def _kernel_table(

@@ -81,7 +81,7 @@ def fit_reader(
         model=model,
         target=target,
         monotone=lfdr.monotone,
-        table=lfdr._checked(scores, is_target[own], target["classes"] is not None),
+        table=lfdr._fit_table(scores, is_target[own], target),
         risk=risk,
         space=None,
         last_step=None,

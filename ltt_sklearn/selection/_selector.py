@@ -19,11 +19,11 @@ from ltt_sklearn.exceptions import SelectionStallWarning
 from ltt_sklearn.risks import FalseDiscoveryRate, RiskFunction
 from ltt_sklearn.risks._base import needs_of
 from ltt_sklearn.selection import KernelLFDR, LocalFDR, Similarity
-from ltt_sklearn.selection._certified._candidates import rule_at
+from ltt_sklearn.selection._certified._candidates import rule_at, sets_max_lfdr
 from ltt_sklearn.selection._certified._shortfall import explain
 from ltt_sklearn.selection._certified._trial import choose_tools, run_trial, split_rows
 from ltt_sklearn.selection._checks import check_quota, check_up_to_one
-from ltt_sklearn.selection._costs import as_constraint, check_risk
+from ltt_sklearn.selection._costs import as_constraint, check_risk, counts_false_picks
 from ltt_sklearn.selection._migration import add_certificate
 from ltt_sklearn.selection._reader import fit_reader, read, read_calibration
 from ltt_sklearn.selection._replay import replay
@@ -61,10 +61,12 @@ class IICOSSelector(RunningSelector):
         Stop after this many selections; None never stops. A certificate under a ``similarity``
         needs it.
     lfdr : LocalFDR, default=None
-        The estimate of the local false discovery rate. None is ``KernelLFDR()``.
-    max_lfdr : float, default=1.0
-        Never select a row whose local FDR is above this. The default is the paper's rule, which
-        spends any saved budget on hopeless rows; 0.5 is recommended.
+        The estimate of the local false discovery rate. None is ``KernelLFDR()``, which is floored
+        by the false share of the calibration rows unless you state its ``bandwidth``.
+    max_lfdr : float, default=None
+        Never select a row whose local FDR is above this. None is ``max(0.5, alpha)`` for a false
+        share, unless ``lambda_grid`` sets it, and no cap for a cost. 1 is the paper's rule, which
+        spends any saved budget on rows that are almost surely false.
     delta : float, default=None
         The most that the chance of a false certificate may be. None certifies nothing, and
         runs the paper's procedure.
@@ -161,7 +163,7 @@ class IICOSSelector(RunningSelector):
         similarity: Similarity | None = None,
         n_select: int | None = None,
         lfdr: LocalFDR | None = None,
-        max_lfdr: float = 1.0,
+        max_lfdr: float | None = None,
         delta: float | None = None,
         lambda_grid: Any = None,
         p_value: Any = None,
@@ -216,7 +218,7 @@ class IICOSSelector(RunningSelector):
         lfdr = KernelLFDR() if self.lfdr is None else copy.deepcopy(self.lfdr)
         rule = Rule(
             level=as_constraint(risk).alpha,
-            max_lfdr=check_up_to_one(self.max_lfdr, "max_lfdr"),
+            max_lfdr=self._max_lfdr(risk),
             max_similarity=None,
             kernel=None,
         )
@@ -352,6 +354,13 @@ class IICOSSelector(RunningSelector):
 
     def _risk(self) -> RiskFunction:
         return FalseDiscoveryRate(0.1) if self.risk is None else check_risk(self.risk)
+
+    def _max_lfdr(self, risk: RiskFunction) -> float:
+        if self.max_lfdr is not None:
+            return check_up_to_one(self.max_lfdr, "max_lfdr")
+        if sets_max_lfdr(self.lambda_grid) or not counts_false_picks(risk):
+            return 1.0
+        return max(0.5, as_constraint(risk).alpha)
 
     def _needs(self) -> tuple[str, ...]:
         return needs_of(self._risk())

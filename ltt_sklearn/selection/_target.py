@@ -135,6 +135,11 @@ def in_target(target: Target, y: Array) -> Array:
     return (low <= values) & (values <= high)
 
 
+def depth(predictions: Array, ends: tuple[float, float]) -> Array:
+    """Return each prediction's distance from an interval's nearer end; it is negative outside."""
+    return np.minimum(predictions - ends[0], ends[1] - predictions)
+
+
 def target_score(target: Target, outputs: Array, monotone: bool) -> Array:
     """Return the paper's W, one score a row; if ``monotone``, rising towards the target."""
     if outputs.shape[1:] != target["shape"]:
@@ -144,8 +149,7 @@ def target_score(target: Target, outputs: Array, monotone: bool) -> Array:
         )
     classes, wanted, method = target["classes"], target["wanted"], target["method"]
     if classes is None:
-        low, high = target["ends"]
-        return np.minimum(outputs - low, high - outputs) if monotone else outputs
+        return depth(outputs, target["ends"]) if monotone else outputs
     if outputs.ndim == 1:
         return target_task(target).score(outputs)
     if method == "decision_function":  # Margins do not add up as probabilities do.

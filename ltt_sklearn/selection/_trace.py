@@ -13,7 +13,7 @@ from ltt_sklearn.selection._selector import IICOSSelector
 def trace_stream(selector: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[str, Any]:
     """Run one fresh stream over the rows, and return the arguments of ``StreamDisplay``."""
     if isinstance(selector, ConformalSelector):
-        raise TypeError(f"StreamDisplay needs an IICOSSelector. {selector._why_no_stream()}")
+        raise TypeError("StreamDisplay needs an IICOSSelector: ConformalSelector runs no stream.")
     if not isinstance(selector, IICOSSelector):
         raise TypeError("StreamDisplay needs an IICOSSelector. For this, use RiskCurveDisplay.")
     check_is_fitted(selector)

@@ -6,6 +6,7 @@ _LOOSEN = (
     "Raise at_most or fraction in Similarity, or give it features that vary more: a few distinct "
     "values can stop the rule for good."
 )
+_IMPROVE = "label more rows, or improve the model."
 _REFIT = (
     "After a change, fit on fresh calibration rows: no guarantee covers a model or settings that "
     "were tuned on the rows given to fit."
@@ -24,16 +25,15 @@ def why_replays_fail(rule: Rule, rows: Arrivals, is_started: bool) -> str:
             "In trial streams of calibration rows the rule stalls: soon no row keeps the "
             f"similarity within {rule['max_similarity']:.3g}. {_LOOSEN}"
         )
-    allowed = rows.lfdr <= rule["max_lfdr"]
-    if not allowed.any():
+    is_cheap = rows.cost <= rule["level"]
+    if is_cheap.any():
         return (
-            f"The rule cannot start: the lowest local FDR is {rows.lfdr.min():.3g}, above "
-            f"max_lfdr={rule['max_lfdr']:g}. Raise max_lfdr, or improve the model."
+            f"The rule cannot start: the lowest local FDR is {rows.lfdr[is_cheap].min():.3g}, "
+            f"above max_lfdr={rule['max_lfdr']:g}. Raise max_lfdr, {_IMPROVE}"
         )
     return (
         "The rule cannot start: the lowest expected cost of a row (by default, its local FDR) is "
-        f"{rows.cost[allowed].min():.3g}, above {rule['level']:.3g}. Raise the risk's alpha, or "
-        "improve the model."
+        f"{rows.cost.min():.3g}, above {rule['level']:.3g}. Raise the risk's alpha, {_IMPROVE}"
     )
 
 
@@ -53,7 +53,9 @@ def stall_in_stream(tally: Tally, n_idle: int, rule: Rule) -> str:
     elif rejected["similarity"] > count:
         fix = _LOOSEN
     else:
-        setting = "the risk's alpha" if rejected["risk"] else f"max_lfdr ({rule['max_lfdr']:g})"
+        # Raising a cap of one half would only let in rows that are probably false.
+        is_cap_tight = rule["max_lfdr"] < 0.5 and not rejected["risk"]
+        setting = f"max_lfdr ({rule['max_lfdr']:g})" if is_cap_tight else "the risk's alpha"
         fix = f"Raise {setting}, or check that these rows are like the calibration rows."
         if rejected["similarity"]:
             fix += f" {_LOOSEN}"

@@ -66,10 +66,16 @@ def test_bh_needs_no_extra_and_states_its_promise(monkeypatch):
     assert "selections is at most 0.1" in selector.certificate_.summary()
 
 
-def test_bh_refuses_a_stream_and_a_quota():
+def test_the_default_is_bh_and_needs_no_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "online_fdr.p_values", None)
+    selector = ConformalSelector(FirstColumn()).fit(X, Y)
+    assert selector.certificate_.rule == "Benjamini-Hochberg"
+    assert selector.select(POOL).any()
+
+
+def test_bh_has_no_stream_and_refuses_a_quota():
     selector = ConformalSelector(FirstColumn(), "bh").fit(X, Y)
-    with pytest.raises(ValueError, match="needs the whole batch"):
-        selector.start_stream()
+    assert not hasattr(selector, "start_stream")
     selector.set_params(n_select=5)
     for call in (lambda: selector.select(POOL), lambda: selector.fit(X, Y)):
         with pytest.raises(ValueError, match="covers all of its picks together"):

@@ -218,7 +218,7 @@ def rows_advised(summary, kind):
 @quiet
 @pytest.mark.parametrize(
     ("diverse", "n_labelled", "short"),
-    [(False, 60, "Labelled"), (True, 80, "Labelled"), (True, 1500, "Unlabeled")],
+    [(False, 60, "Labelled"), (True, 160, "Labelled"), (True, 1500, "Unlabeled")],
 )
 def test_following_the_advice_on_rows_certifies(diverse, n_labelled, short):
     n_unlabeled = 4000 if short == "Labelled" else 100
@@ -231,6 +231,12 @@ def test_following_the_advice_on_rows_certifies(diverse, n_labelled, short):
     n_unlabeled = rows_advised(summary, "Unlabeled") or n_unlabeled
     fits = (selector.fit(*draw(n_labelled, s), draw(n_unlabeled, s + 50)[0]) for s in range(2, 10))
     assert sum(fit.certified_ for fit in fits) >= 6
+
+
+def test_too_few_rows_for_the_rule_to_start_are_named():
+    selector = make(0.15, diverse=True, lambda_grid={"level": [0.1]})
+    with pytest.warns(NotCertifiedWarning, match="number of labelled rows, falls short"):
+        selector.fit(*draw(80), UNLABELED)
 
 
 @pytest.mark.parametrize("diverse", [False, True])
@@ -259,6 +265,12 @@ def test_a_handful_of_rows_certifies_nothing(n_rows, diverse):
     assert "falls short" in selector.fit(X[:n_rows], Y[:n_rows]).summary().replace(
         "fall ", "falls "
     )
+
+
+@pytest.mark.parametrize("grid", [[0.7], {"max_lfdr": [0.7]}, [{"max_lfdr": [0.7]}]])
+def test_a_grid_may_set_max_lfdr_above_the_default(grid):
+    assert make(0.4, lambda_grid=grid).fit(X, Y).best_lambda_ == {"max_lfdr": 0.7}
+    assert make(0.4).fit(X, Y).best_lambda_ == {"max_lfdr": 0.5}
 
 
 def test_the_order_of_a_grid_matters_only_to_a_procedure_that_takes_it():

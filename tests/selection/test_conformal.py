@@ -20,14 +20,15 @@ def test_every_decision_matches_online_fdr_in_r(method):
 
 def test_p_values_match_the_authors_code():
     rows, expected = reference("lfdr_calibration.csv"), reference("lfdr_expected.csv")
-    selector = ConformalSelector("precomputed", randomize=False).fit(rows["w"], rows["theta"])
+    selector = ConformalSelector("precomputed", "saffron", randomize=False)
+    selector.fit(rows["w"], rows["theta"])
     assert selector.p_values(expected["w"]) == pytest.approx(expected["p"], abs=1e-12)
 
 
 @pytest.mark.usefixtures("seed_ignores_labels")
 def test_tied_null_scores_give_uniform_p_values_only_when_randomised():
     scores = np.random.default_rng(0).integers(3, size=22_000)
-    selector = ConformalSelector("precomputed").fit(scores[2000:], np.arange(20_000) < 5)
+    selector = ConformalSelector("precomputed", "saffron").fit(scores[2000:], np.arange(20_000) < 5)
     assert kstest(selector.p_values(scores[:2000]), "uniform").pvalue > 0.05
     assert np.array_equal(selector.p_values(scores[:50]), selector.p_values(scores)[:50])
     selector.set_params(randomize=False)
@@ -40,7 +41,7 @@ def test_either_class_can_be_the_target(target, method):
     X, y = blobs(3000, gap=2.5)
     y = np.array(["a", "b"])[y]
     selector = ConformalSelector(
-        LogisticRegression(), target=target, n_select=60, response_method=method, cv=0.7
+        LogisticRegression(), "saffron", target=target, n_select=60, response_method=method, cv=0.7
     )
     selected = selector.fit(X[:2000], y[:2000]).select(X[2000:])
     assert selected.sum() == 60
@@ -60,7 +61,7 @@ def test_errors_name_the_fix(monkeypatch):
     with pytest.raises(ValueError, match="IICOSSelector with similarity=None"):
         ConformalSelector("precomputed", "sast").fit([0, 1], [0, 1])
     with pytest.raises(ValueError, match="outside the target"):
-        ConformalSelector("precomputed").fit([0.8, 0.9], [1, 1])
+        ConformalSelector("precomputed", "saffron").fit([0.8, 0.9], [1, 1])
     monkeypatch.setitem(sys.modules, "online_fdr.p_values", None)
     with pytest.raises(ImportError, match="'baselines' extra"):
-        ConformalSelector("precomputed").fit([0, 1], [0, 1])
+        ConformalSelector("precomputed", "saffron").fit([0, 1], [0, 1])

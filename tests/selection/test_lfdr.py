@@ -50,6 +50,13 @@ def test_the_default_selects_from_probabilities_that_pile_up(n_labels):
     assert np.mean(false) < 0.07 + 2 * np.sqrt(0.07 * 0.93 / most)
 
 
+def floor_by_brute_force(scores, wanted):
+    shares = np.array(
+        [(np.sum(~wanted[scores >= s]) + 1) / (np.sum(scores >= s) + 1) for s in scores]
+    )
+    return np.array([shares[scores <= s].min() for s in scores])
+
+
 def test_probabilities_get_a_local_ridge_line_in_their_clipped_log_odds():
     scores, wanted = piled_up(500, np.random.default_rng(0))
     scores[:4] = 0, 1, -0.001, 1.001
@@ -57,7 +64,45 @@ def test_probabilities_get_a_local_ridge_line_in_their_clipped_log_odds():
     distances = (values[:, None] - values) / (0.9 * values.std(ddof=1) * 500**-0.2)
     chance = IICOSSelector("precomputed").fit(scores, wanted).score_samples(scores)
     lines = [Ridge().fit(d[:, None], wanted, np.exp(-0.5 * d**2)) for d in distances[:100]]
-    assert np.abs(chance[:100] - np.clip([line.intercept_ for line in lines], 0, 1)).max() < 1e-3
+    most = 1 - floor_by_brute_force(scores, wanted)[:100]
+    assert np.abs(chance[:100] - np.clip([line.intercept_ for line in lines], 0, most)).max() < 1e-3
+
+
+@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.SelectionStallWarning")
+@pytest.mark.parametrize("lfdr", [None, KernelLFDR()])
+@pytest.mark.parametrize("decimals", [1, 9])
+@pytest.mark.parametrize("ends", [None, (1, np.inf), (-np.inf, -1), (-1.2, 1.2)])
+def test_the_default_is_floored_by_the_false_share_of_looser_cuts(ends, decimals, lfdr):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=60).round(decimals)
+    values = scores + rng.normal(0, 0.2, 60)
+    low, high = ends or (1, np.inf)
+    wanted = (low <= values) & (values <= high)
+    selector = IICOSSelector("precomputed", lfdr=lfdr, target=ends and Interval(*ends))
+    found = 1 - selector.fit(scores, values if ends else wanted).score_samples(scores)
+    smooth = np.interp(scores, *KernelLFDR().tabulate(scores, wanted))
+    floor = floor_by_brute_force(np.minimum(scores - low, high - scores), wanted)
+    assert (floor > smooth + 0.01).any()
+    assert found == pytest.approx(np.maximum(smooth, floor), abs=5e-3)
+
+
+@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.SelectionStallWarning")
+@pytest.mark.parametrize(
+    ("n_labels", "share", "gap", "mislabelled"), [(1000, 0.02, 2.5, 0), (300, 0.1, 3.5, 0.2)]
+)
+def test_a_rare_class_or_noisy_labels_keep_the_false_share_within_alpha(
+    n_labels, share, gap, mislabelled
+):
+    rng, false = np.random.default_rng(0), []
+    for _ in range(100):
+        wanted = rng.random(n_labels + 3000) < share
+        scores = expit(gap * rng.normal(gap * wanted) - gap**2 / 2 + logit(share))
+        wanted &= rng.random(len(wanted)) >= mislabelled
+        selector = IICOSSelector("precomputed", FalseDiscoveryRate(0.05), random_state=0)
+        selector.fit(scores[:n_labels], wanted[:n_labels])
+        picks = wanted[n_labels:][selector.select(scores[n_labels:])]
+        false.append(np.sum(~picks) / max(len(picks), 1))
+    assert np.mean(false) <= 0.05
 
 
 class Subclass(KernelLFDR):

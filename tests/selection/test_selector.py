@@ -23,7 +23,14 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from ltt_sklearn import IICOSSelector, iicos_select
 from ltt_sklearn.risks import FalseDiscoveryRate, PerGroup, Precision, Recall, SelectionCost
 from ltt_sklearn.selection import ConformalSelector, Interval, KernelLFDR, LogisticLFDR, Similarity
-from tests.selection.helpers import FirstColumn, blobs, by_the_paper, standardized
+from tests.selection.helpers import (
+    FirstColumn,
+    TrustTheModel,
+    blobs,
+    by_the_paper,
+    draw,
+    standardized,
+)
 
 TRAIN, (X, Y), (NEW, NEW_Y) = blobs(300, seed=2), blobs(800), blobs(600, seed=1)
 MODEL = LogisticRegression().fit(*TRAIN)
@@ -35,7 +42,7 @@ def make(model=MODEL, **options):
 
 def oracle(selector, rows, features, **options):
     lfdr, bound = 1 - selector.score_samples(rows), selector.max_similarity_
-    options = {"alpha": 0.1, "n_select": 30, **options}
+    options = {"alpha": 0.1, "n_select": 30, "max_lfdr": 0.5, **options}
     return iicos_select(lfdr, features, max_similarity=bound, **options)
 
 
@@ -57,6 +64,22 @@ EXPECTED = make().fit(X, Y).select(NEW)
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("options", "cap"),
+    [
+        ({}, 0.5),
+        ({"risk": Precision(0.8)}, 0.5),
+        ({"risk": FalseDiscoveryRate(0.7)}, 0.7),
+        ({"risk": SelectionCost(0.5, false_cost=2)}, 1),
+        ({"max_lfdr": 1}, 1),
+    ],
+)
+def test_by_default_a_false_share_picks_no_row_that_is_probably_false(options, cap):
+    rows, y = draw(3000)
+    selector = IICOSSelector(FirstColumn(), lfdr=TrustTheModel(), **options).fit(rows, y)
+    assert cap - 0.05 < 1 - rows[selector.select(rows), 0].min() <= cap
 
 
 def test_it_is_the_oracle_rule_on_the_estimate_and_standardised_features():
@@ -169,7 +192,7 @@ def test_costs_as_columns_or_functions():
     risk = SelectionCost(0.6, false_cost="fee", true_cost=lambda table: 0.1 * table["c"])
     selector = make(FirstColumn(), risk=risk, similarity=None).fit(rows, Y)
     g0, g1 = new["fee"], 0.1 * new["c"]
-    expected = oracle(selector, new, None, alpha=0.6, false_cost=g0, true_cost=g1)
+    expected = oracle(selector, new, None, alpha=0.6, false_cost=g0, true_cost=g1, max_lfdr=1)
     report = selector.evaluate(new, NEW_Y)
     assert np.array_equal(report.selected, expected)
     assert report.realized_cost[-1] == pytest.approx(np.where(NEW_Y, g1, g0)[expected].mean())
@@ -198,7 +221,7 @@ def test_several_labels_as_the_target_and_one_absent_from_calibration(method):
     rows, y = rng.normal(3 * np.eye(4)[codes]), np.array(list("abcd"))[codes]
     model, kept = LogisticRegression().fit(rows[:500], y[:500]), y[500:] != "d"
     rows, y = rows[500:][kept], y[500:][kept]
-    selector = IICOSSelector(model, target=["c", "a"], response_method=method)
+    selector = IICOSSelector(model, target=["c", "a"], max_lfdr=1, response_method=method)
     chosen = y[2000:][selector.fit(rows[:2000], y[:2000]).select(rows[2000:])]
     assert 0.07 < np.mean(chosen == "b") < 0.12
     assert min(np.mean(chosen == "a"), np.mean(chosen == "c")) > 0.4

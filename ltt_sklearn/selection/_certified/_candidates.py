@@ -31,6 +31,22 @@ def rule_at(rule: Rule, setting: Setting) -> Rule:
     return changed if rule["kernel"] is not None else changed | {"level": math.inf}
 
 
+def sets_max_lfdr(lambda_grid: Any) -> bool:
+    """Tell whether a user's grid holds values of ``max_lfdr``, as a plain list does."""
+    if lambda_grid is None:
+        return False
+    names = _names_in(lambda_grid)
+    return names is None or "max_lfdr" in names
+
+
+def _names_in(lambda_grid: Any) -> set[str] | None:
+    """Return the parameters that a user's grid names; None for a plain list of values."""
+    blocks = [lambda_grid] if isinstance(lambda_grid, Mapping) else lambda_grid
+    if isinstance(blocks, (list, tuple)) and all(isinstance(b, Mapping) for b in blocks):
+        return set(itertools.chain(*blocks))
+    return None
+
+
 def _correction(found: list[tuple[float, int]]) -> float:
     """Pool rules' mean errors of cost by their labelled picks, and shrink the result to 0."""
     surprises, counts = np.transpose(sorted(found))  # Sorted, so that a grid's order plays no part.
@@ -174,9 +190,8 @@ class Planner:
     def _user_grid(self, lambda_grid: Any) -> Grid:
         allowed = ["level", "max_lfdr", "max_similarity"]
         allowed = allowed if self.has_state else ["max_lfdr", "max_cost"]
-        blocks = [lambda_grid] if isinstance(lambda_grid, Mapping) else lambda_grid
-        is_named = isinstance(blocks, (list, tuple)) and all(isinstance(b, Mapping) for b in blocks)
-        if is_named and (unknown := sorted(set(itertools.chain(*blocks)) - set(allowed))):
+        names = _names_in(lambda_grid)
+        if names and (unknown := sorted(names - set(allowed))):
             hint = (
                 ""
                 if self.has_state
@@ -184,7 +199,7 @@ class Planner:
             )
             raise ValueError(f"lambda_grid may set {allowed}, got {unknown}.{hint}")
         unnamed = allowed if self.has_state else ["max_lfdr"]
-        grid = parse_grid(lambda_grid, None if is_named else unnamed)
+        grid = parse_grid(lambda_grid, unnamed if names is None else None)
         if not self.has_state and len(grid.values) > 1:
             raise ValueError(
                 "lambda_grid may set max_lfdr or max_cost, but not both. Give the selector itself "

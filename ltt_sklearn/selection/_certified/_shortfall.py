@@ -59,12 +59,16 @@ def _never_finishes(trial: Trial) -> list[str]:
     loosest = {name: values.max() for name, values in grid.values.items()}
     own = rule_at(planner.rule, loosest) if grid.origin == "user" else planner.rule
     is_started = any(outlook.n_picks for outlook in trial.outlooks)
-    cause = "The similarity bound" if is_started else "The model"
+    n_wanted = round(np.sum(1 - planner.rows.lfdr[: len(planner.realized_cost)]))
+    cause = "The model"
+    if is_started:
+        cause = "The similarity bound"
+    elif n_wanted < _PRIOR_ROWS:
+        cause = "The model, or the number of labelled rows,"
     lines = [
         f"{cause} falls short on the {len(planner.rows):,} untested rows.",
         why_replays_fail(own, planner.rows, is_started),
     ]
-    n_wanted = round(np.sum(1 - planner.rows.lfdr[: len(planner.realized_cost)]))
     if n_wanted < _PRIOR_ROWS:
         lines.append(
             f"Labelled rows may be the cause: the untested ones have about {n_wanted} in the "
