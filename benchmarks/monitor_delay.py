@@ -77,6 +77,7 @@ def speed(calibrator):
     rng = np.random.default_rng(0)
     scores = rng.uniform(0.6, 1, 10**6)  # Every row is flagged, and counts.
     y = (rng.random(10**6) > BEFORE).astype(int)
+    later = rng.uniform(0.6, 1, 512)
     sort = seconds(lambda: np.sort(scores))
     for name, risk in (("one risk", None), ("two risks", [Precision(0.9), Recall(0.9)])):
         bulk = seconds(lambda risk=risk: RiskMonitor(calibrator, risk=risk).update(scores, y))
@@ -88,7 +89,7 @@ def speed(calibrator):
         def more(monitor=monitor):
             monitor = copy.deepcopy(monitor)
             for row in range(512):
-                monitor.update(scores[row : row + 1], y[row : row + 1])
+                monitor.update(later[row : row + 1], y[row : row + 1])
 
         size = len(pickle.dumps(monitor))
         print(f"after {n_rows:,} rows: {seconds(more) / 512 * 1e6:.0f} µs a row, {size:,} bytes")

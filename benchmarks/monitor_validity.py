@@ -71,6 +71,11 @@ def interleaved(rng, n_rows):
     return flagged(is_wrong[groups], groups=groups)
 
 
+def by_label(rng, n_rows):
+    """The errors come first."""
+    return flagged(np.sort(rng.random(n_rows) < 0.1)[::-1])
+
+
 def without(stream, name):
     return lambda rng, n_rows: {k: v for k, v in stream(rng, n_rows).items() if k != name}
 
@@ -104,6 +109,10 @@ def unshuffled():
     return stack
 
 
+def as_given():
+    return mock.patch("ltt_sklearn.monitoring._sorted_batches._is_sorted", lambda values: False)
+
+
 def cases():
     """Return each case's calibrator, stream, way of watching and patch, by name."""
     precision = flagger(Precision(0.9))
@@ -119,11 +128,13 @@ def cases():
         "sampled labels": (precision, sampled, weighted, nullcontext),
         "groups of ten": (grouped, clustered, watch, nullcontext),
         "interleaved groups": (grouped, interleaved, watch, nullcontext),
+        "sorted by label": (precision, by_label, watch, nullcontext),
         "control: restarts": (precision, plain, restarted, nullcontext),
         "control: no sharing": (by_region, regions, watch, unshared),
         "control: no weights": (precision, without(sampled, "sample_weight"), watch, nullcontext),
         "control: no groups": (precision, without(clustered, "groups"), watch, nullcontext),
         "control: no shuffle": (grouped, interleaved, watch, unshuffled),
+        "control: read as sorted": (precision, by_label, watch, as_given),
     }
 
 

@@ -164,7 +164,9 @@ class ActiveCalibrator(BaseCalibrator):
         """Ask the oracle for labels until no more are needed, and certify.
 
         If the oracle raises or is interrupted, the labels so far are kept. Call ``fit`` again
-        with the same X to go on, also after saving and loading this estimator.
+        with the same X to go on, also after saving and loading this estimator. Once the work is
+        finished, the same X gives the same result and asks for nothing. For another pool, use
+        :func:`~sklearn.base.clone`.
 
         Parameters
         ----------
@@ -173,7 +175,7 @@ class ActiveCalibrator(BaseCalibrator):
         oracle : callable
             ``oracle(positions)`` returns the labels of those rows of X, as for :meth:`tell`.
         **params : array-like of shape (n_rows,)
-            The per-row metadata that the risks need. Work that goes on keeps what it began with.
+            The per-row metadata that the risks need. It may be left out when work goes on.
 
         Returns
         -------
@@ -193,14 +195,15 @@ class ActiveCalibrator(BaseCalibrator):
     def start(self, X: Any, **params: Any) -> "ActiveCalibrator":
         """Score the pool, ready for :meth:`ask` and :meth:`tell`.
 
-        Unfinished work on the same pool goes on, and finished work is replaced.
+        Work on the same pool goes on, or keeps its result if it is finished. Once there are
+        labels, another pool or a changed setting is an error.
 
         Parameters
         ----------
         X : array-like of shape (n_rows, ...)
             The pool; whatever the model takes.
         **params : array-like of shape (n_rows,)
-            The per-row metadata that the risks need. Work that goes on keeps what it began with.
+            The per-row metadata that the risks need. It may be left out when work goes on.
 
         Returns
         -------
@@ -211,7 +214,7 @@ class ActiveCalibrator(BaseCalibrator):
         check_count(self.ask_size, "ask_size")
         given = {name for name, values in params.items() if values is not None}
         refuse_unproved(self._given_risks(), self.delta, given - set(self._needs()))
-        if not self._resumes(X):
+        if not self._resumes(X, params):
             terms = Terms(
                 check_count(self.budget, "budget"),
                 check_share(self.delta, "delta"),
@@ -219,9 +222,12 @@ class ActiveCalibrator(BaseCalibrator):
                 int.from_bytes(check_random_state(self.random_state).bytes(16), "little"),
             )
             work = Labelling(self._score(X, params), terms)
-            starting_point = StartingPoint(self.get_params(), X)
+            starting_point = StartingPoint(self.get_params(deep=False), X, params)
             forget_fit(self)
             self._labelling, self._starting_point = work, starting_point
+        elif self._work.failed_fit:
+            self.__dict__.update(self._work.failed_fit)
+            self._announce_failure()
         self._conclude_if_finished()
         return self
 
@@ -306,25 +312,31 @@ class ActiveCalibrator(BaseCalibrator):
             answer = labels.tolist() if hasattr(labels, "tolist") else labels
             raise ValueError(
                 f"{error}\nFor the rows {rows.tolist()}, the oracle gave {answer!r}. To keep those "
-                "labels, correct them and pass them to tell. Then call fit again, unless ask() "
-                "returns no rows: the work is then finished, and fit would start afresh."
+                "labels, correct them and pass them to tell. Then call fit again."
             ) from None
 
     def _design_needs(self) -> tuple[str, ...]:
         return tuple(name for name in ("groups", "sample_weight") if name not in self._needs())
 
-    def _resumes(self, X: Any) -> bool:
-        """Tell whether there is unfinished work on this pool; refuse to drop its labels."""
-        if "_labelling" not in vars(self) or (stage := self._work.stage) is None:
+    def _resumes(self, X: Any, params: dict[str, Any]) -> bool:
+        """Tell whether there is work on this pool already; refuse to drop its labels."""
+        if "_labelling" not in vars(self):
             return False
-        change = self._starting_point.difference(self.get_params(), X, stage.pool, self._workers)
-        if change is not None and self.n_labels_:
+        settings, work = self.get_params(deep=False), self._work
+        change = self._starting_point.difference(settings, X, params, work, self._workers)
+        if change is None or not work.labels:
+            return change is None
+        if work.stage is None:
             raise ValueError(
-                f"This calibrator has unfinished work with {self.n_labels_:,} labels, but "
-                f"{change}. To go on, use the same pool and settings, or call ask and tell. To "
-                "start on a new pool, use sklearn.base.clone."
+                f"This calibrator has finished with {self.n_labels_:,} labels, and {change}. Its "
+                "result and labels_ are kept. To start on a new pool, use sklearn.base.clone. "
+                "Trying the same pool again until something passes would void the guarantee."
             )
-        return change is None
+        raise ValueError(
+            f"This calibrator has unfinished work with {self.n_labels_:,} labels, but {change}. "
+            "To go on, use the same pool and settings, or call ask and tell. To start on a new "
+            "pool, use sklearn.base.clone."
+        )
 
     def _score(self, X: Any, params: dict[str, Any]) -> ScoredPool:
         risks = None if self.risk is None else copy.deepcopy(as_risks(self.risk))
@@ -371,4 +383,5 @@ class ActiveCalibrator(BaseCalibrator):
         self._deploy(self._choice, with_scope(self.certificate_, work, conclusion))
         work.stage = None
         if not self.certified_:
+            work.failed_fit = {name: each for name, each in vars(self).items() if name[-1] == "_"}
             self._announce_failure()

@@ -1,5 +1,6 @@
 """The labelling of one pool: the labels so far, and the stage that asks for more."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from ltt_sklearn._model._tensors import from_tensor
 from ltt_sklearn._utils._containers import as_array
 from ltt_sklearn._utils._declarations import is_built_in
 from ltt_sklearn._utils._messages import counted
+from ltt_sklearn._utils._repeats import hash_rows
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.labeling._chosen_rows import ChosenRows, ranking
@@ -19,6 +21,7 @@ from ltt_sklearn.labeling._random_rows import RandomRows, rehearse
 from ltt_sklearn.labeling._search import prefers_random_rows
 from ltt_sklearn.labeling._stage import Labels, Stage, Terms
 from ltt_sklearn.risks._stating import runs_user_code
+from ltt_sklearn.rules import DecisionRule
 
 _REHEARSED_ROWS = 1000
 
@@ -33,12 +36,20 @@ def choose_stage(pool: ScoredPool, terms: Terms) -> Stage:
     return ChosenRows(pool, scores, terms)
 
 
+def hash_pool(outputs: Array) -> str:
+    """Return a hash of the pool's outputs, in their order."""
+    return hashlib.sha256(hash_rows(outputs).astype("<u8").tobytes()).hexdigest()
+
+
 class Labelling(Saved):
     """The labels of one pool. Once it is closed, it keeps them and lets go of the pool."""
 
     def __init__(self, pool: ScoredPool, terms: Terms) -> None:
         self.reader, self.n_rows = pool.reader, len(pool)
         self.budget, self.delta, self.scope = terms.budget, terms.delta, terms.scope
+        self.rule: DecisionRule | None = pool.rule
+        self.pool_hash = hash_pool(pool.outputs)
+        self.failed_fit: dict[str, Any] = {}  # The attributes that on_failure="raise" removes.
         self.labels: Labels = {}
         self.n_told = 0  # How many of them the stage has taken in.
         self.asked: set[int] = set()
@@ -67,6 +78,11 @@ class Labelling(Saved):
             rows = [row for row in self.stage.pending.tolist() if row in self.labels]
             self.stage.tell(np.array(rows, np.intp), [self.labels[row] for row in rows])
             self.n_told = len(self.labels)
+
+    def _from_format_2(self) -> None:
+        self.rule, self.pool_hash, self.failed_fit = None, "", {}
+        if self.stage is not None:
+            self.rule, self.pool_hash = self.stage.pool.rule, hash_pool(self.stage.pool.outputs)
 
     def _check_rows(self, rows: Any) -> Array:
         rows = np.asarray(rows)

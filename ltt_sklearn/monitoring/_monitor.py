@@ -21,6 +21,7 @@ from ltt_sklearn.monitoring import _summary
 from ltt_sklearn.monitoring._detector import Detector
 from ltt_sklearn.monitoring._groups import RecentGroups, reading_order
 from ltt_sklearn.monitoring._reading import LabelsNeeded, count_given, hash_live_rows, read_outcome
+from ltt_sklearn.monitoring._sorted_batches import shuffle_keys_if_sorted
 from ltt_sklearn.monitoring._targets import watched_risks
 from ltt_sklearn.monitoring._watch import Watch
 from ltt_sklearn.risks import RiskFunction
@@ -33,7 +34,7 @@ class RiskMonitor(Saved):
 
     While every target holds, the chance of ever raising an alarm is at most ``false_alarm``, for a
     stream of any length and however often you look. The monitor uses bounded memory, and gives the
-    same result however the rows are batched.
+    same result however rows in time order are batched.
 
     It watches the rule as it is deployed now. After ``choose`` or another ``fit``, make a new one.
 
@@ -109,7 +110,7 @@ class RiskMonitor(Saved):
             self._design, self._is_weighted = replace(self._design, max_sample_weight=most), True
         self._recent_groups = RecentGroups()
         self._row_history = no_rows()
-        self._shuffles_by_label = True
+        self._has_format_2_order = False
         self._n_seen = self._n_unknown = 0
 
     @property
@@ -169,8 +170,9 @@ class RiskMonitor(Saved):
     ) -> "RiskMonitor":
         """Read more live rows, in the order given. A batch that is refused changes nothing.
 
-        Rows that repeat earlier updates are refused. Neither the order of the rows nor the choice
-        of which get a label may depend on their labels.
+        Pass the rows in the order of the decisions. A batch that is sorted by label, score or
+        decision is shuffled, and one that repeats earlier rows is refused. Which rows get a label
+        must not depend on their labels.
 
         Parameters
         ----------
@@ -221,11 +223,14 @@ class RiskMonitor(Saved):
             row_history = remember(row_history, hashes, runs)
         else:
             by_code = encode_groups(drawn["groups"], "groups")[1]
-            to_hash = by_code if self._shuffles_by_label else None
+            to_hash = None if self._has_format_2_order else by_code
             turns, ends = reading_order(sampling.codes, to_hash, self._n_seen)
             sampling, order = replace(sampling, codes=turns[sampling.codes]), np.argsort(turns)
             labels, ends = [by_code[code] for code in order.tolist()], ends[order]
             self._recent_groups.check_new(labels)
+        keys = None
+        if not self._has_format_2_order:
+            keys = shuffle_keys_if_sorted(rows, decision, sampling.codes)
 
         changed, n_unknown = {}, 0
         for index, each in enumerate(self._risks):
@@ -240,6 +245,10 @@ class RiskMonitor(Saved):
             for label, n_members, (units, errors, counted) in found:
                 if (watch := self._watches.get((index, label))) is not None:
                     known_at = ends[units] if labels else units + (self._n_seen + 1)
+                    if keys is not None:
+                        order = np.argsort(keys[units])
+                        errors, counted = errors[order], counted[order]
+                        known_at = np.full(len(units), self._n_seen + n_rows)
                     changed[index, label] = watch.after(known_at, errors, counted)
                 elif label not in each.targets:
                     n_unknown += n_members
@@ -275,7 +284,7 @@ class RiskMonitor(Saved):
 
     def _from_format_2(self) -> None:
         self._row_history = no_rows()
-        self._shuffles_by_label = False  # It goes on to the result that it would have had.
+        self._has_format_2_order = True  # It goes on to the result that it would have had.
 
     @property
     def _first(self) -> Watch:

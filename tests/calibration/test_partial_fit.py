@@ -202,3 +202,49 @@ def test_batches_are_refused_where_one_fit_on_them_would_be():
         calibrator.partial_fit(
             scores, y, groups=100 + np.arange(200) // 20, sample_weight=[1] * 200
         )
+
+
+def tied_scores(n_rows, decimals, seed=0):
+    scores, y = calibrated_scores(n_rows, seed)
+    return scores.round(decimals), y
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 12])
+@pytest.mark.parametrize(
+    "again",
+    [slice(0, 300), slice(300, 600), slice(0, 900), slice(450, 900)],
+    ids=["first batch", "shuffled batch", "all so far", "overlap"],
+)
+def test_rows_that_come_again_are_refused(again, decimals):
+    X, y = tied_scores(900, decimals)
+    calibrator = feed(LTTCalibrator("precomputed", Recall(0.5), random_state=0), X, y, [300, 600])
+    before = pickle.dumps(calibrator)
+    with pytest.raises(ValueError, match="repeats rows from an earlier call of partial_fit"):
+        calibrator.partial_fit(X[again], y[again])
+    assert pickle.dumps(calibrator) == before
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 3])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_new_rows_with_tied_scores_pass(decimals, is_sorted):
+    calibrator = LTTCalibrator("precomputed", Recall(0.5), random_state=0)
+    for seed in range(12):
+        X, y = tied_scores(500, decimals, seed)
+        order = np.lexsort((y, X)) if is_sorted else slice(None)
+        calibrator.partial_fit(X[order], y[order])
+    assert calibrator.certificate_.method["n_received"] == 6000
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_another_model_between_batches_is_refused(in_place):
+    scores, y = calibrated_scores(900)
+    X = scores[:, None]
+    model = LogisticRegression().fit(X[:100], y[:100])
+    calibrator = LTTCalibrator(model, Recall(0.5), random_state=0)
+    calibrator.partial_fit(X[200:400], y[200:400])
+    calibrator = pickle.loads(pickle.dumps(calibrator))
+    calibrator.set_params(estimator=model, n_jobs=1).partial_fit(X[400:600], y[400:600])
+    other = model if in_place else LogisticRegression()
+    calibrator.set_params(estimator=other.fit(X[100:200], y[100:200]))
+    with pytest.raises(ValueError, match="estimator has changed since the first batch"):
+        calibrator.partial_fit(X[600:], y[600:])

@@ -22,7 +22,10 @@ from ltt_sklearn.labeling._search import ThresholdSearch
 from ltt_sklearn.plotting import RiskCurveDisplay
 from ltt_sklearn.risks import Coverage, PerGroup, Precision, Recall
 from tests.helpers import ROOT
+from tests.saved_cases import split
+from tests.test_saved import load, table_of
 
+SAVED = ROOT / "tests" / "data" / "saved" / "format_2"
 POOL = logistic(4, -2, 3000, size=3000)
 SCORES, Y = POOL.scores, POOL.y
 WORDS = np.where(Y, "fraud", "ok")
@@ -140,7 +143,7 @@ def test_another_process_finishes_the_work(tmp_path):
     assert done.stdout.decode().strip() == str(expected)
 
 
-def test_unfinished_work_is_never_dropped_and_finished_work_is_replaced():
+def test_unfinished_work_is_never_dropped():
     active = make(Precision(0.8), CountingModel()).start(SCORES)
     active.tell(rows := active.ask(), Y[rows])
     for X, message in [(SCORES[1:], "X has 2,999 rows"), (SCORES[::-1], "not the pool")]:
@@ -151,8 +154,72 @@ def test_unfinished_work_is_never_dropped_and_finished_work_is_replaced():
     active.set_params(risk__at_least=0.8).start(SCORES.tolist())
     assert list(active.labels_) == rows.tolist()
     assert active.fit(SCORES, oracle).certified_
-    assert active.start(SCORES).n_labels_ == 0
+
+
+@both_stages
+@pytest.mark.parametrize("estimator", ["precomputed", CountingModel()], ids=["scores", "model"])
+def test_finished_work_gives_the_same_result_and_asks_for_nothing(risk, estimator):
+    active = make(risk, estimator).fit(SCORES, oracle)
+    certificate, labels = active.choose(active.certified_lambdas_[0]).certificate_, active.labels_
+    active = pickle.loads(pickle.dumps(active)).set_params(ask_size=3)
+    for X in (SCORES, SCORES.tolist(), pd.Series(SCORES)):
+        assert active.fit(X, pytest.fail).certificate_ == certificate
+        assert not len(active.start(X).ask())
+    assert active.labels_ == labels
+
+
+def test_a_retry_with_no_seed_repeats_the_failure_and_buys_no_labels():
+    active = make(Precision(0.8), on_failure="raise", random_state=None)
+    with pytest.raises(NotCertifiedError) as first:
+        active.fit(SCORES, lambda rows: [False] * len(rows))
+    labels = active.labels_
+    with pytest.raises(NotCertifiedError) as second:
+        active.fit(SCORES, pytest.fail)
+    assert str(second.value) == str(first.value)
     assert not hasattr(active, "certificate_")
+    with pytest.warns(NotCertifiedWarning):
+        active.set_params(on_failure="warn").fit(SCORES, pytest.fail)
+    assert not active.certified_ and active.labels_ == labels
+
+
+@pytest.mark.parametrize(
+    ("changes", "X", "message"),
+    [
+        ({}, SCORES[1:], "X has 2,999 rows"),
+        ({}, SCORES[::-1], "not the pool"),
+        ({}, np.append(SCORES[:-1], 0.5), "not the pool"),
+        ({"budget": 300}, SCORES, "budget has changed"),
+        ({"random_state": 1}, SCORES, "random_state has changed"),
+        ({"risk__at_least": 0.7}, SCORES, "risk__at_least has changed"),
+        ({"estimator": CountingModel()}, SCORES, "estimator has changed"),
+    ],
+)
+def test_finished_work_refuses_another_pool_or_setting(changes, X, message):
+    active = make(Precision(0.8)).fit(SCORES, oracle)
+    certificate, labels = active.certificate_, active.labels_
+    with pytest.raises(ValueError, match=f"has finished.*{message}.*clone"):
+        active.set_params(**changes).fit(X, pytest.fail)
+    assert (active.certificate_, active.labels_) == (certificate, labels)
+    assert clone(active).start(X).n_labels_ == 0
+
+
+def test_other_metadata_is_another_pool():
+    town = np.array(["a", "b"] * 1500)
+    active = make(PerGroup(Recall(0.3), by="town"), budget=400).fit(SCORES, oracle, town=town)
+    assert active.fit(SCORES, pytest.fail, town=pd.Series(town)).certified_
+    with pytest.raises(ValueError, match="town has changed"):
+        active.fit(SCORES, pytest.fail, town=town[::-1])
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("ongoing_active*.gz")), ids=lambda p: p.stem)
+def test_fit_goes_on_with_work_from_format_2_and_then_keeps_its_result(path):
+    X, y, _ = split(table_of(path))[0]
+    by_hand, by_fit = load(path)["saved"], load(path)["saved"]
+    while len(rows := by_hand.ask()):
+        by_hand.tell(rows, y[rows])
+    assert by_fit.fit(X, y.take).fit(X, pytest.fail).certificate_ == by_hand.certificate_
+    with pytest.raises(ValueError, match="budget has changed"):
+        by_fit.set_params(budget=999).start(X)
 
 
 @both_stages
@@ -218,7 +285,7 @@ def test_other_refusals():
         make().ask()
     with pytest.raises(ValueError, match=r"pass rule=PredictionInterval\(\)"):
         make(Coverage(0.9)).start(100 * SCORES)
-    active = make().fit(SCORES, oracle)
+    active = make().start(SCORES)
     before = pickle.dumps(active)
     with pytest.raises(ValueError, match="NaN"):
         active.start(np.append(SCORES, np.nan))

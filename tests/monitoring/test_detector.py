@@ -78,6 +78,7 @@ def all_cases():
         ("sampled labels", "no weights", 5000, 5),
         ("groups of ten", "no groups", 5000, 5),
         ("interleaved groups", "no shuffle", 5000, 5),
+        ("sorted by label", "read as sorted", 5000, 5),
     ],
 )
 def test_false_alarms_are_rare_only_with_each_correction(

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, fbeta_score, precision_score, recall_score
@@ -347,7 +348,7 @@ def test_an_active_calibrator_and_a_cascade_are_watched():
     active = ActiveCalibrator("precomputed", Precision(0.8), budget=300, random_state=0)
     monitor = RiskMonitor(active.fit(SCORES, Y.__getitem__)).update(*drifting(3000, 0))
     assert monitor.alarm and "probably drifted" in monitor.summary()
-    active.set_params(scope="pool").fit(SCORES, Y.__getitem__)
+    active = clone(active).set_params(scope="pool").fit(SCORES, Y.__getitem__)
     assert "pool's own rows" in RiskMonitor(active).summary()
     X, y = binary_table()
     small, large = (LogisticRegression().fit(each[:500], y[:500]) for each in (X * [1, 0, 0], X))
