@@ -49,7 +49,8 @@ def paper_selector(rng, bound, n_select):
     model = make_pipeline(StandardScaler(), LogisticRegression())
     model.fit(*draw_classification(rng, 1000))
     X, y = draw_classification(rng, 4000)
-    return IICOSSelector(model, similarity=Similarity(bound), n_select=n_select).fit(X, y), X
+    selector = IICOSSelector(model, similarity=Similarity(bound), n_select=n_select, max_lfdr=1)
+    return selector.fit(X, y), X
 
 
 def batch_speed_up(rng):

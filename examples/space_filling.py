@@ -29,7 +29,7 @@ for name, similarity in [("The surest 20", None), ("No two alike", spread)]:
 
 # With no quota and no spread, Benjamini-Hochberg bounds the expected false share in finite
 # samples. One batch, such as this, can be above it.
-batch = ConformalSelector(model, "bh", alpha=0.25).fit(X[calibration], y[calibration])
+batch = ConformalSelector(model, alpha=0.25).fit(X[calibration], y[calibration])
 for name, selected in {**picks, "Benjamini-Hochberg": batch.select(pool)}.items():
     print(f"{name}: {selected.sum():,} picks, of which {(selected & ~is_high).sum():,} are false")
 

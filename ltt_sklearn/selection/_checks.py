@@ -3,10 +3,15 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import gammaln
 
 from ltt_sklearn._model._labels import as_target
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import as_floats, check_count, check_number, check_share
+from ltt_sklearn.selection._state import Arrivals
+
+_ORDERS_BEYOND_CHANCE = 1e9  # Rows with this many distinct orders are not sorted by luck.
+_PICKS_TO_JUDGE, _CLEARLY = 30, 4.0  # In distinct rows, and in standard errors.
 
 
 def check_quota(n_select: Any) -> int | None:
@@ -44,3 +49,35 @@ def as_features(features: Any, n_rows: int) -> Array:
     if matrix.ndim > 2 or len(matrix) != n_rows:
         raise ValueError(f"features must have shape ({n_rows}, n_features), got {matrix.shape}.")
     return matrix if matrix.ndim == 2 else matrix[:, None]
+
+
+def check_not_sorted(scores: Array) -> None:
+    """Refuse rows that are sorted by score, unless ties or chance could explain their order."""
+    steps = np.diff(scores)
+    if (steps > 0).any() and (steps < 0).any():
+        return
+    ties = np.unique(scores, return_counts=True)[1]
+    log_orders = gammaln(len(scores) + 1) - gammaln(ties + 1).sum()
+    if log_orders > np.log(_ORDERS_BEYOND_CHANCE):
+        raise ValueError(
+            f"These {len(scores):,} rows are sorted by score. Under an n_select or a similarity, "
+            "the certificate covers only rows in their natural order. Pass them in the order in "
+            "which they arrived, or shuffle them."
+        )
+
+
+def check_trial_picks(picks: Array, rows: Arrivals, realized_cost: Array, level: float) -> None:
+    """Refuse a rule whose picks among the labelled rows clearly cost more than ``level``."""
+    picked, weights = np.unique(picks[picks < len(realized_cost)], return_counts=True)
+    if len(picked) < _PICKS_TO_JUDGE:
+        return
+    shares, costs = weights / weights.sum(), realized_cost[picked]
+    mean, error = shares @ costs, np.linalg.norm(shares * (costs - rows.cost[picked]))
+    if mean > level + _CLEARLY * error:
+        raise ValueError(
+            f"In trial streams of the calibration rows, the picks have a mean cost (by default, a "
+            f"false share) of {mean:.3g}, clearly above {level:.3g}. The Similarity favours "
+            "unusual rows, and the model's scores are too hopeful for those. Train the model on "
+            "the Similarity's features too, loosen the Similarity, or set delta. Then fit on "
+            "fresh calibration rows."
+        )

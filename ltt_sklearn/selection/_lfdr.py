@@ -31,7 +31,7 @@ class LocalFDR(Saved, BaseEstimator, ABC):
     See Also
     --------
     KernelLFDR : The default estimate.
-    LogisticLFDR : A steadier one for a few hundred rows.
+    LogisticLFDR : A logistic curve, with no floor.
 
     Examples
     --------
@@ -107,7 +107,7 @@ class KernelLFDR(LocalFDR):
 
     See Also
     --------
-    LogisticLFDR : Steadier on a few hundred rows.
+    LogisticLFDR : A logistic curve, with no floor.
     ltt_sklearn.IICOSSelector : Takes it as ``lfdr``.
 
     Examples
@@ -208,7 +208,8 @@ class LogisticLFDR(LocalFDR):
     """A logistic curve in the score, which is steadier than a kernel on a few hundred rows.
 
     Scores in [0, 1] enter as they are or as log-odds, whichever fits better. The asymptotic
-    control then also assumes that the true local FDR has this form.
+    control then also assumes that the true local FDR has this form. It has no floor, so
+    with few wanted rows it picks more than the default, and can exceed alpha.
 
     See Also
     --------

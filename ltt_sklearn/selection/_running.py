@@ -61,7 +61,12 @@ class RunningSelector(BaseSelector, Certifier):
         wait = self.expected_stopping_time_ / (self._n_select or NOMINAL_QUOTA)
         has_failed = bool(self.results_) and not self.certified_
         refusal = self.summary() if has_failed else None
-        return SelectionStream(self._reader, rule, self._n_select, wait, refusal)
+        needs_order = self.certified_ and self._order_matters()
+        return SelectionStream(self._reader, rule, self._n_select, wait, refusal, needs_order)
+
+    def _order_matters(self) -> bool:
+        """Tell whether a certified rule's picks depend on the order of the rows."""
+        return self._rule["kernel"] is not None or self._n_select is not None
 
     def select(self, X: Any, **params: Any) -> Array:
         """Run one fresh stream over the rows, in order. The selector does not change.
@@ -102,7 +107,7 @@ class RunningSelector(BaseSelector, Certifier):
         """
         check_is_fitted(self)
         if self.results_:
-            if self._rule["kernel"] is not None or self._n_select is not None:
+            if self._order_matters():
                 raise ValueError(
                     "select_batch is refused with delta under a similarity or an n_select: the "
                     "certificate covers rows in their natural order, and sorting changes which "

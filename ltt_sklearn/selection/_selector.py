@@ -22,7 +22,7 @@ from ltt_sklearn.selection import KernelLFDR, LocalFDR, Similarity
 from ltt_sklearn.selection._certified._candidates import rule_at, sets_max_lfdr
 from ltt_sklearn.selection._certified._shortfall import explain
 from ltt_sklearn.selection._certified._trial import choose_tools, run_trial, split_rows
-from ltt_sklearn.selection._checks import check_quota, check_up_to_one
+from ltt_sklearn.selection._checks import check_quota, check_trial_picks, check_up_to_one
 from ltt_sklearn.selection._costs import as_constraint, check_risk, counts_false_picks
 from ltt_sklearn.selection._migration import add_certificate
 from ltt_sklearn.selection._reader import fit_reader, read, read_calibration
@@ -248,16 +248,17 @@ class IICOSSelector(RunningSelector):
             "cautions": self._cautions,
             "data_sha256": DataDigest().update(outputs, is_target).hexdigest(),
         }
+        costs = batch.realized_cost(is_target)
         if self.delta is None:
-            self._fit_plain(batch.arrivals + unlabeled, seed, fields)
+            self._fit_plain(batch.arrivals + unlabeled, costs, seed, fields)
         else:
-            self._fit_certified(
-                batch.arrivals, batch.realized_cost(is_target), unlabeled, seed, fields
-            )
+            self._fit_certified(batch.arrivals, costs, unlabeled, seed, fields)
         return self
 
-    def _fit_plain(self, rows: Arrivals, seed: Seed, fields: dict[str, Any]) -> None:
+    def _fit_plain(self, rows: Arrivals, costs: Array, seed: Seed, fields: dict[str, Any]) -> None:
         forecast, problems = replay(self._rule, rows, self._n_select, seed), []
+        if self.similarity is not None:
+            check_trial_picks(forecast.picks, rows, costs, self._rule["level"])
         if math.isinf(forecast.stopping_time):
             problems = [why_no_forecast(self._rule, rows, is_started=bool(len(forecast.picks)))]
         self._basis += problems + describe_forecast(

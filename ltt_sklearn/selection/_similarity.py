@@ -44,11 +44,11 @@ class Similarity(Saved, BaseEstimator):
     kernel : str or callable, default="rbf"
         A name from :func:`sklearn.metrics.pairwise.kernel_metrics`, or a symmetric function:
         either of two matrices, giving a matrix, or (far slower) of two rows, giving a number.
-    gamma : float, "median" or None, default=1.0
+    gamma : float, "auto", "median" or None, default="auto"
         The scale of a named kernel; "rbf" is ``exp(-gamma * squared distance)``. With "median",
         for "rbf" and "laplacian", two calibration rows at the median distance have a similarity
-        of 1/e: use it for embeddings. None is 1 / n_features. ``fit`` warns if the kernel
-        cannot tell the rows apart.
+        of 1/e. "auto" is the paper's 1, or "median" if at 1 the kernel cannot tell the rows
+        apart, as with embeddings. None is 1 / n_features.
     features : columns, transformer or callable, default=None
         What the similarity is measured on: names or positions of columns of X, a function of X,
         or a transformer, which is cloned and fitted on the calibration rows. None is all of X
@@ -79,7 +79,7 @@ class Similarity(Saved, BaseEstimator):
         fraction: float | None = None,
         aggregate: str = "mean",
         kernel: str | Callable[..., Any] = "rbf",
-        gamma: float | str | None = 1.0,
+        gamma: float | str | None = "auto",
         features: Any = None,
         standardize: bool = True,
         kernel_params: dict[str, Any] | None = None,
@@ -155,6 +155,10 @@ def _is_slow(kernel: Kernel) -> bool:
 def _resolve_gamma(gamma: Any, kernel: str, features: Array) -> float:
     if gamma is None:
         return 1 / features.shape[1]
+    if gamma == "auto":
+        unit = Kernel(metric=kernel, params={"gamma": 1.0}, on_matrices=False)
+        needs_median = kernel in _DISTANCES and _cannot_tell_apart(unit, features)
+        gamma = "median" if needs_median else 1.0
     if not isinstance(gamma, str):
         return check_number(gamma, "gamma", 0)
     if gamma != "median" or kernel not in _DISTANCES:

@@ -12,10 +12,12 @@ from ltt_sklearn._utils._messages import counted, warn_user
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
+from ltt_sklearn.selection._checks import check_not_sorted
 from ltt_sklearn.selection._feedback import describe_feedback, read_feedback
 from ltt_sklearn.selection._reader import Reader, as_batch, read
 from ltt_sklearn.selection._rule import advance
 from ltt_sklearn.selection._state import Arrivals, Rule, new_tally
+from ltt_sklearn.selection._target import target_score
 from ltt_sklearn.selection._wording import stall_in_stream
 
 # A stall is a wait of this many rows, and this many times the usual wait.
@@ -54,18 +56,28 @@ class SelectionStream(Saved):
     """
 
     def __init__(
-        self, reader: Reader, rule: Rule, n_select: int | None, wait: float, refusal: str | None
+        self,
+        reader: Reader,
+        rule: Rule,
+        n_select: int | None,
+        wait: float,
+        refusal: str | None,
+        needs_natural_order: bool,
     ) -> None:
         self._reader = reader
         self._rule = rule
         self._n_select = n_select
         self._wait = wait if math.isfinite(wait) else 0.0  # Forecast, in rows a selection.
         self._refusal = refusal
+        self._needs_natural_order = needs_natural_order
         self._tally = new_tally()
         self._pending: dict[int, float] = {}  # With feedback, the local FDR of unlabelled picks.
 
     def _from_format_1(self) -> None:
         self._pending = {}
+
+    def _from_format_2(self) -> None:
+        self._needs_natural_order = False
 
     def update(self, X: Any, **params: Any) -> Array:
         """Decide the next rows, in order. After an error the stream is as it was.
@@ -129,7 +141,10 @@ class SelectionStream(Saved):
         return f"{state} {describe_feedback(self._rule, self._tally, len(self._pending))}"
 
     def _decide(self, X: Any, params: dict[str, Any]) -> Array:
-        return self._advance(read(self._reader, X, params).arrivals)
+        batch = read(self._reader, X, params)
+        if self._needs_natural_order:
+            check_not_sorted(target_score(self._reader["target"], batch.outputs, monotone=False))
+        return self._advance(batch.arrivals)
 
     def _advance(self, rows: Arrivals) -> Array:
         if self._refusal is not None:

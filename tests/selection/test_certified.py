@@ -233,6 +233,20 @@ def test_following_the_advice_on_rows_certifies(diverse, n_labelled, short):
     assert sum(fit.certified_ for fit in fits) >= 6
 
 
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_certified_quota_refuses_rows_sorted_by_score(direction):
+    rows = NEW[np.argsort(direction * NEW[:, 0])]
+    selector = make().fit(X, Y)
+    stream = selector.start_stream()
+    for call in (selector.select, stream.update):
+        with pytest.raises(ValueError, match="sorted by score"):
+            call(rows)
+    assert stream.n_seen == 0
+    assert selector.select(rows[:: len(rows) // 10]).any()  # Ten rows may be sorted by chance.
+    assert selector.select(np.repeat([[0.01, 0, 0], [0.99, 0, 0]], [200, 1], axis=0)).sum() == 1
+    assert make(n_select=None).fit(X, Y).select(rows).any()
+
+
 def test_too_few_rows_for_the_rule_to_start_are_named():
     selector = make(0.15, diverse=True, lambda_grid={"level": [0.1]})
     with pytest.warns(NotCertifiedWarning, match="number of labelled rows, falls short"):

@@ -72,11 +72,16 @@ def test_a_bad_score_column(model, column, message):
         IICOSSelector(model, score_column=column).fit(frame(X), Y)
 
 
-def test_embeddings_need_the_median_scale():
+def test_embeddings_get_the_median_scale():
     table = np.column_stack([X[:200, 0], np.random.default_rng(0).normal(size=(200, 384))])
     selector = IICOSSelector("precomputed", similarity=Similarity(0.5), score_column=0, n_select=9)
+    report = selector.fit(table, Y[:200]).evaluate(table[:2], [1, 1], [True, True])
+    squares = pdist(table[:, 1:] / table[:, 1:].std(axis=0), "sqeuclidean")
+    assert report.similarity[-1] == pytest.approx(np.exp(-squares[0] / np.median(squares)))
     with pytest.warns(UserWarning, match="cannot tell the rows apart.*gamma='median'"):
-        assert "cannot tell" in selector.fit(table, Y[:200]).summary()
+        assert (
+            "cannot tell" in selector.set_params(similarity__gamma=1).fit(table, Y[:200]).summary()
+        )
     with pytest.warns(UserWarning, match="cannot tell the rows apart"):
         selector.set_params(similarity__gamma=1e-9, similarity__at_most=1).fit(table, Y[:200])
     selector.set_params(similarity__gamma="median", similarity__standardize=False)

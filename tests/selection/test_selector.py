@@ -82,6 +82,18 @@ def test_by_default_a_false_share_picks_no_row_that_is_probably_false(options, c
     assert cap - 0.05 < 1 - rows[selector.select(rows), 0].min() <= cap
 
 
+def test_a_similarity_that_clearly_favours_false_rows_is_refused():
+    rows, y = draw(6000)
+    y[np.hypot(rows[:, 1], rows[:, 2]) > 2.5] = 0  # The score does not know this.
+    selector = make(FirstColumn(), similarity=Similarity(fraction=0.3, features=[1, 2]))
+    selector.set_params(risk=FalseDiscoveryRate(0.15), random_state=0)
+    with pytest.raises(ValueError, match=r"clearly above 0\.15"):
+        selector.fit(rows, y)
+    with pytest.raises(NotFittedError):
+        selector.select(rows)
+    assert selector.fit(*draw(6000)).select(rows).sum() == 30
+
+
 def test_it_is_the_oracle_rule_on_the_estimate_and_standardised_features():
     selector = make().fit(X, Y)
     assert EXPECTED.sum() == 30
