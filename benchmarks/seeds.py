@@ -1,4 +1,4 @@
-"""False certificates on sorted rows with the default seed, over many sample sizes.
+"""False certificates on sorted rows with an integer seed, over many sample sizes.
 
 In each problem the one setting just misses its target, so every certificate is false. A shuffle
 that is the same in every fit is right on average over the sizes, and far wrong at some. So one
@@ -57,7 +57,9 @@ def verdict(fitted):
 
 def by_label(estimator="precomputed", **settings):
     def fit(n_rows, rng):
-        calibrator = LTTCalibrator(estimator, Precision(0.5), lambda_grid=[0.1], **settings)
+        calibrator = LTTCalibrator(
+            estimator, Precision(0.5), lambda_grid=[0.1], random_state=0, **settings
+        )
         return verdict(calibrator.fit(np.full((n_rows, 1), 0.5), sorted_labels(n_rows, rng)))
 
     return fit
@@ -66,14 +68,18 @@ def by_label(estimator="precomputed", **settings):
 def by_y(**settings):
     def fit(n_rows, rng):
         risk = Coverage(0.5 + MISS)
-        calibrator = LTTCalibrator("precomputed", risk, lambda_grid=[0.5], **settings)
+        calibrator = LTTCalibrator(
+            "precomputed", risk, lambda_grid=[0.5], random_state=0, **settings
+        )
         return verdict(calibrator.fit(np.zeros(n_rows), sorted_uniform(n_rows, rng)))
 
     return fit
 
 
 def loss_table(n_rows, rng):
-    result = learn_then_test(1 - sorted_labels(n_rows, rng)[:, None], alpha=0.5, p_value=Betting())
+    result = learn_then_test(
+        1 - sorted_labels(n_rows, rng)[:, None], alpha=0.5, p_value=Betting(), random_state=0
+    )
     return result.certified[0], result.p_values[0]
 
 
@@ -83,6 +89,7 @@ def certified_selector(n_rows, rng):
         FalseDiscoveryRate(0.5),
         lfdr=TrustedScore(),
         delta=DELTA,
+        random_state=0,
         lambda_grid={"max_lfdr": [0.5]},
     )
     return verdict(selector.fit(np.full(n_rows, 0.75), sorted_labels(n_rows, rng)))
@@ -115,6 +122,7 @@ def probes(n_rows, rng):
         lfdr=TrustedScore(),
         max_lfdr=1,
         delta=DELTA,
+        random_state=0,
         lambda_grid={"level": [level]},
     )
     return verdict(selector.fit(y[:, None].astype(float), y))

@@ -31,7 +31,10 @@ class NotCertifiedWarning(UserWarning):
 
 
 class NotCertifiedError(ValueError):
-    """No setting was certified, and ``on_failure="raise"`` was asked for.
+    """No setting was certified.
+
+    ``fit`` raises it with ``on_failure="raise"``. Predictions raise it if no setting is safe for
+    every target, so that there is no fallback.
 
     See Also
     --------
@@ -86,7 +89,7 @@ class SortedRowsWarning(UserWarning):
     >>> from ltt_sklearn.p_values import Betting
     >>> from ltt_sklearn.risks import Recall
     >>> scores, y = [0.1] * 200 + [0.9] * 200, [0] * 200 + [1] * 200
-    >>> flagger = LTTCalibrator("precomputed", Recall(0.8), p_value=Betting())
+    >>> flagger = LTTCalibrator("precomputed", Recall(0.8), p_value=Betting(), random_state=0)
     >>> with warnings.catch_warnings(record=True) as caught:
     ...     warnings.simplefilter("always")
     ...     flagger = flagger.fit(scores, y)

@@ -14,6 +14,7 @@ settings.load_profile("seeded")
 def seed_ignores_labels(monkeypatch):
     """Keep the same splits and shuffles when a test changes the labels."""
     monkeypatch.setattr("ltt_sklearn._utils._random.label_digest", lambda y: 0)
+    monkeypatch.setattr("ltt_sklearn._utils._random.Seed.with_scores", lambda self, scores: self)
 
 
 @pytest.fixture(autouse=True)

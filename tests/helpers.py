@@ -49,6 +49,7 @@ def noisy_predictions(n_rows=1500, seed=0):
 
 def calibrate(X, y, risk, metadata=None, estimator="precomputed", **settings):
     """Fit a calibrator that may or may not certify."""
+    settings = {"random_state": 0} | settings
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NotCertifiedWarning)
         return LTTCalibrator(estimator, risk, **settings).fit(X, y, **(metadata or {}))

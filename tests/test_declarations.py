@@ -101,7 +101,7 @@ def test_a_copy_of_precision(others):
 @pytest.mark.parametrize("delta", [None, 0.1])
 def test_a_copy_of_precision_in_the_selector(delta):
     own, built_in = (
-        IICOSSelector("precomputed", risk, delta=delta).fit(SCORES, Y)
+        IICOSSelector("precomputed", risk, delta=delta, random_state=0).fit(SCORES, Y)
         for risk in (MyPrecision(0.15), Precision(0.85))
     )
     new = calibrated_scores(200, seed=1)[0]
@@ -120,7 +120,9 @@ def test_copies_of_threshold_and_binomial(own, risk):
 
 def test_a_copy_of_binomial_in_the_selector():
     own, built_in = (
-        IICOSSelector("precomputed", Precision(0.85), delta=0.1, p_value=test).fit(SCORES, Y)
+        IICOSSelector("precomputed", Precision(0.85), delta=0.1, p_value=test, random_state=0).fit(
+            SCORES, Y
+        )
         for test in (MyBinomial(), Binomial())
     )
     assert_alike(own, built_in)
@@ -141,7 +143,9 @@ def test_a_copy_of_fixed_sequence():
 
 def test_a_copy_of_fixed_sequence_in_the_selector():
     own, built_in = (
-        IICOSSelector("precomputed", Precision(0.6), delta=0.1, procedure=each).fit(SCORES, Y)
+        IICOSSelector("precomputed", Precision(0.6), delta=0.1, procedure=each, random_state=0).fit(
+            SCORES, Y
+        )
         for each in (MySequence(), FixedSequence(order="safest"))
     )
     assert built_in.certified_

@@ -166,7 +166,9 @@ def test_the_suite_covers_every_built_in():
 @every_plugin
 def test_clone_and_pickle_change_nothing_and_fit_leaves_no_state(name, plugin, data, settings):
     saved = pickle.dumps(plugin)
-    calibrator = LTTCalibrator("precomputed", **{name: plugin}, **settings).fit(*data)
+    calibrator = LTTCalibrator("precomputed", random_state=0, **{name: plugin}, **settings).fit(
+        *data
+    )
     assert pickle.dumps(plugin) == saved
     assert_same_results(clone(calibrator).fit(*data), calibrator)
     assert_same_results(

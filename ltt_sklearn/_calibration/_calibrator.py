@@ -24,20 +24,21 @@ from ltt_sklearn._calibration._looks import (
 )
 from ltt_sklearn._calibration._migration import from_format_1
 from ltt_sklearn._calibration._reading import Request, read_rows_for
-from ltt_sklearn._calibration._sample import Sample, sample_of
-from ltt_sklearn._calibration._sampling import read_design, read_sampling, warn_if_read_as_metadata
+from ltt_sklearn._calibration._sample import Sample, sample_of, with_outputs
+from ltt_sklearn._calibration._sampling import read_design, read_sampling
 from ltt_sklearn._calibration._separate import scheme_for
 from ltt_sklearn._core._outcome import Rows
+from ltt_sklearn._model._callers import find_callers
 from ltt_sklearn._model._labels import as_target
-from ltt_sklearn._model._outputs import resolve_method
+from ltt_sklearn._model._outputs import model_classes, resolve_method
 from ltt_sklearn._model._reader import ModelReader
-from ltt_sklearn._model._wrapper import is_prefit, split_metadata
+from ltt_sklearn._model._wrapper import SAMPLING_NAMES, is_prefit, split_metadata
 from ltt_sklearn._utils._containers import column_names
 from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._validation import check_option, check_plugin, check_share
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
-from ltt_sklearn.risks._groups import check_targets
+from ltt_sklearn.risks._groups import check_by, check_targets
 from ltt_sklearn.risks._stating import as_risks
 from ltt_sklearn.rules import DecisionRule
 from ltt_sklearn.rules._base import fitted_copy
@@ -103,21 +104,25 @@ class LTTCalibrator(BaseCalibrator):
         strings and NaN for regression. With None the model answers every row, and only those
         marked by ``answered`` are covered.
     on_failure : {"warn", "raise"}, default="warn"
-        When nothing is certified, warn at ``fit`` and at each prediction and use the λ that is
-        safest for the first risk, or raise ``NotCertifiedError`` at ``fit``.
-    max_rows_per_group : int, default=1
+        When nothing is certified, warn or raise ``NotCertifiedError`` at ``fit``. After a warning,
+        predictions fall back on a setting that meets every target on any rows, such as flagging
+        nothing for precision. If there is no such setting, they raise ``NotCertifiedError``.
+    max_rows_per_group : int, default=None
         With ``groups`` at ``fit``, the most rows that one group counts for. At 1 each group counts
         once. At the most rows that any group can have, every row counts, which takes more groups.
+        None means 1, but it must be stated if rows were sampled or a risk has a ``weight``.
     max_sample_weight : float, default=None
-        The largest ``sample_weight`` that any row could have had. ``sample_weight`` needs it.
+        The largest weight that any row could have had: ``sample_weight``, ``group_weight``, or
+        their product. Both need it.
     sampling_rate : dict, default=None
         For each class that was down-sampled, the chance that a row was kept: ``{"ok": 0.1}``.
     batch_size : int, default=None
         The number of rows in one call of the model. None means all, shared among the jobs.
     n_jobs : int, default=None
         The number of joblib jobs for batches, and for rules that are evaluated λ by λ.
-    random_state : int, RandomState or None, default=0
-        Seeds every split and shuffle, together with the labels. Do not try seeds until one
+    random_state : int, RandomState or None, default=None
+        Seeds every split and shuffle. If the fit made any, the certificate's
+        ``method["random_state"]`` repeats it. Do not try seeds, or run it again, until it
         certifies.
     verbose : int, default=0
         If positive, show progress on standard error.
@@ -137,8 +142,8 @@ class LTTCalibrator(BaseCalibrator):
     results_ : dict of ndarray
         One row for each λ, ready for a DataFrame: ``param_<name>``, ``p_value``, ``certified``,
         ``objective``, and for each constraint ``<name>_estimate``, ``<name>_count`` and
-        ``<name>_p_value``, from the rows that were tested. Separate groups add the column
-        ``group``, and ``partial_fit`` adds ``look``.
+        ``<name>_p_value``, from the rows that were tested. ``groups`` add ``<name>_pooled``,
+        ``PerGroup(separate=True)`` adds ``group``, and ``partial_fit`` adds ``look``.
     constraints_ : list of Constraint
         What was tested: one for each risk, or each risk and group.
     estimator_ : object
@@ -195,12 +200,12 @@ class LTTCalibrator(BaseCalibrator):
         cv: Any = "prefit",
         abstain_label: Any = "auto",
         on_failure: str = "warn",
-        max_rows_per_group: int = 1,
+        max_rows_per_group: int | None = None,
         max_sample_weight: float | None = None,
         sampling_rate: dict[Any, float] | None = None,
         batch_size: int | None = None,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: Any = None,
         verbose: int = 0,
     ) -> None:
         self.estimator = estimator
@@ -235,9 +240,10 @@ class LTTCalibrator(BaseCalibrator):
             The truth, matched to X by position.
         **params : array-like of shape (n_rows,)
             ``groups``, the customer or document of each row, where rows are independent only
-            between groups; ``sample_weight``, 1 over the chance that a row was sampled; and the
-            per-row metadata that the risks need. Where ``cv`` trains the model,
-            ``estimator__<name>`` goes to its ``fit``.
+            between groups; ``sample_weight``, 1 over the chance that a row was sampled;
+            ``group_weight``, 1 over the chance that its whole group was; and the per-row metadata
+            that the risks need. Where ``cv`` trains the model, ``estimator__<name>`` goes to its
+            ``fit``.
 
         Returns
         -------
@@ -247,12 +253,14 @@ class LTTCalibrator(BaseCalibrator):
         self._start_fit()
         self._looks = None
         delta = None if self.delta is None else check_share(self.delta, "delta")
+        callers = find_callers(self)
+        share = callers.share_of(delta, params.get("groups") is not None)
         reader, sample, job = self._read_sample(X, y, params)
         cautions = self._cautions(sample, job)
-        found = scheme_for(job, delta)(sample, job, delta)
-        self._adopt(
-            reader, sample, job, found, delta=delta, cautions=cautions, data_sha256=sample.sha256()
-        )
+        found = scheme_for(job, share)(sample, job, share)
+        method = callers.describe() | sample.seed.describe()
+        fields = {"delta": delta, "cautions": cautions, "data_sha256": sample.sha256()}
+        self._adopt(reader, sample, job, found, method, **fields)
         if not self.certified_:
             self._announce_failure()
         return self
@@ -291,7 +299,7 @@ class LTTCalibrator(BaseCalibrator):
         twin._looks = looks = look(looks, scheme_for(job, delta), first, job, delta)
         sample = first(looks.last_size)
         fields = {"delta": delta, "cautions": cautions, "data_sha256": sample.sha256()}
-        twin._adopt(reader, sample, job, so_far(looks), retry=KEEP_THE_SETTINGS, **fields)
+        twin._adopt(reader, sample, job, so_far(looks), {}, retry=KEEP_THE_SETTINGS, **fields)
         self.__dict__.update(twin.__dict__)
         if not self.certified_ and looks.n_done > n_done:
             if self.on_failure == "raise":
@@ -315,7 +323,7 @@ class LTTCalibrator(BaseCalibrator):
             rows = read_more_rows(reader, rule, X, y, self._needs(), params, self._workers)
             check_classes(classes, reader.task)
             drawn = {name: params[name] for name in self._design_needs() if name in params}
-            looks = add_batch(looks, rows, self._design, drawn)
+            looks = add_batch(looks, rows, rule, self._design, drawn)
             job = make_job(looks.settings, self.risks_, rule, rows, self._workers)
             return looks, reader, job, self.certificate_.cautions
         if self.__sklearn_is_fitted__():
@@ -340,6 +348,8 @@ class LTTCalibrator(BaseCalibrator):
     ) -> tuple[ModelReader, Sample, Job]:
         """Set ``estimator_``, run it, and work out what to test."""
         risks = None if self.risk is None else copy.deepcopy(as_risks(self.risk))
+        for risk in risks or ():
+            check_by(risk)
         rule, grid = None, None
         if self.rule is not None:
             rule = check_plugin(self.rule, "rule", DecisionRule, "Wrap a function in FunctionRule.")
@@ -361,14 +371,17 @@ class LTTCalibrator(BaseCalibrator):
         shape = rows.outputs.shape[1:] if isinstance(rows, Rows) else task.classes.shape
         drawn = {name: data[name] for name in self._design_needs() if name in data}
         sampling = read_sampling(read_design(self, task, drawn), len(rows), drawn)
-        sample = sample_of(rows, y, risks, sampling, seed, self.random_state)
+        sample = sample_of(rows, y, risks, sampling, with_outputs(seed, rows, bound))
         job = make_job(vars(self), risks, bound, rows, workers)
         for risk, groups in zip(risks, sample.groups, strict=True):
             check_targets(risk, groups)
         return ModelReader(model, task, columns, label_columns, shape), sample, job
 
     def _cautions(self, sample: Sample, job: Job) -> list[str]:
-        return sample.cautions(job.rule) + warn_if_read_as_metadata(self._needs(), job.risks)
+        is_direction_stated = (
+            self.pos_label is not None or model_classes(self.estimator_) is not None
+        )
+        return sample.cautions(job.rule, is_direction_stated)
 
     def _own_requests(self) -> Any:
         routing = super()._own_requests()
@@ -377,7 +390,7 @@ class LTTCalibrator(BaseCalibrator):
         return routing
 
     def _design_needs(self) -> tuple[str, ...]:
-        return tuple(name for name in ("groups", "sample_weight") if name not in self._needs())
+        return SAMPLING_NAMES
 
     def _from_format_1(self) -> None:
         if "certified_" in vars(self):

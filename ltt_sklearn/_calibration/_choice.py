@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._certification._certificate._running import check_fallback
 from ltt_sklearn._certification._certify import (
     certified_lambdas,
     find_certified,
@@ -17,6 +18,7 @@ from ltt_sklearn._core._outcome import Decision
 from ltt_sklearn._utils._containers import take_rows
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn.exceptions import NotCertifiedError
 from ltt_sklearn.risks import PerGroup
 from ltt_sklearn.risks._groups import groups_among
 from ltt_sklearn.rules._bound import BoundRule
@@ -30,7 +32,7 @@ Run = Callable[[Any, Setting], Array]  # Gives the outputs that a λ needs on so
 class SharedChoice(Saved):
     """One λ for all rows."""
 
-    setting: Setting  # The chosen one or, if none is certified, the safest.
+    setting: Setting  # The chosen one or else the fallback, which may be empty.
     row: int | None = None  # Its row in the results.
 
     @property
@@ -61,6 +63,11 @@ class SharedChoice(Saved):
         self, rule: BoundRule, run: Run, X: Any, data: dict[str, Any]
     ) -> tuple[Decision, Array]:
         """Return the decisions, and the outputs behind them."""
+        if not self.setting:
+            raise NotCertifiedError(
+                f"Nothing was certified, and no setting of {rule.name} is safe for every target, "
+                "so there is nothing to predict with. summary() says why nothing passed."
+            )
         outputs = run(X, self.setting)
         return rule.decide(outputs, self.setting), outputs
 
@@ -69,7 +76,7 @@ class SharedChoice(Saved):
 class SeparateChoice(Saved):
     """A λ for each group. The results have a ``group`` column."""
 
-    setting: Setting  # The safest, for each group without a certified λ.
+    setting: Setting  # The fallback, for each group without a certified λ. It may be empty.
     grouping: PerGroup
     title: str
     rows: dict[Any, int | None]  # For each group that was tested, its row in the results.
@@ -119,9 +126,11 @@ class SeparateChoice(Saved):
         """Return the decisions, and the outputs behind them."""
         if self.grouping.by == "y":
             outputs, classes = run(X, self.setting), rule.task.classes.tolist()
+            check_fallback(self.setting, set(classes).difference(self.settings))
             settings = [self.settings.get(label, self.setting) for label in classes]
             return decide_by_class(rule, outputs, settings), outputs
         groups = groups_among(self.grouping, data)
+        check_fallback(self.setting, set(groups.labels).difference(self.settings))
         settings = [self.settings.get(label, self.setting) for label in groups.labels]
         parts: Parts = list(zip(groups.members(), settings, strict=True))
         if rule.tags.outputs_at is None:

@@ -9,6 +9,7 @@ from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
 
 from ltt_sklearn._calibration._choice import Choice, SeparateChoice, SharedChoice
+from ltt_sklearn._calibration._fallback import safe_setting
 from ltt_sklearn._calibration._flow import Calibration
 from ltt_sklearn._calibration._held_out import observe, usefulness_of
 from ltt_sklearn._calibration._job import Job
@@ -34,7 +35,7 @@ from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn._utils._validation import check_fitted
-from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import needs_of
 from ltt_sklearn.risks._groups import PerGroup, grouping_needs, groups_in
@@ -80,7 +81,13 @@ class BaseCalibrator(Certifier):
     verbose: int
 
     def _adopt(
-        self, reader: ModelReader, sample: Sample, job: Job, found: Calibration, **fields: Any
+        self,
+        reader: ModelReader,
+        sample: Sample,
+        job: Job,
+        found: Calibration,
+        method: dict[str, Any],
+        **fields: Any,
     ) -> None:
         """Keep what a calibration found; ``fields`` go to the certificate."""
         self._design = sample.sampling.design
@@ -95,11 +102,13 @@ class BaseCalibrator(Certifier):
             self.classes_ = reader.task.classes
         self._reader, self._kind, self._notes = reader, job.kind, found.notes
         self._known_groups = groups
-        method = dict(findings.method)
+        method = findings.method | method
         if self._design.is_grouped:
             method.update(n_groups=len(sample), n_rows=len(sample.rows))
         objective = make_objective(found.objective, job.kind, reader.task)
-        choice = found.separate or SharedChoice(found.fallback).at(findings.results, findings.best)
+        choice = found.separate or SharedChoice({}).at(findings.results, findings.best)
+        if findings.best is None:
+            choice = replace(choice, setting=found.fallback or safe_setting(sample, job))
         findings = replace(findings, method=method)
         self._deploy(
             choice,
@@ -295,7 +304,10 @@ class BaseCalibrator(Certifier):
             Sizes, widths and risks are negated. It is the objective's worst value where that is
             undefined or nothing is certified.
         """
-        outcome, rows = self._predictor.outcome(X, y, self._score_needs(), params)
+        try:
+            outcome, rows = self._predictor.outcome(X, y, self._score_needs(), params)
+        except NotCertifiedError:
+            return make_objective(self.objective_, self._kind, self._reader.task).worst
         return self._usefulness(outcome, rows, self._sampling(rows, params))
 
     @property
@@ -359,7 +371,10 @@ class BaseCalibrator(Certifier):
         self, X: Any, y: Any, params: dict[str, Any], risk: RiskFunction | None
     ) -> HeldOut:
         risks, objective = (self.risks_, self.objective_) if risk is None else ([risk], None)
-        outcome, rows = self._predictor.outcome(X, y, needs_of(*risks, objective), params)
+        try:
+            outcome, rows = self._predictor.outcome(X, y, needs_of(*risks, objective), params)
+        except NotCertifiedError:
+            return HeldOut([], {"objective": self.score(X, y, **params)})
         sampling = self._sampling(rows, params)
         figures = (
             {} if objective is None else {"objective": self._usefulness(outcome, rows, sampling)}

@@ -26,6 +26,7 @@ class Evidence:
     constraint: Constraint
     sampling: Sampling
     weights: RowWeights | None
+    uncapped: RowWeights | None = None  # With the amounts as given.
 
     def of(self, losses: Losses) -> Losses:
         """Return the losses of the independent units, given those of the rows."""
@@ -46,11 +47,12 @@ class Evidence:
             return [replace(whole.of_rows(rows), alpha=own.unit_alpha) for rows, own in pairs]
         return [GroupLosses(losses, members) for members in groups.members()]
 
-    def by_row(self, losses: Losses) -> Array:
-        """Return the metric at each λ with every row counted, whatever its group."""
-        assert self.weights is not None and self.sampling.codes is not None
-        rows = UnitLosses(losses, self.weights, 0.0, np.arange(len(self.sampling.codes)))
-        return self.constraint.to_metric(rows.mean())
+    def pooled(self, losses: Losses, groups: Groups | None) -> list[Array]:
+        """Return the metric at each λ with every row counted in full, in each segment."""
+        assert self.uncapped is not None and self.sampling.codes is not None
+        rows = UnitLosses(losses, self.uncapped, 0.0, np.arange(len(self.sampling.codes)))
+        parts = [rows] if groups is None else map(rows.of_rows, groups.members())
+        return [self.constraint.to_metric(part.mean()) for part in parts]
 
 
 def weigh(
@@ -67,9 +69,11 @@ def weigh(
         sampling.weights,
         1.0 if sampling.weights is None else design.max_sample_weight or 1.0,
     )
+    uncapped = by_row
     if tags.weight is not None:
         amounts, cap = _amounts(tags, rows, constraint)
-        by_row, most = amounts if by_row is None else by_row * amounts, most * cap
+        sampled = 1.0 if by_row is None else by_row
+        uncapped, by_row, most = sampled * amounts, sampled * amounts.clip(max=cap), most * cap
     is_even = len(error) == len(correct) == 1
     if (
         is_even
@@ -81,24 +85,30 @@ def weigh(
             replace(constraint, error_weight=float(error[0] / correct[0])), sampling, None
         )
 
-    def of_rows(table: Array, distinct: Array) -> Any:
+    def of_rows(table: Array, distinct: Array, factor: Array | None) -> Any:
         own = distinct[0] if len(distinct) == 1 else np.nan_to_num(table)[rows.truth]
-        return own if by_row is None else own * by_row
+        return own if factor is None else own * factor
 
-    as_error = of_rows(by_class[0], error)
-    is_same = np.array_equal(by_class[0], by_class[1], equal_nan=True)
-    as_correct = as_error if is_same else of_rows(by_class[1], correct)
-    weights = RowWeights(as_error, as_correct, most * error[-1], most * max(error[-1], correct[-1]))
+    def row_weights(factor: Array | None) -> RowWeights:
+        as_error = of_rows(by_class[0], error, factor)
+        is_same = np.array_equal(by_class[0], by_class[1], equal_nan=True)
+        as_correct = as_error if is_same else of_rows(by_class[1], correct, factor)
+        most_counted = most * max(error[-1], correct[-1])
+        return RowWeights(as_error, as_correct, most * error[-1], most_counted)
+
     is_grouped = sampling.codes is not None
     changes: dict[str, Any] = {
         "binary": False,
         "by_unit": True,
+        "max_rows_per_group": design.cap if is_grouped else None,
         "noun": f"groups with {constraint.noun}".removesuffix(" with rows")
         if is_grouped
         else constraint.noun,
         "source": f"{constraint.source} with {'groups' if is_grouped else 'weights'}",
     }
-    return Evidence(replace(constraint, **changes), sampling, weights)
+    return Evidence(
+        replace(constraint, **changes), sampling, row_weights(by_row), row_weights(uncapped)
+    )
 
 
 def _class_weights(tags: RiskTags, kind: str, design: Design, task: Task) -> Array:
@@ -140,7 +150,7 @@ def _amounts(tags: RiskTags, rows: Any, constraint: Constraint) -> tuple[Array, 
                 "A row's weight changed with the other rows, or is random. It must depend on that "
                 "row alone: fix any scale or rank in advance."
             )
-    return found.clip(max=cap), cap
+    return found, cap
 
 
 def weigh_objective(objective: Objective, kind: str, sampling: Sampling, rows: Any) -> Evidence:

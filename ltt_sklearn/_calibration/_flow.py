@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ltt_sklearn._calibration._choice import SeparateChoice
 from ltt_sklearn._calibration._evidence import Evidence, weigh
 from ltt_sklearn._calibration._grids import default_grid
@@ -23,7 +21,7 @@ from ltt_sklearn._certification._issuing import Findings, report
 from ltt_sklearn._certification._objective import make_objective
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
-from ltt_sklearn._core._losses import Losses, SweptLosses
+from ltt_sklearn._core._losses import Losses
 from ltt_sklearn._utils._declarations import declared, is_built_in
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array, Setting
@@ -31,7 +29,6 @@ from ltt_sklearn.procedures import FWERProcedure, Problem
 from ltt_sklearn.risks import RiskFunction, RiskTags
 from ltt_sklearn.risks._groups import in_groups, is_by_class
 from ltt_sklearn.risks._stating import checked_losses, runs_user_code
-from ltt_sklearn.rules._bound import BoundRule
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +36,7 @@ class Calibration(Saved):
     """What one calibration found, and the tools that it used."""
 
     findings: Findings
-    fallback: Setting  # The safest λ for the first risk.
+    fallback: Setting | None  # The λ for uncertified rows, if the scheme settles it.
     notes: dict[str, Array | None]  # Sentences for the summary, each with its figure at each λ.
     p_values: list[Any]  # One for each risk; None, like the procedure, without δ.
     procedure: FWERProcedure | None
@@ -81,10 +78,15 @@ def calibrate(sample: Sample, job: Job, delta: float) -> Calibration:
     )
     tested = certify(problem, procedure, delta)
 
+    findings = report(tested, job.explain)
+    if sample.sampling.codes is not None:
+        pooled = _flatten(map(Evidence.pooled, evidence, losses, sample.groups))
+        for constraint, values in zip(constraints, pooled, strict=True):
+            findings.results[f"{constraint.name}_pooled"] = values
     return Calibration(
-        report(tested, job.explain),
-        _safest_setting(job.rule, grid, risks[0], losses[0]),
-        notes | _notes_on_groups(sample.sampling, evidence, losses),
+        findings,
+        None,
+        notes,
         p_values,
         procedure,
         usefulness.objective.setting,
@@ -136,33 +138,3 @@ def _measure(
         for each in found[end:]
     ]
     return found[: len(risks)], found[len(risks) : end], dict(zip(notes, shares, strict=True))
-
-
-def _notes_on_groups(
-    sampling: Sampling, evidence: list[Evidence], losses: list[Losses]
-) -> dict[str, Array | None]:
-    """Say how groups count, and give each risk's estimate with every row counted."""
-    if sampling.codes is None:
-        return {}
-    how = "Each group counts once: a claim is about a random row that counts, in a random group."
-    if (cap := sampling.design.cap) > 1:
-        how = f"Each row counts, up to {cap:,} in a group; a larger group is scaled down to that."
-    notes: dict[str, Array | None] = {how: None}
-    for each, rows in zip(evidence, losses, strict=True):
-        if each.sampling is not sampling:  # Without the class rates, classes cannot be pooled.
-            continue
-        metric = each.constraint.metric.replace("{", "{{").replace("}", "}}")
-        notes[
-            f"With every row counted, the {metric} is {{:.4g}}; that figure is not certified."
-        ] = each.by_row(rows)
-    return notes
-
-
-def _safest_setting(rule: BoundRule, grid: Grid, risk: Constraint, losses: Losses) -> Setting:
-    for setting in rule.tags.ends:
-        if risk.safer and all(setting[name] == sign * np.inf for name, sign in risk.safer.items()):
-            return dict(setting)
-    if rule.tags.ends and isinstance(losses, SweptLosses):
-        sums = [[each.sum() for each in losses.at(setting)] for setting in rule.tags.ends]
-        return dict(rule.tags.ends[np.argmin([total / (count or 1) for total, count in sums])])
-    return grid[int(np.lexsort((losses.count, np.nan_to_num(losses.mean())))[0])]

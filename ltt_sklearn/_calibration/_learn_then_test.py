@@ -92,7 +92,7 @@ def learn_then_test(
     procedure: FWERProcedure | None = None,
     mask: ArrayLike | None = None,
     objective: Any = None,
-    random_state: Any = 0,
+    random_state: Any = None,
 ) -> LTTResult:
     """Certify the settings λ whose mean loss is at most α, from a table of losses.
 
@@ -123,7 +123,7 @@ def learn_then_test(
         How useful each λ is, higher being better, known without these rows. A dict or a Series
         goes by name. It picks ``best``, and ``ParetoTesting`` reads it; by default that takes the
         later λ for the more useful.
-    random_state : int, RandomState or None, default=0
+    random_state : int, RandomState or None, default=None
         Seeds the procedures that split the rows, and the p-values that shuffle them.
 
     Returns

@@ -11,19 +11,20 @@ from ltt_sklearn._calibration._batches import Received, receive
 from ltt_sklearn._calibration._choice import certified_rows_by_group
 from ltt_sklearn._calibration._flow import Calibration, Scheme, usefulness_at
 from ltt_sklearn._calibration._job import Job
-from ltt_sklearn._calibration._sample import Sample, labels_of, sample_of
-from ltt_sklearn._calibration._sampling import Design, check_group_sizes, read_sampling
+from ltt_sklearn._calibration._sample import Sample, labels_of, sample_of, seed_for
+from ltt_sklearn._calibration._sampling import WEIGHT_NAMES, Design, read_sampling
 from ltt_sklearn._calibration._separate import each_group, job_in_group
 from ltt_sklearn._certification._certify import parameter_columns
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._outcome import Rows
 from ltt_sklearn._utils._messages import listed
-from ltt_sklearn._utils._random import make_seed
+from ltt_sklearn._utils._random import Seed, draw_integer
 from ltt_sklearn._utils._repeats import check_new_rows, hash_rows, no_rows
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._settings import changed_setting, record_settings
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks._groups import PerGroup
+from ltt_sklearn.rules._bound import BoundRule
 
 _FROM_LOOK = "This evidence is from the look at the first {{:,.0f}} {}s."
 KEEP_THE_SETTINGS = (
@@ -51,8 +52,16 @@ class Looks(Saved):
     received: Received
     row_hashes: Array  # In the order given, which `received` does not keep.
     first_size: int
+    random_state: Any  # Drawn at the first batch.
+    seed_reads_scores: bool = True  # False for work that began in format 2.
     n_done: int = 0
     found: Calibration | None = None  # The latest look, with what earlier ones certified.
+
+    def seed(self, rows: Rows, rule: BoundRule) -> Seed:
+        """Return the seed for some of the rows."""
+        is_fixed = self.settings["random_state"] is not None
+        base = Seed(0, self.random_state, is_fixed=is_fixed, reads_scores=self.seed_reads_scores)
+        return seed_for(base, rows, rule)
 
     @property
     def last_size(self) -> int:
@@ -71,14 +80,28 @@ def start_looks(settings: dict[str, Any], sample: Sample, groups: Any) -> Looks:
     received = receive(rows, sample.sampling, groups, sample.seed.value)
     hashes = hash_rows(rows.outputs, rows.truth)
     kept = {name: value for name, value in settings.items() if name not in ("estimator", "rule")}
-    return Looks(copy.deepcopy(kept), record_settings(settings), received, hashes, len(sample))
+    return Looks(
+        copy.deepcopy(kept),
+        record_settings(settings),
+        received,
+        hashes,
+        len(sample),
+        sample.seed.random_state,
+    )
 
 
 def looks_from_format_2(looks: Looks, settings: dict[str, Any]) -> Looks:
     """Add the record and the hashes. Format 2 kept no model, and the rule only as text."""
     kept = {name: value for name, value in looks.settings.items() if name != "rule"}
     hashes = hash_rows(looks.received.outputs, looks.received.truth)
-    return replace(looks, settings=kept, record=record_settings(settings | kept), row_hashes=hashes)
+    return replace(
+        looks,
+        settings=kept,
+        record=record_settings(settings | kept),
+        row_hashes=hashes,
+        random_state=draw_integer(kept["random_state"]),
+        seed_reads_scores=False,
+    )
 
 
 def check_unchanged(looks: Looks, settings: dict[str, Any]) -> None:
@@ -90,36 +113,37 @@ def check_unchanged(looks: Looks, settings: dict[str, Any]) -> None:
         )
 
 
-def add_batch(looks: Looks, rows: Rows, design: Design, drawn: dict[str, Any]) -> Looks:
+def add_batch(
+    looks: Looks, rows: Rows, rule: BoundRule, design: Design, drawn: dict[str, Any]
+) -> Looks:
     """Append a batch. If a look will test only a part of it, its units are shuffled."""
     before = looks.received
-    for name, was_given in (
-        ("groups", design.is_grouped),
-        ("sample_weight", before.weights is not None),
+    has_weights = before.weights is not None
+    for name, was_given, is_given in (
+        ("groups", design.is_grouped, "groups" in drawn),
+        ("sample_weight or group_weight", has_weights, not drawn.keys().isdisjoint(WEIGHT_NAMES)),
     ):
-        if (name in drawn) != was_given:
+        if is_given != was_given:
             raise ValueError(
                 f"The first batch had {'' if was_given else 'no '}{name}, unlike this one. Pass "
-                f"{name} with every batch, or with none."
+                "the same arguments with every batch."
             )
     hashes = hash_rows(rows.outputs, rows.truth)
     if not design.is_grouped:  # A repeated group is found by its label.
         check_new_rows(no_rows() | {"rows": looks.row_hashes}, hashes, "partial_fit")
-    seed = make_seed(looks.settings["random_state"], labels_of(rows))
+    seed = looks.seed(rows, rule)
     seed.value = int(np.random.default_rng([before.seed, seed.value]).integers(2**63))
     batch = receive(rows, read_sampling(design, len(rows), drawn), drawn.get("groups"), seed.value)
     if looks.next_size < len(before) + len(batch):
         batch = batch.shuffled(seed)
     received = before.followed_by(batch)
-    check_group_sizes(received.sampling(design))
     return replace(looks, received=received, row_hashes=np.append(looks.row_hashes, hashes))
 
 
 def first_units(looks: Looks, job: Job, design: Design, n_units: int) -> Sample:
     """Return the sample of the first units."""
     rows, sampling = looks.received.first(n_units, job.rule.task, design)
-    y, random_state = labels_of(rows), looks.settings["random_state"]
-    return sample_of(rows, y, job.risks, sampling, make_seed(random_state, y), random_state)
+    return sample_of(rows, labels_of(rows), job.risks, sampling, looks.seed(rows, job.rule))
 
 
 def so_far(looks: Looks) -> Calibration:
@@ -130,6 +154,7 @@ def so_far(looks: Looks) -> Calibration:
         "n_looks": looks.n_done,
         "n_received": len(looks.received),
         "next_look": looks.next_size,
+        "random_state": looks.random_state,
     }
     return replace(looks.found, findings=replace(findings, method=findings.method | counts))
 
@@ -189,7 +214,10 @@ def _with_earlier(
     """Add the λ that earlier looks certified, and choose among all by the latest rows."""
     before, latest = earlier.findings.results, found.findings.results
     kept, start = before["certified"], len(latest["certified"])
-    results = {name: np.concatenate([latest[name], before[name][kept]]) for name in latest}
+    unknown = np.full(len(kept), np.nan)  # Format 2 had no pooled figures.
+    results = {
+        name: np.concatenate([latest[name], before.get(name, unknown)[kept]]) for name in latest
+    }
     notes = {
         text: None if figures is None or old is None else np.concatenate([figures, old[kept]])
         for text, figures in found.notes.items()
@@ -204,7 +232,7 @@ def _with_earlier(
         )
         return replace(found, findings=findings, notes=notes)
     chosen, members = dict(found.separate.rows), certified_rows_by_group(results)
-    for label, part in each_group(sample):
+    for label, part in each_group(sample, job):
         if label in members:
             rows, own = members[label][members[label] >= start], job_in_group(job, label)
             chosen[label] = _most_useful(results, rows, chosen[label], part, own, found)

@@ -8,12 +8,12 @@ from typing import Any
 from ltt_sklearn._calibration._sampling import Sampling
 from ltt_sklearn._certification._issuing import DataDigest
 from ltt_sklearn._core._outcome import Rows
-from ltt_sklearn._model._chance import note_logits, warn_if_worse_than_chance
+from ltt_sklearn._model._chance import check_direction, note_logits, warn_if_worse_than_chance
 from ltt_sklearn._model._outputs import model_scores
-from ltt_sklearn._model._task import Task
+from ltt_sklearn._model._task import Task, seed_scores
 from ltt_sklearn._utils._containers import take_rows
 from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
-from ltt_sklearn._utils._random import Seed, make_seed
+from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks._base import RiskFunction
 from ltt_sklearn.risks._groups import Groups, find_groups
@@ -52,7 +52,6 @@ class Sample:
     groups: list[Groups | None]
     sampling: Sampling
     seed: Seed
-    random_state: Any = None  # From which the seed of a part of the rows is made.
     _digests: list[str] = field(default_factory=list)  # Of pending rows, once they have passed.
 
     def __len__(self) -> int:
@@ -63,11 +62,10 @@ class Sample:
         """Return the rows of some units."""
         return self.rows.take(self.sampling.rows_of(units)).load()
 
-    def take(self, rows: Array, groups: list[Groups | None]) -> "Sample":
+    def take(self, rows: Array, groups: list[Groups | None], rule: BoundRule) -> "Sample":
         """Return the sample that a fit on these rows alone would have."""
         part = self.rows.take(rows)
-        seed = make_seed(self.random_state, labels_of(part))
-        return Sample(part, groups, self.sampling.take(rows), seed, self.random_state)
+        return Sample(part, groups, self.sampling.take(rows), seed_for(self.seed, part, rule))
 
     def batches(self, workers: Workers) -> Iterator[Rows]:
         """Yield the rows in order: all at once, or as few batches as the jobs can run at a time."""
@@ -91,7 +89,7 @@ class Sample:
             collections.deque(self.batches(Workers(None, None, 0)), maxlen=0)
         return self._digests[0]
 
-    def cautions(self, rule: BoundRule) -> list[str]:
+    def cautions(self, rule: BoundRule, is_direction_stated: bool = True) -> list[str]:
         """Return the signs that the rule would misread the scores, and warn of the grave ones."""
         if not isinstance(self.rows, Rows):
             return []
@@ -106,6 +104,8 @@ class Sample:
             return found
         if rule.takes_extra_columns:
             return []
+        if not is_direction_stated:
+            check_direction(task, outputs, truth, "pos_label")
         found = note_logits(task, outputs) if by_class else []
         return found + warn_if_worse_than_chance(task, outputs, truth)
 
@@ -115,14 +115,25 @@ def labels_of(rows: Rows | PendingRows) -> Any:
     return rows.y if isinstance(rows, PendingRows) else rows.task.decode(rows.truth)
 
 
+def with_outputs(seed: Seed, rows: Rows | PendingRows, rule: BoundRule) -> Seed:
+    """Mix the rows' outputs into a seed. Multilabel outputs may not exist before the shuffle."""
+    if rows.task.kind == "multilabel":
+        return seed
+    return seed.with_scores(seed_scores(rows.task, rows.load().outputs, len(rule.tags.costs)))
+
+
+def seed_for(seed: Seed, rows: Rows | PendingRows, rule: BoundRule) -> Seed:
+    """Return the seed that a fit on these rows alone would have."""
+    return with_outputs(seed.for_labels(labels_of(rows)), rows, rule)
+
+
 def sample_of(
     rows: Rows | PendingRows,
     y: Any,
     risks: list[RiskFunction],
     sampling: Sampling,
     seed: Seed,
-    random_state: Any,
 ) -> Sample:
     """Find each risk's groups among the rows."""
     groups = [find_groups(risk, rows.task, y, rows.data) for risk in risks]
-    return Sample(rows, groups, sampling, seed, random_state)
+    return Sample(rows, groups, sampling, seed)

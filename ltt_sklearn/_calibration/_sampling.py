@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._certification._issuing import ASSUMPTION
+from ltt_sklearn._model._callers import HOW_TO_PASS_METADATA
 from ltt_sklearn._model._group_labels import encode_groups, unique_codes
 from ltt_sklearn._model._task import Task
 from ltt_sklearn._utils._containers import check_rows
-from ltt_sklearn._utils._messages import counted, warn_user
+from ltt_sklearn._utils._declarations import declared
+from ltt_sklearn._utils._messages import counted
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import as_floats, check_count, check_number
-from ltt_sklearn.risks import PerGroup, RiskFunction
+from ltt_sklearn.risks._stating import as_risks
+
+WEIGHT_NAMES = ("sample_weight", "group_weight")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Design(Saved):
     max_sample_weight: float | None = None
     class_rates: tuple[float, ...] | None = None  # In the order of the classes.
     is_grouped: bool = False
+    weight_names: tuple[str, ...] = ("sample_weight",)  # Those that max_sample_weight bounds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,41 +75,50 @@ def check_sampling(estimator: Any, n_rows: int, params: dict[str, Any]) -> None:
 
 def _before_the_model(estimator: Any, params: dict[str, Any]) -> Design:
     """Return the design, with the class rates in the user's order."""
-    cap = check_count(estimator.max_rows_per_group, "max_rows_per_group")
-    most = estimator.max_sample_weight
-    if cap > 1 and "groups" not in params:
+    rates, most = _given_rates(estimator.sampling_rate), estimator.max_sample_weight
+    names = tuple(name for name in WEIGHT_NAMES if name in params)
+    if most is None and names:
         raise ValueError(
-            f"max_rows_per_group={cap} is set, but fit got no groups. Pass fit(X, y, groups=...), "
-            "and let no risk or objective read that name."
-        )
-    if most is None and "sample_weight" in params:
-        raise ValueError(
-            "sample_weight needs max_sample_weight: the largest weight that your sampling could "
+            f"{names[0]} needs max_sample_weight: the largest weight that your sampling could "
             "give any row, which is 1 over the smallest chance of being sampled. The largest "
             "weight in these rows is not such a bound."
         )
-    if most is not None and "sample_weight" not in params:
+    if most is not None and not names:
         raise ValueError(
             f"max_sample_weight={most!r} is set, but fit got no weights. Pass "
-            "fit(X, y, sample_weight=...), and let no risk or objective read that name."
+            f"fit(X, y, sample_weight=...). {HOW_TO_PASS_METADATA}"
         )
     most = None if most is None else check_number(most, "max_sample_weight", 0)
-    return Design(cap, most, _given_rates(estimator.sampling_rate), "groups" in params)
+    cap = _read_cap(estimator, params, bool(rates) or "sample_weight" in params)
+    return Design(cap, most, rates, "groups" in params, names)
 
 
-def warn_if_read_as_metadata(needs: tuple[str, ...], risks: list[RiskFunction]) -> list[str]:
-    """Warn where ``groups`` or ``sample_weight`` does not describe the sample; return the text."""
-    keys = [risk.by for risk in risks if isinstance(risk, PerGroup)]
-    messages = [
-        f"A risk or the objective reads {name!r}, so it is ordinary metadata, and the rows are "
-        f"taken to be {taken}. If they are not, the guarantee is void: let it read that column "
-        f"under another name, and pass {name}= to fit as well."
-        for name, taken in (("groups", "independent"), ("sample_weight", "a plain random sample"))
-        if name in needs and name not in keys
-    ]
-    for message in messages:
-        warn_user(message, UserWarning)
-    return messages
+def _read_cap(estimator: Any, params: dict[str, Any], are_rows_sampled: bool) -> int:
+    """Return ``max_rows_per_group``. It has no default where 1 would give a misleading claim."""
+    if estimator.max_rows_per_group is not None:
+        cap = check_count(estimator.max_rows_per_group, "max_rows_per_group")
+        if cap > 1 and "groups" not in params:
+            raise ValueError(
+                f"max_rows_per_group={cap} is set, but fit got no groups. Pass "
+                f"fit(X, y, groups=...). {HOW_TO_PASS_METADATA}"
+            )
+        return cap
+    if "groups" not in params:
+        return 1
+    if are_rows_sampled:
+        raise ValueError(
+            "With groups and sampled rows (sample_weight or sampling_rate), set "
+            "max_rows_per_group to the most rows that any group could have. If whole groups were "
+            "sampled, pass their weights as group_weight instead."
+        )
+    risks = [] if estimator.risk is None else as_risks(estimator.risk)
+    if any(declared(risk).weight is not None for risk in risks):
+        raise ValueError(
+            "With groups and a risk that has a weight, set max_rows_per_group. A group with more "
+            "rows is scaled down to that many, so for a claim about the total amount, choose the "
+            "most rows that any group could have."
+        )
+    return 1
 
 
 def _given_rates(setting: Any) -> tuple[float, ...] | None:
@@ -143,26 +157,46 @@ def _by_class(setting: Any, task: Task) -> tuple[float, ...] | None:
 
 
 def read_sampling(design: Design, n_rows: int, params: dict[str, Any]) -> Sampling:
-    """Read the ``groups`` and ``sample_weight`` of some rows, where they are given."""
-    codes, weights, n_units = None, None, n_rows
-    if params.get("sample_weight") is not None:
-        weights = read_weights(params["sample_weight"], "sample_weight", n_rows)
-        if design.max_sample_weight is None:  # Only a score, which promises nothing, has none.
-            design = replace(design, max_sample_weight=max(weights.max(), 1e-300))
-        elif weights.max() > design.max_sample_weight * (1 + 1e-6):
-            raise ValueError(
-                f"sample_weight reaches {weights.max():g}, above max_sample_weight="
-                f"{design.max_sample_weight:g}. Set that to the largest weight that your sampling "
-                "could give any row. Do not cap the weights: that would bias the estimate."
-            )
-        weights = weights.clip(max=design.max_sample_weight or 0)
+    """Read the ``groups`` and the weights of some rows, where they are given."""
+    codes, n_units = None, n_rows
     if params.get("groups") is not None:
         codes, labels = encode_groups(params["groups"], "groups")
         check_rows(range(n_rows), groups=codes)
         n_units = len(labels)
-    sampling = Sampling(design, n_units, codes, weights)
-    check_group_sizes(sampling)
-    return sampling
+    factors = {
+        name: read_weights(params[name], name, n_rows)
+        for name in WEIGHT_NAMES
+        if params.get(name) is not None
+    }
+    if "group_weight" in factors:
+        _check_one_weight_a_group(factors["group_weight"], codes)
+    if codes is not None and (design.class_rates or "sample_weight" in factors):
+        _check_group_sizes(codes, design.cap)
+    if not factors:
+        return Sampling(design, n_units, codes)
+    weights = np.prod(list(factors.values()), axis=0)
+    most = design.max_sample_weight
+    if most is None:  # Only a score, which promises nothing, has none.
+        most = max(weights.max(), 1e-300)
+    if weights.max() > most * (1 + 1e-6):
+        raise ValueError(
+            f"{' times '.join(factors)} reaches {weights.max():g}, above max_sample_weight="
+            f"{most:g}. Set that to the largest weight that your sampling could give any row. Do "
+            "not cap the weights: that would bias the estimate."
+        )
+    return Sampling(replace(design, max_sample_weight=most), n_units, codes, weights.clip(max=most))
+
+
+def _check_one_weight_a_group(weights: Array, codes: Array | None) -> None:
+    if codes is None:
+        raise ValueError("group_weight needs groups. For sampled rows, use sample_weight.")
+    one_of_each = np.empty(codes.max() + 1)
+    one_of_each[codes] = weights
+    if not np.allclose(weights, one_of_each[codes], rtol=1e-9, atol=0):
+        raise ValueError(
+            "group_weight is 1 over the chance that a whole group was sampled, so it must be the "
+            "same on every row of a group. For sampled rows, use sample_weight."
+        )
 
 
 def read_weights(values: Any, name: str, n_rows: int) -> Array:
@@ -179,22 +213,14 @@ def read_weights(values: Any, name: str, n_rows: int) -> Array:
     return weights.ravel()
 
 
-def check_group_sizes(sampling: Sampling) -> None:
+def _check_group_sizes(codes: Array, cap: int) -> None:
     """Refuse to scale down a group whose rows were themselves sampled: that would be biased."""
-    codes, weights, cap = sampling.codes, sampling.weights, sampling.design.cap
-    if codes is None:
-        return
-    is_sampled = sampling.design.class_rates is not None
-    if weights is not None and not is_sampled:
-        one_of_each = np.empty(sampling.n_units)
-        one_of_each[codes] = weights
-        is_sampled = not np.allclose(weights, one_of_each[codes], rtol=1e-9, atol=0)
-    if is_sampled and (largest := np.bincount(codes).max()) > cap:
+    if (largest := np.bincount(codes).max()) > cap:
         raise ValueError(
             f"A group has {largest:,} rows, above max_rows_per_group={cap}. Where rows were "
-            "sampled or weighted within their groups, every row must count. Set "
-            "max_rows_per_group to the most rows that any group could have, which may be more "
-            "than you see here."
+            "sampled, every row must count. Set max_rows_per_group to the most rows that any group "
+            "could have, which may be more than you see here. If whole groups were sampled, pass "
+            "their weights as group_weight instead."
         )
 
 
@@ -222,12 +248,10 @@ def assumptions(design: Design, task: Task) -> list[str]:
         found.append(f"each row of class {label!r} was kept independently, with chance {rate:g}.")
     if design.max_sample_weight:
         found.append(
-            "sample_weight is in proportion to 1 over the chance of being sampled, and no row "
-            f"could weigh more than {design.max_sample_weight:g}."
+            f"{' times '.join(design.weight_names)} is in proportion to 1 over the chance of being "
+            f"sampled, and no row could weigh more than {design.max_sample_weight:g}."
         )
-    if design.is_grouped and (design.class_rates or design.max_sample_weight):
-        found.append(
-            "no group that was sampled row by row could have more than "
-            f"{counted(design.cap, 'row')}."
-        )
+    has_row_weights = design.max_sample_weight and "sample_weight" in design.weight_names
+    if design.is_grouped and (design.class_rates or has_row_weights):
+        found.append(f"no group could have more than {counted(design.cap, 'sampled row')}.")
     return found

@@ -40,7 +40,7 @@ def calibrate_separately(
     if grouping.by == "y":
         _check_classes_are_apart(sample, job)
         sample = replace(sample, sampling=sample.sampling.in_one_class())
-    parts = dict(each_group(sample))
+    parts = dict(each_group(sample, job))
     tested = [label for label, part in parts.items() if len(part) >= (grouping.min_size or 1)]
     may_overlap = sample.sampling.design.is_grouped
     share = share_of_delta(delta, len(parts if may_overlap else tested), may_overlap)
@@ -48,7 +48,7 @@ def calibrate_separately(
     found: dict[Any, Calibration] = {}
     failed: list[Any] = []
     largest = max(parts, key=lambda label: len(parts[label]))
-    for label in tested or [largest]:  # With none to test, one still shows the safest λ.
+    for label in tested or [largest]:  # With none to test, one still shows the method.
         own = job_in_group(job, label)
         own = own if len(failed) < _MOST_EXPLAINED else replace(own, explain=_unexplained)
         found[label] = scheme(parts[label], own, share)
@@ -62,7 +62,7 @@ def calibrate_separately(
     }
     left_out = [label for label in groups.labels if label not in chosen]
     reasons = {label: " ".join(found[label].findings.diagnosis) for label in failed}
-    choice = SeparateChoice(leader.fallback, grouping, groups.title, {}, {}, left_out, reasons)
+    choice = SeparateChoice({}, grouping, groups.title, {}, {}, left_out, reasons)
     constraints = [
         replace(constraint, group=groups.name(label), n_rows=len(parts[label].rows))
         for label, each in zip(tested, findings, strict=True)
@@ -85,13 +85,13 @@ def calibrate_separately(
     )
 
 
-def each_group(sample: Sample) -> Iterator[tuple[Any, Sample]]:
+def each_group(sample: Sample, job: Job) -> Iterator[tuple[Any, Sample]]:
     """Yield each group that has rows, as the sample that a fit on it alone would have."""
     groups = sample.groups[0]
     assert groups is not None
     for label, members in zip(groups.labels, groups.members(), strict=True):
         if len(members):
-            yield label, sample.take(members, [None] * len(sample.groups))
+            yield label, sample.take(members, [None] * len(sample.groups), job.rule)
 
 
 def job_in_group(job: Job, label: Any) -> Job:

@@ -127,7 +127,9 @@ def complete_certificate(
         claims=tuple(map(claim_at, constraints, [results] * len(rows), rows)),
         notes=tuple(remarks),
         setting=choice.setting,
-        decision=rule.tags.describe(rule.task, described) if rule.tags.describe else None,
+        decision=rule.tags.describe(rule.task, described)
+        if rule.tags.describe and described
+        else None,
         method=objective_at(draft.method, results, row),
         **groups,
     )
@@ -152,7 +154,8 @@ def _failed_groups(choice: Choice) -> list[str]:
     if not (failed := [label for label in choice.rows if label not in choice.settings]):
         return []
     why = [f"In {_names(choice, [g])}: {choice.reasons[g]}" for g in failed if choice.reasons[g]]
-    return [f"Not certified, and given the safest setting: {_names(choice, failed)}.", *why]
+    fate = ", and given the safest setting" if choice.setting else ""
+    return [f"Not certified{fate}: {_names(choice, failed)}.", *why]
 
 
 def _names(choice: SeparateChoice, labels: list[Any]) -> str:

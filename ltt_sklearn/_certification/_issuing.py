@@ -103,6 +103,9 @@ def claim_at(constraint: Constraint, results: dict[str, Array], index: int | Non
             "p_value": plain(p_value),
             "observed": describe_evidence(constraint, estimate, int(count)),
         }
+        if f"{constraint.name}_pooled" in results:
+            pooled = results[f"{constraint.name}_pooled"][index].item()
+            evidence["pooled"] = plain(pooled)
     relation = "at least" if constraint.higher_is_better else "at most"
     words = constraint.name, constraint.statement(), constraint.metric, relation
     return Claim(*words, round(constraint.target, 15), constraint.group, **evidence)

@@ -50,6 +50,8 @@ class Constraint(Saved):
     grouping : int or None
         Numbers the ways in which rows are put in groups that were found in the sample; None for
         all rows, or for the model's classes.
+    max_rows_per_group : int or None
+        If the rows come in ``groups``, the most rows that one of those counts for.
 
     See Also
     --------
@@ -78,6 +80,7 @@ class Constraint(Saved):
     by_unit: bool = False
     n_rows: int | None = None
     grouping: int | None = None
+    max_rows_per_group: int | None = None
 
     @property
     def bounded(self) -> bool:
@@ -118,7 +121,12 @@ class Constraint(Saved):
     def statement(self) -> str:
         """Say what is claimed."""
         relation = "at least" if self.higher_is_better else "at most"
-        return f"{self.subject()} is {relation} {self.target:.6g}"
+        claim = f"{self.subject()} is {relation} {self.target:.6g}"
+        if self.max_rows_per_group is None:
+            return claim
+        if self.max_rows_per_group == 1:
+            return f"{claim} in the average group"
+        return f"{claim} in the average group, weighted by its rows up to {self.max_rows_per_group}"
 
 
 def _reweigh(share: Any, weight: float) -> Any:

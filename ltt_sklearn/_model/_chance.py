@@ -11,6 +11,21 @@ _SAMPLE, _MOST_CLASSES = 2048, 20
 _CLEARLY, _HIGHEST_AUC = 4.0, 0.47  # In standard errors below chance, and as a value.
 
 
+def check_direction(task: Task, outputs: Array, truth: Array, argument: str) -> None:
+    """Refuse one column of scores that runs backwards for the class that we had to guess."""
+    if task.kind != "binary" or outputs.ndim > 1 or task.classes.tolist() == [0, 1]:
+        return
+    is_positive = truth == task.positive
+    auc = _auc_if_clearly_low(outputs[is_positive], outputs[~is_positive])
+    if auc is not None:
+        (other,) = set(task.classes.tolist()) - {task.pos_label}
+        raise ValueError(
+            f"One column of scores does not say which class it is about, and as scores for "
+            f"{task.pos_label!r} they run backwards (ROC AUC {auc:.2f}). Pass {argument}="
+            f"{other!r} if a higher score means {other!r}."
+        )
+
+
 def warn_if_worse_than_chance(
     task: Task, outputs: Array, truth: Array, whose: str = "The scores"
 ) -> list[str]:

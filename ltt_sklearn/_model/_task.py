@@ -11,6 +11,7 @@ from ltt_sklearn._model._labels import (
     encode_labels,
     resolve_abstain_label,
 )
+from ltt_sklearn._utils._random import evenly_spaced
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import as_floats, check_finite
@@ -202,3 +203,13 @@ def classification_task(
         raise ValueError(f"pos_label={pos_label!r} is not one of the classes {known[:20]}.")
     kind = "binary" if len(known) == 2 else "multiclass"
     return Task(kind, method, classes, positive, abstain_label)
+
+
+def seed_scores(task: Task, outputs: Array, n_models: int = 1) -> Array:
+    """Return a few scores for a seed: the same ones, however the columns are laid out."""
+    outputs = outputs[evenly_spaced(len(outputs))]
+    if n_models > 1:
+        outputs = task.tables(outputs, n_models)[:, 0]
+    if task.kind == "binary" and outputs.shape[1:] in ((), (2,)):
+        return task.score(outputs)
+    return outputs.reshape(len(outputs), -1).max(axis=1)

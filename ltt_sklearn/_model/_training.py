@@ -20,9 +20,7 @@ from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_share
 
 
-def split_once(
-    cv: Any, X: Any, y: Any, groups: Any, seed: Seed, are_units: bool = True
-) -> tuple[Array, Array]:
+def split_once(cv: Any, X: Any, y: Any, groups: Any, seed: Seed) -> tuple[Array, Array]:
     """Return the rows to learn on and the disjoint rows to hold out.
 
     A float is the share held out. It is never stratified: held-out rows must be independent.
@@ -46,7 +44,7 @@ def split_once(
     train, held_out = (rows[part] for part in splits[0])
     if np.isin(held_out, train).any() or len(np.unique(held_out)) < len(held_out):
         raise ValueError("cv must hold out each row at most once, and none that it trains on.")
-    if codes is not None and are_units and np.isin(codes[held_out], codes[train]).any():
+    if codes is not None and np.isin(codes[held_out], codes[train]).any():
         raise ValueError(
             "The split puts rows of one group on both sides, so the held-out groups are not new. "
             "Pass a share, such as 0.3, or a splitter that keeps groups whole."

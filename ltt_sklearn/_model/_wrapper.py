@@ -36,6 +36,9 @@ from ltt_sklearn._utils._typing import Array
 _Self = TypeVar("_Self", bound="ModelWrapper")
 
 
+SAMPLING_NAMES = ("groups", "sample_weight", "group_weight")  # They always describe the sample.
+
+
 def collect_metadata(X: Any, needs: tuple[str, ...], passed: dict[str, Any]) -> dict[str, Any]:
     """Return what ``needs`` names: X itself, a keyword argument, or else a column of X."""
     data = {}
@@ -44,12 +47,12 @@ def collect_metadata(X: Any, needs: tuple[str, ...], passed: dict[str, Any]) -> 
             data[name] = X
         elif passed.get(name) is not None:
             data[name] = as_array(passed[name])
-        elif name in column_names(X):
+        elif name in column_names(X) and name not in SAMPLING_NAMES:
             data[name] = take_column(X, name)
         else:
             raise ValueError(
-                f"The risk needs {name!r} for each row. Pass it as {name}=... beside X and y, "
-                "or make it a column of X."
+                f"The risk needs {name!r} for each row. Pass it as {name}=... beside X and y"
+                f"{'' if name in SAMPLING_NAMES else ', or make it a column of X'}."
             )
     return data
 
@@ -169,8 +172,7 @@ class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
             self.estimator_ = private_copy(as_model(self.estimator))
         else:
             model = untrained_copy(as_model(self.estimator))
-            are_units = "groups" not in self._needs()
-            rows, held_out = split_once(self.cv, X, target, params.get("groups"), seed, are_units)
+            rows, held_out = split_once(self.cv, X, target, params.get("groups"), seed)
             self.estimator_ = train(model, X, target, rows, for_model)
             X, target = take_rows(X, held_out), target[held_out]
             params = {name: take_rows(value, held_out) for name, value in params.items()}

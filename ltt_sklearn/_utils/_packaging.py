@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 
 
 def import_extra(module_name: str, extra: str) -> ModuleType:

@@ -1,7 +1,8 @@
 """Random streams by name, from a seed that changes with the sample."""
 
 import hashlib
-from dataclasses import dataclass
+import numbers
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.exceptions import SortedRowsWarning
 
+_MAX_INT = 2**31 - 1
 # Saved objects depend on a stream's position: add new ones at the end. True marks the streams
 # that a guarantee relies on.
 _STREAMS = {
@@ -24,6 +26,7 @@ _STREAMS = {
     "training rows": True,
     "folds": False,
     "batch order": True,
+    "fits": False,
 }
 
 
@@ -32,33 +35,69 @@ class Seed:
     """The source of every random choice in one fit."""
 
     value: int = 0
-    on_sorted_rows: bool = False  # It is fixed, the rows are sorted by class, and none was told.
+    random_state: int | None = None  # The integer that repeats the fit.
+    should_warn: bool = False  # True if the seed is fixed, y is sorted, and we have not warned yet.
+    is_fixed: bool = False
+    reads_scores: bool = True  # False for work that began in format 2.
+    used: set[str] = field(default_factory=set)  # Shared with the seeds that are made from it.
 
     def stream(self, name: str) -> np.random.Generator:
         """Return a fresh generator; one name always gives the same numbers."""
-        if self.on_sorted_rows and _STREAMS[name]:
-            self.on_sorted_rows = False
+        self.used.add(name)
+        if self.should_warn and _STREAMS[name]:
+            self.should_warn = False
             warn_user(
                 "The rows are sorted by class and random_state is fixed, so the shuffle is much "
                 "the same for every sample, and a false certificate can be likelier than delta. "
-                "Shuffle the rows before fit, with no fixed seed, or pass random_state=None.",
+                "Leave random_state=None.",
                 SortedRowsWarning,
             )
         return np.random.default_rng([self.value, list(_STREAMS).index(name)])
 
+    def for_labels(self, y: Any) -> "Seed":
+        """Return the seed that the same ``random_state`` gives to a sample with these labels.
+
+        A constant seed is one fixed permutation, which on sorted rows puts the same ranks in each
+        part of every sample.
+        """
+        drawn = int(check_random_state(self.random_state).randint(_MAX_INT))
+        should_warn = self.is_fixed and _is_sorted_by_class(y)
+        return replace(self, value=drawn ^ label_digest(y), should_warn=should_warn)
+
+    def with_scores(self, scores: Array) -> "Seed":
+        """Mix in a few scores, rounded so that a model's last digits seldom matter."""
+        if not self.reads_scores:
+            return self
+        with np.errstate(over="ignore", under="ignore"):
+            rounded = scores.astype(np.float32).astype("<f2") + np.float16(0)  # -0 becomes 0.
+        digest = int.from_bytes(hashlib.sha256(rounded.data).digest()[:8], "little") >> 1
+        should_warn = self.should_warn and 2 * len(np.unique(rounded)) < len(rounded)
+        return replace(self, value=self.value ^ digest, should_warn=should_warn)
+
+    def describe(self) -> dict[str, Any]:
+        """Return the entry for a certificate's ``method``, if anything was random."""
+        return {"random_state": self.random_state} if self.used else {}
+
     def integer(self, name: str) -> int:
         """Return a ``random_state`` for one of scikit-learn's splitters."""
-        return int(self.stream(name).integers(2**31 - 1))
+        return int(self.stream(name).integers(_MAX_INT))
+
+
+def draw_integer(random_state: Any) -> int:
+    """Return an integer ``random_state`` as it is, and draw one from any other."""
+    if isinstance(random_state, numbers.Integral):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(_MAX_INT))
 
 
 def make_seed(random_state: Any, y: Any) -> Seed:
-    """Mix ``random_state`` with the labels.
+    """Return the seed of a fit on these labels."""
+    return Seed(0, draw_integer(random_state), is_fixed=random_state is not None).for_labels(y)
 
-    A constant seed is one fixed permutation, which on sorted rows puts the same ranks in each part
-    of every sample.
-    """
-    drawn = int(check_random_state(random_state).randint(2**31 - 1))
-    return Seed(drawn ^ label_digest(y), random_state is not None and _is_sorted_by_class(y))
+
+def evenly_spaced(n_rows: int) -> Array:
+    """Return the rows whose scores go into a seed."""
+    return np.linspace(0, n_rows - 1, min(n_rows, 32)).astype(np.intp)
 
 
 def label_digest(y: Any) -> int:
@@ -89,11 +128,11 @@ def _encoded(y: Array) -> Array:
 
 
 def _is_sorted_by_class(y: Any) -> bool:
-    """Tell whether each of a few labels fills one stretch of the rows."""
+    """Tell whether each of one or a few labels fills one stretch of the rows."""
     if y.ndim > 1:
         return False
     changes = y[1:] != y[:-1]
     n_runs = np.count_nonzero(changes) + 1
-    if not 1 < n_runs <= min(len(y) // 5, 1000):
+    if n_runs > min(len(y) // 5, 1000):
         return False
     return len({*y[:1].tolist(), *y[1:][changes].tolist()}) == n_runs

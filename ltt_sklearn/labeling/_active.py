@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
 
 from ltt_sklearn._calibration._deployed import BaseCalibrator
 from ltt_sklearn._calibration._grids import user_grid
@@ -15,8 +14,10 @@ from ltt_sklearn._calibration._reading import Request
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._model._outputs import join_precomputed, private_copy, resolve_method
 from ltt_sklearn._model._pair import as_model
-from ltt_sklearn._model._wrapper import collect_metadata, forget_fit, split_metadata
+from ltt_sklearn._model._task import seed_scores
+from ltt_sklearn._model._wrapper import SAMPLING_NAMES, collect_metadata, forget_fit, split_metadata
 from ltt_sklearn._utils._containers import check_rows, unmask
+from ltt_sklearn._utils._random import Seed, draw_integer
 from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_count, check_option, check_plugin, check_share
 from ltt_sklearn.labeling._issuing import describe_labels, with_scope
@@ -213,15 +214,15 @@ class ActiveCalibrator(BaseCalibrator):
         check_option(self.on_failure, "on_failure", ("warn", "raise"))
         check_count(self.ask_size, "ask_size")
         given = {name for name, values in params.items() if values is not None}
-        refuse_unproved(self._given_risks(), self.delta, given - set(self._needs()))
+        refuse_unproved(self._given_risks(), self.delta, given)
         if not self._resumes(X, params):
-            terms = Terms(
-                check_count(self.budget, "budget"),
-                check_share(self.delta, "delta"),
-                check_option(self.scope, "scope", SCOPES),
-                int.from_bytes(check_random_state(self.random_state).bytes(16), "little"),
-            )
-            work = Labelling(self._score(X, params), terms)
+            budget, delta = check_count(self.budget, "budget"), check_share(self.delta, "delta")
+            scope = check_option(self.scope, "scope", SCOPES)
+            pool = self._score(X, params)
+            random_state = draw_integer(self.random_state)
+            seed = Seed(random_state).with_scores(seed_scores(pool.task, pool.outputs))
+            work = Labelling(pool, Terms(budget, delta, scope, seed.value))
+            work.random_state = random_state
             starting_point = StartingPoint(self.get_params(deep=False), X, params)
             forget_fit(self)
             self._labelling, self._starting_point = work, starting_point
@@ -316,7 +317,7 @@ class ActiveCalibrator(BaseCalibrator):
             ) from None
 
     def _design_needs(self) -> tuple[str, ...]:
-        return tuple(name for name in ("groups", "sample_weight") if name not in self._needs())
+        return SAMPLING_NAMES
 
     def _resumes(self, X: Any, params: dict[str, Any]) -> bool:
         """Tell whether there is work on this pool already; refuse to drop its labels."""
@@ -378,7 +379,14 @@ class ActiveCalibrator(BaseCalibrator):
         fields = {"cautions": sample.cautions(job.rule) if len(sample) else []}
         self.estimator_ = work.reader.model
         self._adopt(
-            work.reader, sample, job, found, delta=work.delta, data_sha256=sample.sha256(), **fields
+            work.reader,
+            sample,
+            job,
+            found,
+            {},
+            delta=work.delta,
+            data_sha256=sample.sha256(),
+            **fields,
         )
         self._deploy(self._choice, with_scope(self.certificate_, work, conclusion))
         work.stage = None

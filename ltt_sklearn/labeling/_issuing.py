@@ -35,6 +35,7 @@ def with_scope(draft: Certificate, work: Labelling, conclusion: Conclusion) -> C
         )
     labels = {
         "scope": work.scope,
+        "random_state": work.random_state,
         "budget": work.budget,
         "n_pool": work.n_rows,
         "n_labels": len(work.labels),

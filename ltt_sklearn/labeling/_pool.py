@@ -78,7 +78,7 @@ class ScoredPool(Saved):
     def sample(self, rows: Rows, seed: int) -> Sample:
         """Return some rows as independent, unweighted calibration rows."""
         sampling = Sampling(Design(), len(rows))
-        return sample_of(rows, labels_of(rows), self.risks, sampling, Seed(seed), None)
+        return sample_of(rows, labels_of(rows), self.risks, sampling, Seed(seed))
 
 
 def placeholder_truth(task: Task, outputs: Array) -> Array:

@@ -20,7 +20,9 @@ def refuse_unproved(risks: list[RiskFunction], delta: Any, params: set[str]) -> 
             "ones, so keep one random row of each group in the pool. With scope='pool', which "
             "needs no independence, leave groups out."
         )
-    if "sample_weight" in params or any(declared(risk).weight is not None for risk in risks):
+    if params & {"sample_weight", "group_weight"} or any(
+        declared(risk).weight is not None for risk in risks
+    ):
         raise ValueError(
             "ActiveCalibrator does not support sample_weight or a risk's weight: its tests count "
             "every row alike. Label a random sample, and use LTTCalibrator."

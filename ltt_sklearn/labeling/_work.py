@@ -44,6 +44,8 @@ def hash_pool(outputs: Array) -> str:
 class Labelling(Saved):
     """The labels of one pool. Once it is closed, it keeps them and lets go of the pool."""
 
+    random_state: int | None = None  # The integer that repeats it. Format 2 kept none.
+
     def __init__(self, pool: ScoredPool, terms: Terms) -> None:
         self.reader, self.n_rows = pool.reader, len(pool)
         self.budget, self.delta, self.scope = terms.budget, terms.delta, terms.scope

@@ -45,7 +45,7 @@ def cross_validate_risk(
     groups: Any = None,
     params: dict[str, Any] | None = None,
     n_jobs: int | None = None,
-    random_state: Any = 0,
+    random_state: Any = None,
     verbose: int = 0,
 ) -> RiskReport:
     """Calibrate and test on repeated splits, for the held-out risk, usefulness and share certified.
@@ -78,8 +78,8 @@ def cross_validate_risk(
         A selector's ``X_unlabeled`` is passed whole.
     n_jobs : int, default=None
         The number of joblib jobs. It changes no result.
-    random_state : int, RandomState or None, default=0
-        Seeds the splits.
+    random_state : int, RandomState or None, default=None
+        Seeds the splits, and each fit of an estimator that has no seed of its own.
     verbose : int, default=0
         If positive, show progress on standard error.
 
@@ -111,10 +111,10 @@ def cross_validate_risk(
     if groups is not None:
         params["groups"] = groups
     table = read_table(inner, X, y, params)
+    seed = make_seed(random_state, as_target(table.y))
     if isinstance(cv, numbers.Real):
         splitter = ShuffleSplit if table.groups is None else GroupShuffleSplit
         size = check_share(test_size, "test_size")
-        seed = make_seed(random_state, as_target(table.y))
         cv = splitter(check_count(cv, "cv"), test_size=size, random_state=seed.integer("folds"))
         # Grouped splits keep the rows' order, and a stream must not arrive sorted.
         rng = np.random.default_rng(cv.random_state)
@@ -125,7 +125,11 @@ def cross_validate_risk(
         raise ValueError("cv gave no splits.")
 
     delta = None if inner.delta is None else check_share(inner.delta, "delta")
-    arguments = ((estimator, table, *split, delta or _DOUBT) for split in splits)
+    states = seed.stream("fits").integers(2**31 - 1, size=len(splits)).tolist()
+    arguments = (
+        (estimator, table, *split, delta or _DOUBT, state)
+        for split, state in zip(splits, states, strict=True)
+    )
     with quiet():
         workers = Workers(None, n_jobs, verbose)
         found = workers.map(_run_split, arguments, len(splits), "calibration and test splits")
@@ -144,9 +148,17 @@ def cross_validate_risk(
     return RiskReport(results, constraints, delta, bool(is_broken), on_average)
 
 
-def _run_split(estimator: Any, table: Table, train: Array, test: Array, level: float) -> _Split:
+def _run_split(
+    estimator: Any, table: Table, train: Array, test: Array, level: float, random_state: int
+) -> _Split:
     model, seen, unseen = clone(estimator), table.take(train), table.take(test)
     unwrap(model)[0].set_params(on_failure="warn")
+    unseeded = [
+        name
+        for name, value in model.get_params().items()
+        if name.rpartition("__")[2] == "random_state" and value is None
+    ]
+    model.set_params(**dict.fromkeys(unseeded, random_state))
     with quiet():
         model.fit(seen.X, seen.y, **seen.fit_params(model))
         fitted, X = unwrap(model, unseen.X)

@@ -76,6 +76,8 @@ class Scorer(Saved):
         if risk is None:
             value = found.figures[self._figure]
             return value if self._figure == "n_selected" else -value
+        if not found.observed:
+            return np.nan
         worst = max(
             found.observed, key=lambda each: np.nan_to_num(each.losses.mean()[0], nan=-np.inf)
         )
@@ -107,9 +109,7 @@ def make_scorers(estimator: Any) -> dict[str, Scorer]:
     """Return scorers for an estimator, to pass whole or one by one as ``scoring``.
 
     As in scikit-learn, higher is better, and a figure that is better when low is negated and has
-    the prefix ``neg_``. Scores describe; they certify nothing. A ``GridSearchCV`` that refits on
-    the rows that it searched voids the guarantee: use :class:`LTTCalibratorCV`, or
-    ``refit=False`` and fresh rows.
+    the prefix ``neg_``. Scores describe; they certify nothing.
 
     Parameters
     ----------

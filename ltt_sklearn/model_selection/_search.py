@@ -4,6 +4,7 @@ import copy
 import numbers
 import time
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,16 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from ltt_sklearn._calibration._calibrator import LTTCalibrator
 from ltt_sklearn._calibration._sampling import check_sampling
+from ltt_sklearn._model._callers import find_callers
 from ltt_sklearn._model._labels import as_target
 from ltt_sklearn._model._training import split_once, untrained_copy
-from ltt_sklearn._model._wrapper import forget_fit, is_prefit, requested, split_metadata
+from ltt_sklearn._model._wrapper import (
+    SAMPLING_NAMES,
+    forget_fit,
+    is_prefit,
+    requested,
+    split_metadata,
+)
 from ltt_sklearn._utils._messages import counted, warn_user
 from ltt_sklearn._utils._random import Seed, make_seed
 from ltt_sklearn._utils._saving import Saved
@@ -29,7 +37,6 @@ from ltt_sklearn.model_selection._folds import Table, read_table
 from ltt_sklearn.model_selection._scorers import make_scorers
 from ltt_sklearn.model_selection._trials import Trial, configured, run_trials
 from ltt_sklearn.model_selection._winner import WinnerMixin
-from ltt_sklearn.risks._base import needs_of
 
 _PROMISE = (
     "it is part of the promise, and a search would pick the weakest. Set it on the calibrator"
@@ -48,7 +55,7 @@ _REFUSED = {
 class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
     """Search a calibrator's settings on some rows, and certify the winner once on the others.
 
-    ``GridSearchCV`` refits its winner on the rows that chose it, which voids the guarantee. Here
+    ``GridSearchCV`` refits its winner on the rows that chose it, so the candidates share δ. Here
     the calibration rows are set aside first and shape nothing, so the certificate is exactly that
     of one :class:`~ltt_sklearn.LTTCalibrator`, however large the search.
 
@@ -74,8 +81,10 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
         The number of joblib jobs for the search.
     error_score : "raise" or float, default=np.nan
         As in ``GridSearchCV``: a candidate whose fit fails is passed over with a warning.
-    random_state : int, RandomState or None, default=0
-        Seeds the split and the folds. Do not try seeds until one certifies.
+    random_state : int, RandomState or None, default=None
+        Seeds the split and the folds, and the calibrator if it has no seed of its own. The
+        certificate's ``method["random_state"]`` repeats the fit. Do not try seeds, or run it
+        again, until it certifies.
     verbose : int, default=0
         As in ``GridSearchCV``.
 
@@ -137,7 +146,7 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
         scoring: Any = None,
         n_jobs: int | None = None,
         error_score: Any = np.nan,
-        random_state: Any = 0,
+        random_state: Any = None,
         verbose: int = 0,
     ) -> None:
         self.calibrator = calibrator
@@ -173,12 +182,14 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
         grid, scorer = self._checked_grid(), self._checked_scorer()
         table = read_table(calibrator, X, y, self._unaliased(params))
         self._check_metadata(table)
+        find_callers(self)  # Refuse before searching.
         seed = make_seed(self.random_state, as_target(table.y))
         search, held_out = self._split(table, seed)
         searched = table.take(search)
         folds = self._folds(searched, search, len(table), seed)
 
-        tried = configured(calibrator, {"verbose": 0})
+        seeded = {"random_state": seed.random_state} if calibrator.random_state is None else {}
+        tried = configured(calibrator, {"verbose": 0, **seeded})
         if not is_prefit(tried.cv):  # Each fold imitates the final split.
             untrained_copy(configured(calibrator, grid[0]).estimator)  # Refuse before searching.
             tried.cv = len(held_out) / (len(search) + len(held_out))
@@ -194,7 +205,9 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
         index = int(results["rank_test_score"].argmin())
 
         started = time.perf_counter()
-        best = self._certify(results["params"][index], table, search, held_out)
+        best = self._certify(seeded | results["params"][index], table, search, held_out)
+        method = {**best.certificate_.method, **seed.describe()}
+        best.certificate_ = replace(best.certificate_, method=method)
         self.refit_time_ = time.perf_counter() - started
         self.cv_results_, self.best_index_, self.n_splits_ = results, index, len(folds)
         self.best_params_ = results["params"][index]
@@ -222,9 +235,7 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
     def _check_metadata(self, table: Table) -> None:
         """Refuse here what would make every candidate fail."""
         split_metadata(self.calibrator, table.params | table.whole)
-        read_by_risks = needs_of(*np.ravel(self.calibrator.risk), self.calibrator.objective)
-        design = {"groups", "sample_weight"}.difference(read_by_risks)
-        check_sampling(self.calibrator, len(table), table.score_params(design))
+        check_sampling(self.calibrator, len(table), table.score_params(SAMPLING_NAMES))
 
     def _checked_scorer(self) -> Any:
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
@@ -241,8 +252,7 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
             size = 0.5 if is_prefit(self.calibrator.cv) else self.calibrator.cv
         elif isinstance(size, (numbers.Real, str)):
             size = check_share(size, "calibration_size")
-        are_units = "groups" not in needs_of(*np.ravel(self.calibrator.risk))
-        search, held_out = split_once(size, table.X, table.y, table.groups, seed, are_units)
+        search, held_out = split_once(size, table.X, table.y, table.groups, seed)
         return np.sort(search), np.sort(held_out)
 
     def _folds(

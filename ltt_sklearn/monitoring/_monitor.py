@@ -8,10 +8,11 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from ltt_sklearn._calibration._deployed import BaseCalibrator
-from ltt_sklearn._calibration._sampling import read_sampling
+from ltt_sklearn._calibration._sampling import WEIGHT_NAMES, read_sampling
 from ltt_sklearn._calibration._snapshot import take_snapshot
 from ltt_sklearn._model._group_labels import encode_groups
 from ltt_sklearn._model._outputs import join_precomputed
+from ltt_sklearn._model._wrapper import SAMPLING_NAMES
 from ltt_sklearn._utils._repeats import check_new_rows, no_rows, remember
 from ltt_sklearn._utils._saving import Saved
 from ltt_sklearn._utils._typing import Array
@@ -190,8 +191,9 @@ class RiskMonitor(Saved):
         **params : array-like of shape (n_rows,)
             ``groups``, if the calibrator was fitted with them: each whole and new, in the order in
             which they started.
-            ``sample_weight``, 1 over the chance that a live row got its label: in every update, or
-            in none. And the per-row metadata that the risks need.
+            ``sample_weight``, 1 over the chance that a live row got its label, or ``group_weight``
+            if whole groups were chosen: in every update, or in none. And the per-row metadata that
+            the risks need.
 
         Returns
         -------
@@ -256,7 +258,7 @@ class RiskMonitor(Saved):
         self._watches.update(changed)
         self._recent_groups.add(labels)
         self._row_history = row_history
-        self._is_weighted = "sample_weight" in drawn
+        self._is_weighted = not drawn.keys().isdisjoint(WEIGHT_NAMES)
         self._n_seen, self._n_unknown = self._n_seen + n_rows, self._n_unknown + n_unknown
         return self
 
@@ -270,8 +272,9 @@ class RiskMonitor(Saved):
         """
         certificate, is_grouped = self._snapshot.certificate, self._design.is_grouped
         watches = list(self._watches.values())
-        certified = {claim.statement for claim in certificate.claims if claim.certified}
-        is_certified = all(each.constraint.statement() in certified for each in watches)
+        certified = {(c.metric, c.group, c.target) for c in certificate.claims if c.certified}
+        targets = [each.constraint for each in watches]
+        is_certified = all((c.metric, c.group, round(c.target, 15)) in certified for c in targets)
         return "\n".join(
             _summary.report(watches, self._n_seen)
             + _summary.left_out(self._left_out, self._n_unknown)
@@ -293,8 +296,8 @@ class RiskMonitor(Saved):
     def _how_drawn(self, params: dict[str, Any], needs: tuple[str, ...]) -> dict[str, Any]:
         """Return the groups and the sampling weights, if they are the ones that are due."""
         metadata = {*needs, *needs_of(*self._snapshot.risks)}
-        drawn = {name: values for name, values in params.items() if name not in metadata}
-        if unread := sorted(set(drawn) - {"groups", "sample_weight"}):
+        drawn = {name: params[name] for name in SAMPLING_NAMES if name in params}
+        if unread := sorted(set(params) - {*metadata, *drawn}):
             raise TypeError(f"update got {unread}, which no risk reads. Leave them out.")
         if self._design.is_grouped:
             if "groups" not in params:
@@ -302,13 +305,12 @@ class RiskMonitor(Saved):
                     "The calibrator was fitted with groups, so update needs them too: the rows of "
                     "one group are not separate evidence. Pass update(..., groups=...)."
                 )
-            drawn["groups"] = params["groups"]
         elif "groups" in drawn:
             raise ValueError(
                 "update got groups, and the calibrator was fitted without them. If rows are "
                 "independent only between groups, calibrate again with fit(X, y, groups=...)."
             )
-        is_weighted = "sample_weight" in drawn
+        is_weighted = not drawn.keys().isdisjoint(WEIGHT_NAMES)
         if is_weighted and self._design.max_sample_weight is None:
             raise ValueError(
                 "sample_weight needs RiskMonitor(..., max_sample_weight=...): 1 over the smallest "

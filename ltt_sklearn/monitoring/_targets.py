@@ -95,7 +95,7 @@ def watched_risks(snapshot: Snapshot, risks: list[RiskFunction]) -> list[Watched
             )
         if snapshot.design.is_grouped:
             noun = f"groups with {constraint.noun}".removesuffix(" with rows")
-            constraint = replace(constraint, noun=noun)
+            constraint = replace(constraint, noun=noun, max_rows_per_group=snapshot.design.cap)
         groups = _known_groups(snapshot, risk)
         labels = [None] if groups is None else groups.labels
         targets = dict(zip(labels, in_groups(constraint, groups), strict=True))

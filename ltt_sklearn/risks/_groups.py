@@ -12,7 +12,7 @@ from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._model._group_labels import distinct_groups, encode_groups, show_group
 from ltt_sklearn._model._task import Task
-from ltt_sklearn._model._wrapper import collect_metadata
+from ltt_sklearn._model._wrapper import SAMPLING_NAMES, collect_metadata
 from ltt_sklearn._utils._containers import column_names, take_column, take_rows
 from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._typing import Array
@@ -40,7 +40,7 @@ class PerGroup(RiskFunction):
     separate : bool, default=False
         Whether each group gets its own λ. Every risk must then be separate by the same ``by``,
         and metadata that names the groups must be passed to ``predict`` too. A group that fails,
-        or that calibration never saw, gets the safest decision; the others stay certified.
+        or that calibration never saw, gets the fallback; the others stay certified.
     min_size : int, default=None
         With ``separate``, groups with fewer rows are not tested, and take no share of δ. With
         ``groups`` at ``fit`` it counts those, and δ is shared among the small groups too. None
@@ -195,6 +195,16 @@ def groups_among(risk: PerGroup, data: dict[str, Any]) -> Groups:
     """Return the groups that X and the metadata name."""
     title = " and ".join(key if isinstance(key, str) else "group" for key in risk._keys)
     return Groups(*encode_groups(risk._labels(data), "The group"), title)
+
+
+def check_by(risk: RiskFunction) -> None:
+    """Refuse segments that are named like the arguments that describe the sample."""
+    for name in grouping_needs(risk) if isinstance(risk, PerGroup) else ():
+        if name in SAMPLING_NAMES:
+            raise ValueError(
+                f"PerGroup(by={name!r}) needs another name, because {name} says how the rows were "
+                "sampled. Use by='segment' and fit(X, y, segment=...)."
+            )
 
 
 def find_groups(risk: RiskFunction, task: Task, y: Any, data: dict[str, Any]) -> Groups | None:

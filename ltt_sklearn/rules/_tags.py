@@ -38,8 +38,8 @@ class RuleTags(PluginTags):
         1 if the change has happened once the parameter is at most the cut, as in
         ``score >= threshold``, and -1 once it is at least the cut.
     ends : tuple of dict, default=()
-        The rule's extreme settings, the most cautious first. One of them is used when nothing is
-        certified.
+        The rule's extreme settings, the most cautious first. When nothing is certified, the
+        first that meets every target on any rows is used.
     allows : callable, default=None
         ``allows(**values)`` marks the grid points that make sense.
     declines : bool, default=False

@@ -4,9 +4,10 @@ from typing import Any
 
 from sklearn.utils import Tags
 
-from ltt_sklearn._model._chance import warn_if_worse_than_chance
-from ltt_sklearn._model._outputs import resolve_method
+from ltt_sklearn._model._chance import check_direction, warn_if_worse_than_chance
+from ltt_sklearn._model._outputs import model_classes, resolve_method
 from ltt_sklearn._model._reader import ModelReader
+from ltt_sklearn._model._task import seed_scores
 from ltt_sklearn._model._wrapper import ModelWrapper
 from ltt_sklearn._utils._containers import column_names
 from ltt_sklearn._utils._random import Seed
@@ -44,16 +45,20 @@ class BaseSelector(ModelWrapper):
         self._columns, self._cautions = column_names(X), []
         if self._target["classes"] is not None:
             self.classes_, task = self._target["classes"], target_task(self._target)
-            self._cautions = warn_if_worse_than_chance(task, outputs, task.encode(y))
+            truth = task.encode(y)
+            if self.target is None and model_classes(self.estimator_) is None:
+                check_direction(task, outputs, truth, "target")
+            self._cautions = warn_if_worse_than_chance(task, outputs, truth)
+        seed = seed.with_scores(seed_scores(target_task(self._target), outputs))
         return X, outputs, in_target(self._target, y), data, seed
 
     def _refuse_weights_and_groups(self, params: dict[str, Any], promise: str | None) -> None:
-        given = {name for name in params if params[name] is not None} - set(self._needs())
-        if "sample_weight" in given:
+        given = {name for name in params if params[name] is not None}
+        if given & {"sample_weight", "group_weight"}:
             raise ValueError(
-                f"sample_weight is not supported: {type(self).__name__} needs unweighted "
-                "calibration rows, drawn like the rows to select from. Calibrate on a plain "
-                "random sample, or use LTTCalibrator, which takes weights."
+                f"sample_weight is not supported, nor is group_weight: {type(self).__name__} "
+                "needs unweighted calibration rows, drawn like the rows to select from. Calibrate "
+                "on a plain random sample, or use LTTCalibrator, which takes weights."
             )
         if "groups" in given and promise is not None:
             raise ValueError(

@@ -1,6 +1,7 @@
 """Selection by conformal p-values: Benjamini-Hochberg in a batch, and the online baselines."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._certification._issuing import DataDigest
+from ltt_sklearn._model._callers import find_callers
 from ltt_sklearn._model._wrapper import forget_fit
 from ltt_sklearn._utils._containers import check_rows
 from ltt_sklearn._utils._messages import warn_user
@@ -102,7 +104,7 @@ class ConformalSelector(BaseSelector):
     cv : "prefit", float or splitter, default="prefit"
         "prefit" never trains. A share, or a splitter with one split, trains a clone on one part
         of the rows and calibrates on the other.
-    random_state : int, RandomState or None, default=0
+    random_state : int, RandomState or None, default=None
         Seeds the split and the ties.
 
     Attributes
@@ -146,7 +148,7 @@ class ConformalSelector(BaseSelector):
         score_column: str | int | None = None,
         response_method: str = "auto",
         cv: Any = "prefit",
-        random_state: Any = 0,
+        random_state: Any = None,
     ) -> None:
         self.estimator = estimator
         self.method = method
@@ -181,6 +183,9 @@ class ConformalSelector(BaseSelector):
         self._quota(is_batch)
         if not is_batch:
             start_test(self.method, alpha)
+        callers = find_callers(self)
+        if is_batch:
+            callers.share_of(None, has_groups=False)
         promise = "method='bh'" if is_batch else None
         _, outputs, is_target, _, seed = self._fit_target(X, y, params, promise)
         if is_target.all() and not is_batch:
@@ -194,6 +199,8 @@ class ConformalSelector(BaseSelector):
             self.certificate_ = certificate_for_batch(
                 reader, alpha, len(outputs), notes, cautions=self._cautions, data_sha256=digest
             )
+            method = {**self.certificate_.method, **callers.describe(), **seed.describe()}
+            self.certificate_ = replace(self.certificate_, method=method)
             if alpha * (1 + TIE) * (len(outputs) + 1) < 1:
                 warn_user(
                     f"Nothing can be selected: alpha={alpha:g} needs at least "

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Any
 
 from sklearn.utils.metadata_routing import UNUSED
@@ -10,6 +11,7 @@ from ltt_sklearn._certification._certificate._data import Certificate
 from ltt_sklearn._certification._certify import parameter_columns
 from ltt_sklearn._certification._issuing import DataDigest, Findings, report
 from ltt_sklearn._core._grid import setting_at
+from ltt_sklearn._model._callers import find_callers
 from ltt_sklearn._utils._containers import column_names
 from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._random import Seed
@@ -92,7 +94,7 @@ class IICOSSelector(RunningSelector):
     on_failure : {"warn", "raise"}, default="warn"
         What ``fit`` does when ``delta`` is set and nothing is certified. After a warning,
         nothing is selected.
-    random_state : int, RandomState or None, default=0
+    random_state : int, RandomState or None, default=None
         Seeds the splits, the forecasts and the test streams. Selecting is never random.
 
     Attributes
@@ -172,7 +174,7 @@ class IICOSSelector(RunningSelector):
         response_method: str = "auto",
         cv: Any = "prefit",
         on_failure: str = "warn",
-        random_state: Any = 0,
+        random_state: Any = None,
     ) -> None:
         self.estimator = estimator
         self.risk = risk
@@ -222,6 +224,10 @@ class IICOSSelector(RunningSelector):
             max_similarity=None,
             kernel=None,
         )
+        callers = find_callers(self)
+        share = None
+        if self.delta is not None:
+            share = callers.share_of(check_share(self.delta, "delta"), has_groups=False)
         promise = None if self.delta is None else "delta"
         reads_columns = self.similarity is not None or bool(set(needs_of(risk)) - set(params))
         X, outputs, is_target, data, seed = self._fit_target(X, y, params, promise, reads_columns)
@@ -249,10 +255,14 @@ class IICOSSelector(RunningSelector):
             "data_sha256": DataDigest().update(outputs, is_target).hexdigest(),
         }
         costs = batch.realized_cost(is_target)
-        if self.delta is None:
+        if share is None:
             self._fit_plain(batch.arrivals + unlabeled, costs, seed, fields)
         else:
-            self._fit_certified(batch.arrivals, costs, unlabeled, seed, fields)
+            self._fit_certified(batch.arrivals, costs, unlabeled, seed, share, fields)
+        method = {**self.certificate_.method, **callers.describe(), **seed.describe()}
+        self.certificate_ = replace(self.certificate_, method=method)
+        if share is not None and not self.certified_:
+            self._announce_failure()
         return self
 
     def _fit_plain(self, rows: Arrivals, costs: Array, seed: Seed, fields: dict[str, Any]) -> None:
@@ -272,7 +282,13 @@ class IICOSSelector(RunningSelector):
             warn_user(problem, SelectionStallWarning)
 
     def _fit_certified(
-        self, rows: Arrivals, costs: Array, unlabeled: Arrivals, seed: Seed, fields: dict[str, Any]
+        self,
+        rows: Arrivals,
+        costs: Array,
+        unlabeled: Arrivals,
+        seed: Seed,
+        share: float,
+        fields: dict[str, Any],
     ) -> None:
         (constraint,), delta = self.constraints_, check_share(self.delta, "delta")
         self.p_value_, self.procedure_ = choose_tools(
@@ -288,7 +304,7 @@ class IICOSSelector(RunningSelector):
             lambda_grid=self.lambda_grid,
             test=self.p_value_,
             procedure=self.procedure_,
-            delta=delta,
+            delta=share,
             seed=seed,
         )
         findings = report(trial.tested, lambda tested: explain(trial))
@@ -297,8 +313,6 @@ class IICOSSelector(RunningSelector):
         self.results_ = findings.results | {"n_unfinished": trial.n_unfinished}
         self._is_extrapolated = [outlook.is_extrapolated for outlook in trial.outlooks]
         self._deploy(findings.best, self._draft(delta, findings, **fields))
-        if findings.best is None:
-            self._announce_failure()
 
     def _draft(self, delta: float | None, findings: Findings | None, **fields: Any) -> Certificate:
         reader = self._score_layout()[0]

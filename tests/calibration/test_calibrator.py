@@ -155,11 +155,9 @@ def test_a_risk_as_the_objective_is_minimised_in_its_own_units():
     ("data", "risk", "method", "value", "worst"),
     [
         (BINARY, Precision(0.99), "select", False, 0),
-        (BINARY, [Recall(0.99), Precision()], "select", True, 0),
         (BINARY, NegativePredictiveValue(0.99), "predict", 1, 0),
         (BINARY, FALSE_ALARMS, "select", False, 0),
         (BINARY, MISSES, "select", True, 0),
-        (BINARY, [*BOTH_WAYS, AbstentionRate()], "predict", -1, 0),
         (CLASSES, Accuracy(), "answered", False, 0),
         (CLASSES, Coverage(), "predict_set", True, -4),
         (LABELS, FalseDiscoveryRate(), "predict", 0, 0),
@@ -170,20 +168,20 @@ def test_a_risk_as_the_objective_is_minimised_in_its_own_units():
 def test_nothing_certified_warns_and_falls_back_on_the_safest(data, risk, method, value, worst):
     X, y = data
     with pytest.warns(NotCertifiedWarning, match="closest setting"):
-        fitted = LTTCalibrator("precomputed", risk).fit(X[:15], y[:15])
+        fitted = LTTCalibrator("precomputed", risk, random_state=0).fit(X[:15], y[:15])
     assert (fitted.certified_, fitted.best_lambda_, fitted.certified_lambdas_) == (False, None, [])
     with pytest.warns(NotCertifiedWarning, match="Nothing was certified"):
         assert (getattr(fitted, method)(X) == value).all()
     assert fitted.score(X, y) == worst
 
 
-def test_an_opaque_rule_falls_back_on_its_safest_grid_point():
+def test_an_opaque_rule_has_no_fallback():
     rule = FunctionRule(lambda scores, cut: scores >= cut)
     fitted = calibrate(
         BINARY[0][:15], BINARY[1][:15], Recall(), rule=rule, lambda_grid=[0.9, 0, 0.99]
     )
-    with pytest.warns(NotCertifiedWarning):
-        assert fitted.select(BINARY[0]).all()
+    with pytest.raises(NotCertifiedError, match="no setting of FunctionRule is safe"):
+        fitted.select(BINARY[0])
 
 
 def test_a_failed_refit_leaves_no_stale_certificate():

@@ -51,7 +51,11 @@ def test_the_shares_of_delta_sum_to_one():
 def test_it_certifies_the_union_of_fits_at_the_fixed_sizes(data, risk, settings, metadata):
     X, y = data(900)
     stepwise = feed(
-        LTTCalibrator("precomputed", risk, **settings), X, y, [400, 450, 600, 900], **metadata
+        LTTCalibrator("precomputed", risk, random_state=0, **settings),
+        X,
+        y,
+        [400, 450, 600, 900],
+        **metadata,
     )
     union = []
     for size, delta in (400, 0.1 / 6), (600, 0.5 / 42), (900, 0.5 / 56):

@@ -78,7 +78,9 @@ def test_bets_are_tuned_to_the_level_that_holm_asks_for():
 
     def p_value(delta, grid):
         options = {"lambda_grid": grid, "procedure": Holm(), "p_value": Betting(), "delta": delta}
-        fitted = LTTCalibrator("precomputed", MeanAbsoluteError(0.2, max_loss=1), **options)
+        fitted = LTTCalibrator(
+            "precomputed", MeanAbsoluteError(0.2, max_loss=1), random_state=0, **options
+        )
         return fitted.fit(X, y).results_["p_value"][0]
 
     assert p_value(0.1, np.linspace(1, 0.5, 10)) == pytest.approx(p_value(0.01, [1.0]))

@@ -40,13 +40,13 @@ FEW = {"lambda_grid": [0.8, 0.5, 0.3], "procedure": Holm()}
 # The settings, the arguments of fit, and what each row weighs before its group is scaled.
 DESIGNS = {
     "plain": ({}, {}, 1),
-    "groups": ({}, {"groups": GROUPS}, 1),
+    "groups": ({"max_rows_per_group": 1}, {"groups": GROUPS}, 1),
     "capped groups": ({"max_rows_per_group": 2}, {"groups": GROUPS}, 1),
     "weights": ({"max_sample_weight": 2}, {"sample_weight": WEIGHTS}, WEIGHTS),
     "rate": ({"sampling_rate": {0: 0.5}}, {}, 2 - Y),
     "weighted groups": (
-        {"max_sample_weight": 2},
-        {"groups": GROUPS, "sample_weight": GROUP_WEIGHTS},
+        {"max_sample_weight": 2, "max_rows_per_group": 1},
+        {"groups": GROUPS, "group_weight": GROUP_WEIGHTS},
         GROUP_WEIGHTS,
     ),
     "all at once": (
@@ -145,8 +145,8 @@ def test_scorers_and_the_certificate(design):
     loaded = Certificate.from_json(fitted.certificate_.to_json())
     assert loaded == fitted.certificate_
     assert_array_equal(loaded.predict(SCORES), fitted.predict(SCORES))
-    for word, text in [("groups", "groups are independent"), ("sample_weight", "more than 2.")]:
-        assert (text in loaded.summary()) == (word in params)
+    for word, text in [("groups", "groups are independent"), ("_weight", "more than 2.")]:
+        assert (text in loaded.summary()) == any(word in name for name in params)
 
 
 def test_a_weighted_function_as_objective():
@@ -157,7 +157,7 @@ def test_a_weighted_function_as_objective():
 def test_the_summary_gives_the_estimate_by_row():
     fitted = fit(Precision(0.7), "groups")
     plain = metrics.precision_score(Y, fitted.predict(SCORES))
-    assert f"With every row counted, the precision is {plain:.4g}" in fitted.summary()
+    assert f"pooled over all rows with no cap, {plain:.4g}" in fitted.summary()
 
 
 def test_a_users_p_value_gets_one_loss_a_group():
@@ -200,7 +200,7 @@ def test_the_scale_of_the_weights_and_the_names_of_the_groups_do_not_matter():
     first = fit(Precision(0.7), "weighted groups")
     params = {
         "groups": pd.Series([f"c{g:03}" for g in GROUPS], index=np.arange(1500)[::-1]),
-        "sample_weight": (GROUP_WEIGHTS / 1024).tolist(),
+        "group_weight": (GROUP_WEIGHTS / 1024).tolist(),
     }
     second = calibrate(SCORES, Y, Precision(0.7), params, max_sample_weight=2 / 1024, **FEW)
     assert_same_results(first, second)
@@ -248,8 +248,12 @@ BEFORE_THE_MODEL = [
     ({"max_sample_weight": np.inf}, {"sample_weight": WEIGHTS}, "max_sample_weight must"),
     ({"max_rows_per_group": 5}, {}, "got no groups. Pass"),
     ({"max_rows_per_group": 0}, {"groups": GROUPS}, "max_rows_per_group must"),
-    (BOUND, {"groups": GROUPS, "sample_weight": WEIGHTS}, "above max_rows_per_group=1.*Set"),
-    ({"sampling_rate": {0: 0.5}}, {"groups": GROUPS}, "above max_rows_per_group=1.*Set"),
+    (
+        BOUND,
+        {"groups": GROUPS, "sample_weight": WEIGHTS},
+        "set max_rows_per_group to the most rows",
+    ),
+    ({"sampling_rate": {0: 0.5}}, {"groups": GROUPS}, "set max_rows_per_group to the most rows"),
     ({"sampling_rate": {0: 10}}, {}, "at most 1; got 10. If one in ten"),
     ({"sampling_rate": {0: 0}}, {}, "above 0 and at most 1; got 0"),
     ({"sampling_rate": 0.1}, {}, "must be a dict"),
@@ -278,12 +282,16 @@ BEFORE_THE_MODEL = [
 )
 def test_errors_give_the_fix(settings, params, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        LTTCalibrator("precomputed", **settings).fit(SCORES, Y, **params)
+        LTTCalibrator("precomputed", random_state=0, **settings).fit(SCORES, Y, **params)
 
 
 @pytest.mark.parametrize(("settings", "params", "message"), BEFORE_THE_MODEL)
 def test_a_search_raises_them_before_any_fit(settings, params, message):
-    search = LTTCalibratorCV(LTTCalibrator("precomputed", **settings), {"procedure": [None]})
+    search = LTTCalibratorCV(
+        LTTCalibrator("precomputed", random_state=0, **settings),
+        {"procedure": [None]},
+        random_state=0,
+    )
     with pytest.raises((ValueError, TypeError), match=f"^[^\n]*{message}"):
         search.fit(SCORES, Y, **params)
 
@@ -291,7 +299,9 @@ def test_a_search_raises_them_before_any_fit(settings, params, message):
 def test_cv_tests_the_held_out_groups_and_passes_arguments_to_the_model():
     (X, y), (settings, params, _) = binary_table(), DESIGNS["weighted groups"]
     train, test = np.flatnonzero(GROUPS < 200), np.flatnonzero(GROUPS >= 200)
-    ours = LTTCalibrator(LogisticRegression(), Recall(0.7), cv=[(train, test)], **settings, **FEW)
+    ours = LTTCalibrator(
+        LogisticRegression(), Recall(0.7), cv=[(train, test)], random_state=0, **settings, **FEW
+    )
     ours.fit(X, y, **params, estimator__sample_weight=AMOUNTS)
     model = LogisticRegression().fit(X[train], y[train], AMOUNTS[train])
     held_out = {name: values[test] for name, values in params.items()}
@@ -303,8 +313,8 @@ def test_cv_tests_the_held_out_groups_and_passes_arguments_to_the_model():
 
 def test_a_search_certifies_on_whole_groups_that_it_never_saw():
     settings, params, _ = DESIGNS["weighted groups"]
-    calibrator = LTTCalibrator("precomputed", Precision(0.7), **settings, **FEW)
-    search = LTTCalibratorCV(calibrator, {"lambda_grid": [[0.9], [0.5]]}, cv=2)
+    calibrator = LTTCalibrator("precomputed", Precision(0.7), random_state=0, **settings, **FEW)
+    search = LTTCalibratorCV(calibrator, {"lambda_grid": [[0.9], [0.5]]}, cv=2, random_state=0)
     rows = search.fit(SCORES, Y, **params).calibration_indices_
     assert not set(GROUPS[rows]) & set(GROUPS[search.search_indices_])
     held_out = {name: values[rows] for name, values in params.items()}
@@ -314,11 +324,13 @@ def test_a_search_certifies_on_whole_groups_that_it_never_saw():
 
 def test_cross_validation_fits_and_measures_by_groups_and_weights():
     settings, params, _ = DESIGNS["weighted groups"]
-    calibrator = LTTCalibrator("precomputed", Precision(0.6), lambda_grid=[0.5], **settings)
+    calibrator = LTTCalibrator(
+        "precomputed", Precision(0.6), lambda_grid=[0.5], random_state=0, **settings
+    )
     splits = list(GroupKFold(2).split(SCORES, Y, GROUPS))
     among = [np.isin(np.arange(1500), test) for _, test in splits]
     expected = [by_hand("precision", "weighted groups", 0.5, among=rows) for rows in among]
-    report = cross_validate_risk(calibrator, SCORES, Y, cv=splits, params=params)
+    report = cross_validate_risk(calibrator, SCORES, Y, cv=splits, params=params, random_state=0)
     assert_allclose(report.results["precision_estimate"], expected)
     with sklearn.config_context(enable_metadata_routing=True):
         scoring = make_scorers(calibrator)
@@ -385,17 +397,7 @@ def test_a_class_rate_changes_nothing_inside_that_class(separate, delta):
     assert_array_equal(sampled.results_["certified"], plain.results_["certified"])
 
 
-def test_a_risk_cannot_silently_take_the_names_that_describe_the_sample():
-    objective = risks.make_risk(lambda y, decision, groups: y != decision, 0.5, needs=["groups"])
-    with pytest.warns(UserWarning, match="reads 'groups'.*taken to be independent"):
-        fitted = calibrate(SCORES, Y, Recall(0.8), {"groups": GROUPS}, objective=objective)
-    assert "taken to be independent" in fitted.summary()
-    by_groups = calibrate(SCORES, Y, PerGroup(Recall(0.8), by="groups"), {"groups": REGIONS})
-    assert not by_groups.certificate_.cautions
-
-    both = [Precision(0.8), Recall(0.5, weight="sample_weight", max_weight=2)]
-    with (
-        pytest.warns(UserWarning, match="plain random"),
-        pytest.raises(ValueError, match="cannot be"),
-    ):
-        calibrate(SCORES, Y, both, {"sample_weight": WEIGHTS})
+def test_sample_weight_cannot_be_an_amount():
+    risk = Recall(0.5, weight="sample_weight", max_weight=2)
+    with pytest.raises(ValueError, match="cannot be"):
+        calibrate(SCORES, Y, risk, {"sample_weight": WEIGHTS}, max_sample_weight=2)

@@ -121,11 +121,13 @@ def test_a_frozen_model_is_not_copied(model):
 def test_a_split_trains_on_one_part_and_calibrates_on_the_other():
     cv = ShuffleSplit(1, test_size=0.4, random_state=make_seed(0, Y).integer("training rows"))
     ((train, held_out),) = cv.split(X)
-    by_hand = LTTCalibrator(LogisticRegression().fit(X[train], Y[train])).fit(
+    by_hand = LTTCalibrator(LogisticRegression().fit(X[train], Y[train]), random_state=0).fit(
         X[held_out], Y[held_out]
     )
     for setting in (cv, 0.4, [(train, held_out)]):
-        assert_same_results(LTTCalibrator(LogisticRegression(), cv=setting).fit(X, Y), by_hand)
+        assert_same_results(
+            LTTCalibrator(LogisticRegression(), cv=setting, random_state=0).fit(X, Y), by_hand
+        )
 
 
 @pytest.mark.parametrize("cv", [5, KFold(2), None, "auto", 1.5, [(np.arange(9), np.arange(8, 99))]])
@@ -149,7 +151,9 @@ def missed_amount(y, decision, amount):
 @pytest.mark.parametrize(("routing", "alias"), [(False, None), (True, None), (True, "euros")])
 def test_metadata_is_sliced_with_each_fold(model, routing, alias):
     amount = np.random.default_rng(0).uniform(0, 10, len(X))
-    calibrator = LTTCalibrator(model, make_risk(missed_amount, 1, bounds=(0, 10), needs=["amount"]))
+    calibrator = LTTCalibrator(
+        model, make_risk(missed_amount, 1, bounds=(0, 10), needs=["amount"]), random_state=0
+    )
     expected = [
         clone(calibrator).fit(X[train], Y[train], amount=amount[train]).score(X[test], Y[test])
         for train, test in KFold(2).split(X)

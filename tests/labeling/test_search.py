@@ -50,7 +50,7 @@ def test_false_certificates_are_within_delta_only_with_the_correction(scope, mon
 
 @both_scopes
 def test_few_labels_keep_most_of_the_recall(scope):
-    power, _ = measure(chosen_rows(scope), logistic(4, -6, 20_000), scope, 0.9, 300, draws=4)
+    power, _ = measure(chosen_rows(scope), logistic(4, -6, 20_000), scope, 0.9, 300, draws=20)
     assert power.mean() > 0.7
 
 

@@ -150,7 +150,11 @@ def test_other_risks_are_calibrated_as_usual_on_a_uniform_sample(risk, data, set
     skipping = fit(risk, data, skipped=rows[:4], **settings)
     assert "4 skipped rows" in skipping.summary()
     assert skipping.results_.keys() == active.results_.keys()
-    assert skipping.score(X, y) <= active.score(X, y)
+    most_useful = [
+        max(each.choose(setting).score(X, y) for setting in each.certified_lambdas_)
+        for each in (skipping, active)
+    ]
+    assert most_useful[0] <= most_useful[1]
 
 
 def test_a_multilabel_model_is_recognised():

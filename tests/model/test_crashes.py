@@ -149,11 +149,13 @@ def test_an_arrow_table_or_a_dict_of_arrays_works_as_x(make, container, cv):
 @pytest.mark.parametrize("container", [pa.table, dict])
 def test_an_arrow_table_or_a_dict_works_in_batches_groups_and_repeated_splits(container):
     risk = PerGroup(Recall(0.7), by="site")
-    calibrator = LTTCalibrator(ReadsByName().fit(X, Y), risk, batch_size=400)
+    calibrator = LTTCalibrator(ReadsByName().fit(X, Y), risk, batch_size=400, random_state=0)
     picks, reports = [], []
     for rows in (each(COLUMNS | {"site": LABELS}) for each in (container, pd.DataFrame)):
         picks.append(calibrator.fit(rows, Y).select(rows))
-        reports.append(pd.DataFrame(cross_validate_risk(calibrator, rows, Y, cv=2).results))
+        reports.append(
+            pd.DataFrame(cross_validate_risk(calibrator, rows, Y, cv=2, random_state=0).results)
+        )
     np.testing.assert_array_equal(*picks)
     pd.testing.assert_frame_equal(*reports)
 

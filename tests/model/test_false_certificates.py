@@ -111,8 +111,10 @@ def test_a_frozen_transformer_alone_still_works():
     scaler = StandardScaler().fit(binary_table(300, seed=1)[0])
     model = make_pipeline(FrozenEstimator(scaler), GaussianNB())
     assert_same_results(
-        LTTCalibrator(model, Recall(0.8), cv=0.3).fit(X, Y),
-        LTTCalibrator(GaussianNB(), Recall(0.8), cv=0.3).fit(scaler.transform(X), Y),
+        LTTCalibrator(model, Recall(0.8), cv=0.3, random_state=0).fit(X, Y),
+        LTTCalibrator(GaussianNB(), Recall(0.8), cv=0.3, random_state=0).fit(
+            scaler.transform(X), Y
+        ),
     )
 
 
@@ -130,7 +132,7 @@ def test_the_manual_names_the_wrappers_that_drop_the_threshold_and_the_one_that_
 
 
 def test_multi_output_classifier_keeps_each_certified_threshold():
-    calibrator = LTTCalibrator(GaussianNB(), Precision(0.85), cv=0.5)
+    calibrator = LTTCalibrator(GaussianNB(), Precision(0.85), cv=0.5, random_state=0)
     labels = np.column_stack([Y, 1 - Y])
     found = MultiOutputClassifier(calibrator).fit(X, labels).predict(X)
     for column, y in zip(found.T, labels.T, strict=True):

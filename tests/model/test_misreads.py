@@ -45,15 +45,24 @@ SPREAD = DummyRegressor(strategy="constant", constant=1.0).fit(X, Y)
 MISSING = "(?i)missing|masked|NaN"
 
 ESTIMATORS = {
-    "calibrator": lambda model, **settings: LTTCalibrator(model, Precision(0.75), **settings),
+    "calibrator": lambda model, **settings: LTTCalibrator(
+        model, Precision(0.75), random_state=0, **settings
+    ),
     "search": lambda model, **settings: LTTCalibratorCV(
-        LTTCalibrator(model, Precision(0.75), **settings), {"procedure": [None]}, cv=2
+        LTTCalibrator(model, Precision(0.75), random_state=0, **settings),
+        {"procedure": [None]},
+        cv=2,
+        random_state=0,
     ),
-    "selector": lambda model, **settings: IICOSSelector(model, FalseDiscoveryRate(0.2), **settings),
+    "selector": lambda model, **settings: IICOSSelector(
+        model, FalseDiscoveryRate(0.2), random_state=0, **settings
+    ),
     "certified selector": lambda model, **settings: IICOSSelector(
-        model, FalseDiscoveryRate(0.25), delta=0.1, **settings
+        model, FalseDiscoveryRate(0.25), delta=0.1, random_state=0, **settings
     ),
-    "conformal": lambda model, **settings: ConformalSelector(model, alpha=0.3, **settings),
+    "conformal": lambda model, **settings: ConformalSelector(
+        model, alpha=0.3, random_state=0, **settings
+    ),
 }
 
 

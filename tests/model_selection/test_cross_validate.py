@@ -114,10 +114,12 @@ def test_a_search_that_trains_its_model():
 
 @pytest.mark.parametrize("backend", ["threading", "loky"])
 def test_jobs_change_no_result(backend):
-    calibrator = LTTCalibrator("precomputed", Precision(0.92))
-    expected = cross_validate_risk(calibrator, SCORES[:600], Y[:600], cv=8)
+    calibrator = LTTCalibrator("precomputed", Precision(0.92), random_state=0)
+    expected = cross_validate_risk(calibrator, SCORES[:600], Y[:600], cv=8, random_state=0)
     with joblib.parallel_config(backend):
-        found = cross_validate_risk(calibrator, SCORES[:600], Y[:600], cv=8, n_jobs=2)
+        found = cross_validate_risk(
+            calibrator, SCORES[:600], Y[:600], cv=8, n_jobs=2, random_state=0
+        )
     assert 0 < expected.share_certified < 1
     np.testing.assert_equal(pickle.loads(pickle.dumps(found)).results, expected.results)
 

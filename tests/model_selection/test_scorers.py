@@ -64,7 +64,7 @@ def test_a_regressors_risk_is_in_the_units_of_y():
 
 def test_a_failed_fit_is_scored_without_a_warning():
     with pytest.warns(NotCertifiedWarning), pytest.warns(WorseThanChanceWarning):
-        fitted = LTTCalibrator("precomputed", Precision(0.9)).fit(1 - SCORES, Y)
+        fitted = LTTCalibrator("precomputed", Precision(0.9), pos_label="yes").fit(1 - SCORES, Y)
     found = score_all(fitted, SCORES, Y)
     assert np.isnan(found["precision"]) and found["objective"] == found["certified"] == 0
 

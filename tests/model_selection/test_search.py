@@ -31,7 +31,11 @@ GRID = {"procedure": [Bonferroni(), None]}
 
 def search(grid=GRID, calibrator=None, cv=2, **options):
     return LTTCalibratorCV(
-        calibrator or LTTCalibrator(MODEL, Precision(0.8)), grid, cv=cv, **options
+        calibrator or LTTCalibrator(MODEL, Precision(0.8), random_state=0),
+        grid,
+        cv=cv,
+        random_state=0,
+        **options,
     )
 
 
@@ -269,7 +273,7 @@ def test_a_router_reaches_it_under_an_alias():
 )
 def test_containers_change_nothing(form):
     scores, labels = MODEL.predict_proba(X)[:, 1], pd.Series(np.where(Y, "yes", "no"))
-    calibrator = LTTCalibrator("precomputed", Precision(0.8))
+    calibrator = LTTCalibrator("precomputed", Precision(0.8), random_state=0)
     fitted = search({}, calibrator).fit(form(scores), labels.astype("category").to_frame())
     assert fitted.best_lambda_ == search({}).fit(X, Y).best_lambda_
 

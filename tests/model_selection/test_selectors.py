@@ -39,10 +39,12 @@ def test_scorers_and_splits_agree_with_a_stream_measured_by_hand():
 @pytest.mark.parametrize("delta", [None, 0.1])
 def test_costs_follow_their_rows(delta):
     fee = np.linspace(0, 4, 2500)[RNG.permutation(2500)]
-    selector = IICOSSelector(MODEL, SelectionCost(0.5, false_cost="fee", max_loss=4), delta=delta)
+    selector = IICOSSelector(
+        MODEL, SelectionCost(0.5, false_cost="fee", max_loss=4), delta=delta, random_state=0
+    )
     fitted = sklearn.clone(selector).fit(X[:1250], Y[:1250], fee=fee[:1250])
     expected = (fee * (Y == "no"))[1250:][fitted.select(X[1250:], fee=fee[1250:])].mean()
-    report = cross_validate_risk(selector, X, Y, cv=SPLIT, params={"fee": fee})
+    report = cross_validate_risk(selector, X, Y, cv=SPLIT, params={"fee": fee}, random_state=0)
     assert report.results["selection_cost_estimate"] == pytest.approx([expected])
     assert report.share_certified == (delta is not None)
     with sklearn.config_context(enable_metadata_routing=True):
@@ -61,9 +63,16 @@ def test_a_grid_search_finds_that_a_looser_bound_stops_sooner():
 def test_unlabeled_rows_are_passed_whole():
     unlabeled = RNG.normal(size=(4000, 3))
     selector = IICOSSelector(
-        MODEL, FalseDiscoveryRate(0.3), similarity=Similarity(fraction=0.9), n_select=10, delta=0.1
+        MODEL,
+        FalseDiscoveryRate(0.3),
+        similarity=Similarity(fraction=0.9),
+        n_select=10,
+        delta=0.1,
+        random_state=0,
     )
-    report = cross_validate_risk(selector, X, Y, cv=SPLIT, params={"X_unlabeled": unlabeled})
+    report = cross_validate_risk(
+        selector, X, Y, cv=SPLIT, params={"X_unlabeled": unlabeled}, random_state=0
+    )
     fitted = selector.fit(X[:1250], Y[:1250], X_unlabeled=unlabeled)
     assert {
         name: report.results[f"param_{name}"][0] for name in fitted.best_lambda_

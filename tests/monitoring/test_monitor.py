@@ -98,7 +98,7 @@ def test_batches_do_not_matter_with_groups_weights_and_regions():
     scores, y = drifting(n_rows, 30_000)
     groups = np.arange(n_rows) // 6 * 2 + rng.integers(2, size=n_rows)  # Pairs are interleaved.
     data = {"groups": groups, "region": rng.choice(REGION, n_rows), "amount": rng.random(n_rows)}
-    data["sample_weight"] = 1 + groups % 2 / 3
+    data["group_weight"] = 1 + groups % 2 / 3
     whole, parts = (RiskMonitor(flagger, max_sample_weight=1.5) for _ in range(2))
     assert whole.update(scores, y, **data).alarm_at > 30_000
     for rows in np.split(np.arange(n_rows), np.sort(rng.integers(7000, size=12)) * 6):

@@ -25,7 +25,9 @@ def summary_of(losses):
 
 
 def p_of(losses, alpha, p_value):
-    return learn_then_test(np.reshape(losses, (-1, 1)), alpha=alpha, p_value=p_value).p_values[0]
+    return learn_then_test(
+        np.reshape(losses, (-1, 1)), alpha=alpha, p_value=p_value, random_state=0
+    ).p_values[0]
 
 
 @pytest.mark.parametrize("case", reference_cases("p_values.json"), ids=lambda case: case["id"])

@@ -145,7 +145,9 @@ def fitted_pair():
 
 def test_it_survives_clone_pickle_jobs_and_a_refit_of_its_models():
     small, large, X, y = fitted_pair()
-    router = LTTCalibrator(small, Accuracy(0.95), rule=Cascade([large], costs=[1, 20])).fit(X, y)
+    router = LTTCalibrator(
+        small, Accuracy(0.95), rule=Cascade([large], costs=[1, 20]), random_state=0
+    ).fit(X, y)
     answer = router.predict(X)
     assert np.array_equal(answer, np.where(router.stage(X), large.predict(X), small.predict(X)))
     with joblib.parallel_backend("threading"):

@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from ltt_sklearn import IICOSSelector, iicos_select
 from ltt_sklearn._core._losses import TableLosses
-from ltt_sklearn._utils._random import make_seed
+from ltt_sklearn._utils._random import evenly_spaced, make_seed
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.p_values import (
     BestBet,
@@ -37,7 +37,13 @@ quiet = pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedW
 
 def make(alpha=0.2, diverse=False, **options):
     similarity = Similarity(fraction=0.8, features=[1, 2]) if diverse else None
-    options = {"risk": FalseDiscoveryRate(alpha), "n_select": 8, "delta": 0.1, **options}
+    options = {
+        "risk": FalseDiscoveryRate(alpha),
+        "n_select": 8,
+        "delta": 0.1,
+        "random_state": 0,
+        **options,
+    }
     return IICOSSelector(FirstColumn(), **{"similarity": similarity, **options})
 
 
@@ -50,8 +56,9 @@ class NoTest(PValue):
 GRID = {"level": [0.05, 0.1, 0.3], "max_lfdr": [0.3, 1.0]}
 
 
-def rows_tested(y):
-    return split_rows(len(y), make_seed(0, y))[1]
+def rows_tested(y, scores=X[:, 0]):
+    seed = make_seed(0, y).with_scores(scores[evenly_spaced(len(y))])
+    return split_rows(len(y), seed)[1]
 
 
 def test_with_no_similarity_it_tests_and_deploys_the_cap_alone():

@@ -37,7 +37,9 @@ MODEL = LogisticRegression().fit(*TRAIN)
 
 
 def make(model=MODEL, **options):
-    return IICOSSelector(model, **{"similarity": Similarity(0.12), "n_select": 30, **options})
+    return IICOSSelector(
+        model, random_state=0, **{"similarity": Similarity(0.12), "n_select": 30, **options}
+    )
 
 
 def oracle(selector, rows, features, **options):
@@ -300,7 +302,7 @@ def test_searches_slice_costs_by_fold_and_pass_unlabeled_rows_whole():
     def n_selected(selector, X, y):
         return selector.select(X, fee=np.ones(len(X))).sum()
 
-    selector = IICOSSelector(MODEL, SelectionCost(0.1, false_cost="fee"))
+    selector = IICOSSelector(MODEL, SelectionCost(0.1, false_cost="fee"), random_state=0)
     search = GridSearchCV(selector, {"risk__alpha": [0.05, 0.3]}, scoring=n_selected, cv=2)
     with sklearn.config_context(enable_metadata_routing=True):
         assert search.fit(X, Y, fee=np.ones(len(Y))).best_params_ == {"risk__alpha": 0.3}

@@ -89,10 +89,12 @@ def fingerprint(fitted):
 def test_the_same_rows_and_seed_give_the_same_result_however_they_are_held(name):
     rows = X if "cv" in name else MODEL.predict_proba(X)[:, 1]
     make = SHUFFLERS[name]
-    expected = fingerprint(make("precomputed").fit(rows, Y))
+    expected = fingerprint(make("precomputed", random_state=0).fit(rows, Y))
     for y in SPELLINGS:
-        np.testing.assert_array_equal(fingerprint(make("precomputed").fit(rows, y)), expected)
-    listed = fingerprint(make("precomputed").fit(rows.tolist(), Y))
+        np.testing.assert_array_equal(
+            fingerprint(make("precomputed", random_state=0).fit(rows, y)), expected
+        )
+    listed = fingerprint(make("precomputed", random_state=0).fit(rows.tolist(), Y))
     np.testing.assert_array_equal(listed, expected)
     other = fingerprint(make("precomputed", random_state=1).fit(rows, Y))
     assert not np.array_equal(other, expected)
@@ -107,21 +109,24 @@ def test_probes_and_repeated_splits_do_not_depend_on_the_spelling_of_the_labels(
         n_select=3,
         delta=0.1,
         lambda_grid={"max_lfdr": [0.3]},
+        random_state=0,
     )
     calibrator = LTTCalibrator("precomputed", RECALL)
     probed, reported = [], []
     for y in (Y, np.array(["no", "yes"])[Y].tolist()):
         probed.append(selector.fit(scores, y).results_["p_value"])
-        reported.append(pd.DataFrame(cross_validate_risk(calibrator, scores, y, cv=3).results))
+        reported.append(
+            pd.DataFrame(cross_validate_risk(calibrator, scores, y, cv=3, random_state=0).results)
+        )
     np.testing.assert_array_equal(*probed)
     pd.testing.assert_frame_equal(*reported)
 
 
 @pytest.mark.parametrize("order", [ORDER, ORDER[::-1]], ids=["rising", "falling"])
-@pytest.mark.parametrize("name", SHUFFLERS)
-def test_an_integer_seed_on_rows_sorted_by_class_warns_with_both_cures(name, order):
-    with pytest.warns(exceptions.SortedRowsWarning, match=r"(?is)(?=.*shuffle)(?=.*None)"):
-        SHUFFLERS[name](MODEL).fit(X[order], Y[order])
+@pytest.mark.parametrize("name", ["cv", "search", "selector cv", "conformal cv"])
+def test_an_integer_seed_warns_if_it_splits_sorted_rows_before_there_are_scores(name, order):
+    with pytest.warns(exceptions.SortedRowsWarning, match="random_state=None"):
+        SHUFFLERS[name](MODEL, random_state=0).fit(X[order], Y[order])
 
 
 @pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")

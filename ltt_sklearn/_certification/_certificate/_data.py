@@ -41,6 +41,8 @@ class Claim(Saved):
         The p-value that was tested.
     observed : str or None
         The estimate and the count, in words.
+    pooled : float or None
+        With ``groups``, the metric with every calibration row counted in full. It is not certified.
 
     See Also
     --------
@@ -67,6 +69,7 @@ class Claim(Saved):
     count: int | None = None
     p_value: float | None = None
     observed: str | None = None
+    pooled: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -102,8 +105,8 @@ class Certificate(Saved):
     runnable : bool
         Whether the rule is a built-in one that :meth:`predict` can apply.
     setting : mapping
-        The λ in use: the chosen one or, if nothing is certified, the safest. With ``groups``, it
-        is the safest, for a group that is not listed there.
+        The λ in use. Where nothing is certified, and for a segment that ``groups`` does not list,
+        it is the fallback: a setting that meets every target on any rows. Empty if there is none.
     group_by : str or None
         What names a row's group, if each has its own λ. ``"y"`` means a λ for each class of a set.
     groups : tuple of mapping
@@ -145,8 +148,9 @@ class Certificate(Saved):
         How it was tested and chosen: ``p_values``, ``procedure``, ``grid``, ``n_settings``,
         ``n_certified``, ``n_rows``, ``n_tested``, ``objective``, ``objective_value``,
         ``objective_is_cost`` and ``chosen_by``; and ``n_groups``, ``max_rows_per_group``,
-        ``max_sample_weight``, ``sampling_rate``, ``delta_in_each_group``, ``n_looks`` and
-        ``next_look``, as far as they apply.
+        ``max_sample_weight``, ``sampling_rate``, ``delta_in_each_group``, ``n_looks``,
+        ``next_look``, ``n_candidates``, ``unfrozen_steps`` and ``random_state``, as far as they
+        apply.
     versions : mapping
         The versions of this package and of its dependencies at ``fit``.
     data_sha256 : str or None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from ltt_sklearn._certification._certificate._text import group_settings, how_it_was_made
+from ltt_sklearn._certification._certificate._text import group_settings, how_it_was_made, observed
 
 if TYPE_CHECKING:
     from ltt_sklearn._certification._certificate._data import Certificate
@@ -30,7 +30,7 @@ def render_html(certificate: "Certificate", whole_page: bool = True) -> str:
         (
             claim.statement,
             "yes" if claim.certified else "no",
-            claim.observed or "",
+            observed(claim),
             "" if claim.p_value is None else f"{claim.p_value:.2g}",
         )
         for claim in claims

@@ -12,7 +12,7 @@ import numpy as np
 
 from ltt_sklearn._utils._saving import Saved
 
-JSON_FORMAT, JSON_VERSION = "ltt_sklearn.Certificate", 1
+JSON_FORMAT, JSON_VERSION = "ltt_sklearn.Certificate", 2
 
 
 class FrozenMap(Saved, Mapping[str, Any]):
@@ -82,7 +82,9 @@ def load(text: str | bytes, certificate_class: Any, claim_class: Any) -> Any:
             f"up to version {JSON_VERSION}. Upgrade ltt_sklearn."
         )
     damaged = "This certificate is damaged or was edited: {}. Write it again with to_json."
-    if version != JSON_VERSION or content.pop("checksum", None) != _checksum(content):
+    if version not in range(1, JSON_VERSION + 1) or content.pop("checksum", None) != _checksum(
+        content
+    ):
         raise ValueError(damaged.format("its version or its checksum does not match"))
     try:
         content = _decode(content)

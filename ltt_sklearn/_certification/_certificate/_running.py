@@ -18,7 +18,7 @@ from ltt_sklearn._utils._containers import check_columns, check_rows, column_nam
 from ltt_sklearn._utils._declarations import is_built_in
 from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks._groups import Groups
 from ltt_sklearn.rules._bound import BoundRule
 from ltt_sklearn.rules._by_group import decide_by_class, decide_by_group
@@ -81,6 +81,8 @@ def apply_certificate(
     if c.group_by is not None:
         decision = _decide_by_group(c, rule, outputs, groups)
     else:
+        if not c.setting:
+            raise NotCertifiedError(c.summary())
         if not c.certified:
             warn_user(c.summary(), NotCertifiedWarning)
         decision = rule.decide(outputs, dict(c.setting))
@@ -99,6 +101,15 @@ def uncertified_groups(labels: Collection[Any]) -> str | None:
     )
 
 
+def check_fallback(fallback: Any, uncertified: Collection[Any]) -> None:
+    """Refuse to predict for groups that have neither a certified λ nor a safe one."""
+    if uncertified and not fallback:
+        raise NotCertifiedError(
+            f"The groups {sorted(uncertified, key=str)[:10]} are not certified, and no setting is "
+            "safe for every target. Pass only the rows of certified groups."
+        )
+
+
 def _decide_by_group(c: "Certificate", rule: BoundRule, outputs: Array, groups: Any) -> Decision:
     known = {each["group"]: dict(each["setting"]) for each in c.groups if each["certified"]}
     found = Groups(np.empty(0), list(c.classes), "")
@@ -106,7 +117,9 @@ def _decide_by_group(c: "Certificate", rule: BoundRule, outputs: Array, groups: 
         check_rows(outputs, groups=groups)
         found = Groups(*encode_groups(groups, "groups"), "")
     labels = plain(found.labels)
-    if gap := uncertified_groups([label for label in labels if label not in known]):
+    uncertified = [label for label in labels if label not in known]
+    check_fallback(c.setting, uncertified)
+    if gap := uncertified_groups(uncertified):
         warn_user(gap, NotCertifiedWarning)
     settings = [known.get(label, dict(c.setting)) for label in labels]
     if groups is None:

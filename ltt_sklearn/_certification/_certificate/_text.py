@@ -44,11 +44,24 @@ def group_settings(certificate: "Certificate") -> list[tuple[str, str]]:
     return [
         (
             each["name"],
-            format_setting(each["setting"], exact=True)
-            + ("" if each["certified"] else " (the safest; not certified)"),
+            _group_setting(each),
         )
         for each in certificate.groups
     ]
+
+
+def _group_setting(group: Mapping[str, Any]) -> str:
+    if not group["setting"]:
+        return "not certified, and no setting is safe"
+    setting = format_setting(group["setting"], exact=True)
+    return setting if group["certified"] else f"{setting} (the safest; not certified)"
+
+
+def observed(claim: "Claim") -> str:
+    """Return the evidence for a claim, with the pooled figure if it is about groups."""
+    if claim.pooled is None:
+        return claim.observed or ""
+    return f"{claim.observed}; pooled over all rows with no cap, {claim.pooled:.4g}, not certified"
 
 
 def promised_claims(certificate: "Certificate") -> list["Claim"]:
@@ -68,7 +81,10 @@ def how_it_was_made(certificate: "Certificate") -> dict[str, str]:
     title = (
         "Rule" if promised_claims(certificate) else "Predictions fall back on the safest setting"
     )
-    parts[title] = f"{rule}: {certificate.decision}" if certificate.decision else rule
+    if not (certificate.setting or certificate.decision or promised_claims(certificate)):
+        parts["No fallback"] = f"no setting of {rule} is safe, so predict raises an error"
+    else:
+        parts[title] = f"{rule}: {certificate.decision}" if certificate.decision else rule
     if certificate.pos_label is not None and certificate.rule != "PredictionSet":
         parts["Positive class"] = repr(certificate.pos_label)
     among = f"among {counted(method.get('n_certified', 0), 'certified setting')}"
@@ -102,6 +118,13 @@ def how_it_was_made(certificate: "Certificate") -> dict[str, str]:
             f"{tests}{method['procedure']}{level}, on {rows}"
             f"{counted(method['n_settings'], 'setting')} {_GRIDS.get(method['grid'], '')}"
         ).strip()
+    if "n_candidates" in method:
+        parts["Search"] = f"delta was shared among {method['n_candidates']:,} candidates"
+    if "unfrozen_steps" in method:
+        parts["Pipeline"] = (
+            f"{', '.join(method['unfrozen_steps'])} learned from the calibration rows, and is "
+            "taken not to have read their labels"
+        )
     if "next_look" in method:
         parts["Batches"] = _looks(method)
     return parts
@@ -122,4 +145,4 @@ def _claim(claim: "Claim") -> str:
     if claim.observed is None:
         return claim.statement
     p_value = "" if claim.p_value is None else f"; p = {claim.p_value:.2g}"
-    return f"{claim.statement} (observed {claim.observed}{p_value})"
+    return f"{claim.statement} (observed {observed(claim)}{p_value})"
