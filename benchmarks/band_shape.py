@@ -7,7 +7,7 @@ import numpy as np
 from laws import tuning_laws
 from scipy.stats import binom
 
-from ltt_sklearn.procedures import FixedSequence, _boundary
+from ltt_sklearn.procedures import FixedSequence, _band
 
 DELTA = 0.1
 FIXED_GRID = np.linspace(0.99, 0, 100)
@@ -25,7 +25,7 @@ def evidence(scores, y, thresholds, alpha):
 def certified_thresholds(scores, y, alpha, sequence_share):
     thresholds = np.unique(scores[y == 1])
     correct, p = evidence(scores, y, thresholds, alpha)
-    levels = _boundary.band_levels(correct, y.sum(), len(y), alpha, DELTA * (1 - sequence_share))
+    levels = _band.band_levels(correct, y.sum(), len(y), alpha, DELTA * (1 - sequence_share))
     found = thresholds[p <= levels]
     if sequence_share:
         p = evidence(scores, y, FIXED_GRID, alpha)[1]
@@ -35,8 +35,8 @@ def certified_thresholds(scores, y, alpha, sequence_share):
 
 
 def power(shape, sequence_share, n_rows, runs):
-    _boundary.shape = shape
-    _boundary.exact_scale.cache_clear()
+    _band.shape = shape
+    _band.exact_scale.cache_clear()
     ratios = []
     for law, target in itertools.product(tuning_laws().values(), (0.75, 0.85, 0.95)):
         best, rng = law.best_recall(target), np.random.default_rng(n_rows)
@@ -49,7 +49,7 @@ def power(shape, sequence_share, n_rows, runs):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
-    runs, sizes, chosen = parser.parse_args().runs, (150, 700, 3000), _boundary.shape
+    runs, sizes, chosen = parser.parse_args().runs, (150, 700, 3000), _band.shape
     candidates = {
         "Constant level": (lambda correct, peak: np.ones(len(correct)), 0),
         "Rising as √correct": (lambda correct, peak: np.sqrt(correct / 3000), 0),

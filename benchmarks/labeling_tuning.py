@@ -7,7 +7,7 @@ import numpy as np
 from labeling_pools import DELTA, chosen_rows, measure, random_rows, search_alone, tuning_pools
 
 from ltt_sklearn.labeling._boundary import smallest_budget
-from ltt_sklearn.labeling._pilot import Tuning
+from ltt_sklearn.labeling._search import Tuning
 
 TARGETS, BUDGETS = (0.7, 0.8, 0.9, 0.95, 0.99), (100, 300, 1000)
 CASES = [(t, b) for t, b in product(TARGETS, BUDGETS) if b >= smallest_budget(1 - t, DELTA)]

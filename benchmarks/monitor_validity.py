@@ -13,7 +13,7 @@ import numpy as np
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.monitoring._detector import Detector
-from ltt_sklearn.monitoring._groups import reading_order
+from ltt_sklearn.monitoring._live_rows import reading_order
 from ltt_sklearn.risks import F1, PerGroup, Precision
 
 FALSE_ALARM = 0.1
@@ -105,12 +105,12 @@ def unshuffled():
 
     stack = ExitStack()
     stack.enter_context(mock.patch("ltt_sklearn.monitoring._monitor.reading_order", as_they_end))
-    stack.enter_context(mock.patch("ltt_sklearn.monitoring._groups.scramble", lambda rows: rows))
+    stack.enter_context(mock.patch("ltt_sklearn.monitoring._live_rows.scramble", lambda rows: rows))
     return stack
 
 
 def as_given():
-    return mock.patch("ltt_sklearn.monitoring._sorted_batches._is_sorted", lambda values: False)
+    return mock.patch("ltt_sklearn.monitoring._live_rows._is_sorted", lambda values: False)
 
 
 def cases():

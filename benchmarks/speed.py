@@ -21,7 +21,7 @@ from sklearn.linear_model import LogisticRegression
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.p_values import HoeffdingBentkus
 from ltt_sklearn.procedures import HammingGraph, Holm
-from ltt_sklearn.procedures._boundary import exact_scale
+from ltt_sklearn.procedures._band import exact_scale
 from ltt_sklearn.risks import (
     Coverage,
     FalseDiscoveryRate,

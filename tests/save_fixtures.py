@@ -12,7 +12,7 @@ import warnings
 
 import numpy as np
 
-from ltt_sklearn._utils._saving import FORMAT_VERSION
+from ltt_sklearn._saving import FORMAT_VERSION
 from ltt_sklearn.labeling import ActiveCalibrator
 from ltt_sklearn.monitoring import RiskMonitor
 from tests.helpers import ROOT

@@ -10,15 +10,16 @@ from collections import defaultdict
 
 import pytest
 
-from ltt_sklearn._utils._packaging import import_extra
+from ltt_sklearn._utils._validation import import_extra
 from tests.helpers import ROOT
 
 PACKAGE = ROOT / "ltt_sklearn"
 # Each floor imports only from those in earlier groups.
 FLOORS = [
     ["exceptions"],
+    ["_saving"],
     ["_utils"],
-    ["_model"],
+    ["_inputs"],
     ["_core"],
     ["rules", "risks", "p_values"],
     ["procedures"],

@@ -13,7 +13,7 @@ import pytest
 from sklearn.base import clone
 
 import ltt_sklearn
-from ltt_sklearn._utils import _saving
+from ltt_sklearn import _saving
 from tests.save_fixtures import DECISIONS, SAVED, describe, observe, read_json, use
 from tests.saved_cases import cases, draw_tables, fit
 

@@ -8,18 +8,17 @@ import numpy as np
 
 from ltt_sklearn._calibration._sampling import Design, Sampling
 from ltt_sklearn._core._outcome import Rows
-from ltt_sklearn._model._group_labels import encode_groups, show_group
-from ltt_sklearn._model._reader import ModelReader, run_in_batches
-from ltt_sklearn._model._task import Task
-from ltt_sklearn._model._wrapper import collect_metadata, read_rows
-from ltt_sklearn._utils._containers import as_array
-from ltt_sklearn._utils._joining import join_rows
-from ltt_sklearn._utils._messages import listed
+from ltt_sklearn._inputs._labels import encode_groups, show_group
+from ltt_sklearn._inputs._reader import ModelReader, run_in_batches
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._wrapper import collect_metadata, read_rows
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._containers import as_array, join_rows
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn._utils._validation import listed
+from ltt_sklearn.rules._base import BoundRule
 
 
 @dataclass(frozen=True, eq=False)

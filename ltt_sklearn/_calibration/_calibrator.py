@@ -28,21 +28,19 @@ from ltt_sklearn._calibration._sample import Sample, sample_of, with_outputs
 from ltt_sklearn._calibration._sampling import read_design, read_sampling
 from ltt_sklearn._calibration._separate import scheme_for
 from ltt_sklearn._core._outcome import Rows
-from ltt_sklearn._model._callers import find_callers
-from ltt_sklearn._model._labels import as_target
-from ltt_sklearn._model._outputs import model_classes, resolve_method
-from ltt_sklearn._model._reader import ModelReader
-from ltt_sklearn._model._wrapper import SAMPLING_NAMES, is_prefit, split_metadata
+from ltt_sklearn._inputs._callers import find_callers
+from ltt_sklearn._inputs._labels import as_target
+from ltt_sklearn._inputs._outputs import model_classes, resolve_method
+from ltt_sklearn._inputs._reader import ModelReader
+from ltt_sklearn._inputs._wrapper import SAMPLING_NAMES, is_prefit, split_metadata
 from ltt_sklearn._utils._containers import column_names
-from ltt_sklearn._utils._messages import warn_user
-from ltt_sklearn._utils._validation import check_option, check_plugin, check_share
+from ltt_sklearn._utils._validation import check_option, check_plugin, check_share, warn_user
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.risks._constraints import as_risks
 from ltt_sklearn.risks._groups import check_by, check_targets
-from ltt_sklearn.risks._stating import as_risks
 from ltt_sklearn.rules import DecisionRule
-from ltt_sklearn.rules._base import fitted_copy
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.rules._base import BoundRule, fitted_copy
 
 
 def _is_prefit(calibrator: "LTTCalibrator") -> bool:
@@ -260,7 +258,7 @@ class LTTCalibrator(BaseCalibrator):
         found = scheme_for(job, share)(sample, job, share)
         method = callers.describe() | sample.seed.describe()
         fields = {"delta": delta, "cautions": cautions, "data_sha256": sample.sha256()}
-        self._adopt(reader, sample, job, found, method, **fields)
+        self._set_fitted(reader, sample, job, found, method, **fields)
         if not self.certified_:
             self._announce_failure()
         return self
@@ -299,7 +297,7 @@ class LTTCalibrator(BaseCalibrator):
         twin._looks = looks = look(looks, scheme_for(job, delta), first, job, delta)
         sample = first(looks.last_size)
         fields = {"delta": delta, "cautions": cautions, "data_sha256": sample.sha256()}
-        twin._adopt(reader, sample, job, so_far(looks), {}, retry=KEEP_THE_SETTINGS, **fields)
+        twin._set_fitted(reader, sample, job, so_far(looks), {}, retry=KEEP_THE_SETTINGS, **fields)
         self.__dict__.update(twin.__dict__)
         if not self.certified_ and looks.n_done > n_done:
             if self.on_failure == "raise":

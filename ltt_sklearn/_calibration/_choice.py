@@ -15,14 +15,13 @@ from ltt_sklearn._certification._certify import (
 )
 from ltt_sklearn._core._grid import setting_at
 from ltt_sklearn._core._outcome import Decision
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._containers import take_rows
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn.exceptions import NotCertifiedError
 from ltt_sklearn.risks import PerGroup
 from ltt_sklearn.risks._groups import groups_among
-from ltt_sklearn.rules._bound import BoundRule
-from ltt_sklearn.rules._by_group import Parts, decide_by_class, decide_by_group, in_parts
+from ltt_sklearn.rules._base import BoundRule, Parts, decide_by_class, decide_by_group, in_parts
 
 Results = dict[str, Array]
 Run = Callable[[Any, Setting], Array]  # Gives the outputs that a λ needs on some rows of X.

@@ -28,20 +28,18 @@ from ltt_sklearn._certification._certificate._running import uncertified_groups
 from ltt_sklearn._certification._estimator import Certifier, Figure, HeldOut
 from ltt_sklearn._certification._objective import make_objective
 from ltt_sklearn._core._outcome import KINDS, Decision, Outcome, Rows
-from ltt_sklearn._model._reader import ModelReader
+from ltt_sklearn._inputs._reader import ModelReader
+from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._containers import check_columns, unmask
-from ltt_sklearn._utils._declarations import declared
-from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._parallel import Workers
-from ltt_sklearn._utils._typing import Array, Setting
-from ltt_sklearn._utils._validation import check_fitted
+from ltt_sklearn._utils._validation import check_fitted, declared, warn_user
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import needs_of
+from ltt_sklearn.risks._constraints import as_risks, column_prefixes
 from ltt_sklearn.risks._groups import PerGroup, grouping_needs, groups_in
-from ltt_sklearn.risks._stating import as_risks, column_prefixes
 from ltt_sklearn.rules import DecisionRule
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.rules._base import BoundRule
 
 
 def _gives(kind: str) -> Callable[["BaseCalibrator"], bool]:
@@ -80,7 +78,7 @@ class BaseCalibrator(Certifier):
     n_jobs: int | None
     verbose: int
 
-    def _adopt(
+    def _set_fitted(
         self,
         reader: ModelReader,
         sample: Sample,

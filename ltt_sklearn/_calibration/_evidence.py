@@ -11,10 +11,9 @@ from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._losses import GroupLosses, Losses
 from ltt_sklearn._core._outcome import Rows
 from ltt_sklearn._core._units import RowWeights, UnitLosses
-from ltt_sklearn._model._task import Task
-from ltt_sklearn._utils._declarations import declared
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_number
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import check_number, declared
 from ltt_sklearn.risks import RiskTags
 from ltt_sklearn.risks._groups import Groups, in_groups
 

@@ -8,9 +8,9 @@ from ltt_sklearn._calibration._job import Job
 from ltt_sklearn._calibration._measure import outcome_at
 from ltt_sklearn._calibration._sample import Sample
 from ltt_sklearn._core._outcome import Rows
-from ltt_sklearn._utils._typing import Setting
+from ltt_sklearn._utils import Setting
 from ltt_sklearn.risks._base import needs_of
-from ltt_sklearn.risks._stating import checked_losses, ungrouped
+from ltt_sklearn.risks._constraints import checked_losses, ungrouped
 
 _N_ROWS = 256
 

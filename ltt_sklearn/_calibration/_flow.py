@@ -22,13 +22,13 @@ from ltt_sklearn._certification._objective import make_objective
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._losses import Losses
-from ltt_sklearn._utils._declarations import declared, is_built_in
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array, Setting
+from ltt_sklearn._utils._validation import declared, is_built_in
 from ltt_sklearn.procedures import FWERProcedure, Problem
 from ltt_sklearn.risks import RiskFunction, RiskTags
+from ltt_sklearn.risks._constraints import checked_losses, runs_user_code
 from ltt_sklearn.risks._groups import in_groups, is_by_class
-from ltt_sklearn.risks._stating import checked_losses, runs_user_code
 
 
 @dataclass(frozen=True, eq=False)

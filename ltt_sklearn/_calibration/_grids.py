@@ -19,15 +19,14 @@ from ltt_sklearn._core._grid import (
     product_grid,
     reserved_axis,
 )
-from ltt_sklearn._model._task import are_probabilities
-from ltt_sklearn._utils._declarations import declared
+from ltt_sklearn._inputs._task import are_probabilities
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._parallel import BATCH_CELLS
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import declared
 from ltt_sklearn.procedures import FWERProcedure
-from ltt_sklearn.procedures._problem import shuffled_rows
+from ltt_sklearn.procedures._base import shuffled_rows
 from ltt_sklearn.rules import DecisionRule
-from ltt_sklearn.rules._base import parameters_of
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.rules._base import BoundRule, parameters_of
 
 _OBSERVED_SCORES = {1: 2000, 2: 200}  # On each axis, by the number of parameters.
 RESERVED_SHARE, _MOST_RESERVED = 0.1, 500

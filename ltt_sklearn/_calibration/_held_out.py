@@ -10,10 +10,10 @@ from ltt_sklearn._calibration._sampling import Sampling
 from ltt_sklearn._certification._estimator import Observed, one_column
 from ltt_sklearn._certification._objective import Objective
 from ltt_sklearn._core._outcome import Outcome, Rows
-from ltt_sklearn._utils._declarations import declared
+from ltt_sklearn._utils._validation import declared
 from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.risks._constraints import checked_losses, state_risks
 from ltt_sklearn.risks._groups import find_groups, in_groups
-from ltt_sklearn.risks._stating import checked_losses, state_risks
 
 
 def observe(

@@ -9,9 +9,9 @@ from ltt_sklearn._certification._certify import Tested
 from ltt_sklearn._certification._objective import Objective, make_objective
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
-from ltt_sklearn._model._task import Task
-from ltt_sklearn._utils._declarations import declared
+from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._utils._parallel import Workers
+from ltt_sklearn._utils._validation import declared
 from ltt_sklearn.risks import (
     Accuracy,
     Coverage,
@@ -20,7 +20,7 @@ from ltt_sklearn.risks import (
     RiskFunction,
     RiskStructure,
 )
-from ltt_sklearn.risks._stating import state_risks, ungrouped
+from ltt_sklearn.risks._constraints import state_risks, ungrouped
 from ltt_sklearn.rules import (
     AbstentionBand,
     ConfidenceAbstention,
@@ -31,7 +31,7 @@ from ltt_sklearn.rules import (
     Threshold,
     UncertaintyAbstention,
 )
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.rules._base import BoundRule
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,9 @@ from ltt_sklearn._certification._certify import certify
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import product_grid
 from ltt_sklearn._core._losses import TableLosses
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._random import make_seed
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_plugin, check_share
 from ltt_sklearn.p_values import HoeffdingBentkus, PValue
 from ltt_sklearn.procedures import FWERProcedure, Holm, Problem

@@ -17,14 +17,19 @@ from ltt_sklearn._calibration._separate import each_group, job_in_group
 from ltt_sklearn._certification._certify import parameter_columns
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._outcome import Rows
-from ltt_sklearn._utils._messages import listed
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._random import Seed, draw_integer
-from ltt_sklearn._utils._repeats import check_new_rows, hash_rows, no_rows
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._settings import changed_setting, record_settings
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._resuming import (
+    changed_setting,
+    check_new_rows,
+    hash_rows,
+    no_rows,
+    record_settings,
+)
+from ltt_sklearn._utils._validation import listed
 from ltt_sklearn.risks._groups import PerGroup
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.rules._base import BoundRule
 
 _FROM_LOOK = "This evidence is from the look at the first {{:,.0f}} {}s."
 KEEP_THE_SETTINGS = (

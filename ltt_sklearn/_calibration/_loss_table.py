@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._model._tensors import from_tensor
-from ltt_sklearn._utils._containers import as_array, column_names, is_dict, missing
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._containers import as_array, column_names, from_tensor, is_dict, missing
 
 
 def read_table(losses: Any, mask: Any) -> tuple[Array, Array, list[Any]]:

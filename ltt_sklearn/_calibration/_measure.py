@@ -11,12 +11,12 @@ from ltt_sklearn._calibration._sweeps import DecisionVariesError, Sweep, sweeps
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._losses import Flips, Losses, SweptLosses
 from ltt_sklearn._core._outcome import KINDS, Outcome, Rows
+from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._parallel import Workers
-from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn._utils._validation import check_size
 from ltt_sklearn.p_values._base import MAX_CELLS
-from ltt_sklearn.risks._tags import Measure
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.risks._base import Measure
+from ltt_sklearn.rules._base import BoundRule
 
 
 class Quantity(NamedTuple):

@@ -8,8 +8,8 @@ from ltt_sklearn._calibration._wording import draft_certificate
 from ltt_sklearn._certification._certify import find_certified
 from ltt_sklearn._certification._issuing import Findings, describe_method
 from ltt_sklearn._certification._objective import make_objective
-from ltt_sklearn._model._reader import ModelReader
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn._inputs._reader import ModelReader
+from ltt_sklearn.rules._base import BoundRule
 
 
 def from_format_1(calibrator: Any) -> None:

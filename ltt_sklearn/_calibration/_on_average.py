@@ -13,13 +13,13 @@ from ltt_sklearn._certification._certify import Tested
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid, product_grid
 from ltt_sklearn._core._outcome import Rows
-from ltt_sklearn._utils._declarations import declared
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._parallel import BATCH_CELLS
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import declared
 from ltt_sklearn.p_values import HoeffdingBentkus, LossSummary
 from ltt_sklearn.procedures import FWERProcedure, Problem, ProcedureTags, Verdict
 from ltt_sklearn.procedures._base import verdict_on
-from ltt_sklearn.risks._stating import checked_losses
+from ltt_sklearn.risks._constraints import checked_losses
 from ltt_sklearn.rules._base import parameters_of
 
 _POINTS_A_PASS, _ROUNDING = 300, 1e-9

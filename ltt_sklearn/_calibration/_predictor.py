@@ -9,16 +9,16 @@ import numpy as np
 
 from ltt_sklearn._calibration._choice import Choice, SeparateChoice
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows
-from ltt_sklearn._model._outputs import join_precomputed
-from ltt_sklearn._model._reader import ModelReader
-from ltt_sklearn._model._task import Task
-from ltt_sklearn._model._wrapper import collect_metadata
+from ltt_sklearn._inputs._outputs import join_precomputed
+from ltt_sklearn._inputs._reader import ModelReader
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._wrapper import collect_metadata
+from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._containers import check_rows, take_rows
 from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
-from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn.risks._groups import grouping_needs
 from ltt_sklearn.rules import DecisionRule
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.rules._base import BoundRule
 
 Reading = Callable[[Decision, Task, Array], Array]
 

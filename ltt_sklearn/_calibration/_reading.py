@@ -10,18 +10,17 @@ from ltt_sklearn._calibration._job import default_risk, default_rule
 from ltt_sklearn._calibration._sample import PendingRows
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._outcome import Rows
-from ltt_sklearn._model._classes import infer_classes
-from ltt_sklearn._model._labels import distinct_labels
-from ltt_sklearn._model._outputs import is_regression_model, model_classes, model_scores
-from ltt_sklearn._model._reader import run_in_batches
-from ltt_sklearn._model._task import Task, classification_task
+from ltt_sklearn._inputs._labels import distinct_labels, infer_classes
+from ltt_sklearn._inputs._outputs import is_regression_model, model_classes, model_scores
+from ltt_sklearn._inputs._reader import run_in_batches
+from ltt_sklearn._inputs._task import Task, classification_task
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import column_names
-from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import declared
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.rules import DecisionRule, RuleTags, UncertaintyAbstention
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.rules._base import BoundRule
 
 
 @dataclass(frozen=True, eq=False)

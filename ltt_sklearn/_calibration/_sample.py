@@ -8,16 +8,16 @@ from typing import Any
 from ltt_sklearn._calibration._sampling import Sampling
 from ltt_sklearn._certification._issuing import DataDigest
 from ltt_sklearn._core._outcome import Rows
-from ltt_sklearn._model._chance import check_direction, note_logits, warn_if_worse_than_chance
-from ltt_sklearn._model._outputs import model_scores
-from ltt_sklearn._model._task import Task, seed_scores
+from ltt_sklearn._inputs._outputs import model_scores
+from ltt_sklearn._inputs._reader import check_direction, note_logits, warn_if_worse_than_chance
+from ltt_sklearn._inputs._task import Task, seed_scores
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import take_rows
 from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks._base import RiskFunction
 from ltt_sklearn.risks._groups import Groups, find_groups
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.rules._base import BoundRule
 
 
 @dataclass(frozen=True, eq=False)

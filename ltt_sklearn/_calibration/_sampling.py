@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._certification._issuing import ASSUMPTION
-from ltt_sklearn._model._callers import HOW_TO_PASS_METADATA
-from ltt_sklearn._model._group_labels import encode_groups, unique_codes
-from ltt_sklearn._model._task import Task
+from ltt_sklearn._inputs._callers import HOW_TO_PASS_METADATA
+from ltt_sklearn._inputs._labels import encode_groups, unique_codes
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import check_rows
-from ltt_sklearn._utils._declarations import declared
-from ltt_sklearn._utils._messages import counted
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import as_floats, check_count, check_number
-from ltt_sklearn.risks._stating import as_risks
+from ltt_sklearn._utils._validation import as_floats, check_count, check_number, counted, declared
+from ltt_sklearn.risks._constraints import as_risks
 
 WEIGHT_NAMES = ("sample_weight", "group_weight")
 

@@ -17,8 +17,8 @@ from ltt_sklearn._calibration._sweeps import DecisionVariesError, sweeps
 from ltt_sklearn._certification._certify import Tested
 from ltt_sklearn._certification._issuing import Findings
 from ltt_sklearn._core._grid import product_grid
-from ltt_sklearn._utils._messages import counted
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import counted
 from ltt_sklearn.risks._groups import risk_in_group, separate_grouping
 from ltt_sklearn.rules._base import parameters_of
 

@@ -11,8 +11,8 @@ from ltt_sklearn._calibration._deployed import BaseCalibrator
 from ltt_sklearn._calibration._predictor import Predictor
 from ltt_sklearn._calibration._sampling import Design
 from ltt_sklearn._certification._certificate._data import Certificate
-from ltt_sklearn._model._reader import ModelReader
-from ltt_sklearn._utils._saving import Saved
+from ltt_sklearn._inputs._reader import ModelReader
+from ltt_sklearn._saving import Saved
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.rules import DecisionRule
 

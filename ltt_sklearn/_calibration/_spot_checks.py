@@ -7,10 +7,10 @@ from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._losses import Losses, SweptLosses
 from ltt_sklearn._core._outcome import Rows
-from ltt_sklearn._utils._declarations import is_built_in
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import is_built_in
 from ltt_sklearn.risks import RiskStructure
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.rules._base import BoundRule
 
 _N_SETTINGS, _MOST_ROWS = 9, 5000
 

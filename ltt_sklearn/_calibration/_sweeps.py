@@ -11,16 +11,15 @@ from ltt_sklearn._core._losses import (
     Flips,
     Losses,
     SetSizes,
+    StagedLosses,
     SweptLosses,
     Widths,
+    count_at_least,
     lowest_finite,
 )
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows
-from ltt_sklearn._core._staged import StagedLosses
-from ltt_sklearn._core._tally import count_at_least
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.rules._base import parameters_of
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn._utils import Array
+from ltt_sklearn.rules._base import BoundRule, parameters_of
 
 _WIDE = 256  # With more labels than this and than grid points, states follow the grid.
 

@@ -7,8 +7,8 @@ import numpy as np
 from ltt_sklearn._certification._certify import Tested
 from ltt_sklearn._certification._diagnosis import FRESH_ROWS
 from ltt_sklearn._certification._issuing import describe_method, promise
-from ltt_sklearn._utils._messages import counted
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import counted
 
 _MOST_LISTED = 20
 

@@ -12,7 +12,7 @@ from ltt_sklearn._calibration._sample import Sample
 from ltt_sklearn._certification._objective import Objective
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._losses import Losses
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 
 
 @dataclass(frozen=True, eq=False)

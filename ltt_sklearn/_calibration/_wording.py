@@ -21,11 +21,11 @@ from ltt_sklearn._certification._issuing import (
 )
 from ltt_sklearn._certification._objective import Objective
 from ltt_sklearn._core._constraint import Constraint, common_direction
-from ltt_sklearn._model._group_labels import show_group
-from ltt_sklearn._model._reader import ModelReader
-from ltt_sklearn._utils._messages import counted, listed
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn._inputs._labels import show_group
+from ltt_sklearn._inputs._reader import ModelReader
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import counted, listed
+from ltt_sklearn.rules._base import BoundRule
 
 _TRY_DECLINING = (
     "This rule answers every row. One that declines the unsure rows may meet the target: "

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._core._grid import setting_at
-from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._validation import check_size
 from ltt_sklearn.p_values._base import check_p_value
 from ltt_sklearn.procedures import FWERProcedure, Problem, Verdict

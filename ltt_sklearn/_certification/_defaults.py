@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sklearn.base import clone
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._declarations import declared
+from ltt_sklearn._utils._validation import declared
 from ltt_sklearn.p_values import BestBet, Binomial, HoeffdingBentkus, PValue
 from ltt_sklearn.p_values._base import check_p_value
 from ltt_sklearn.procedures import (

@@ -8,8 +8,8 @@ from ltt_sklearn._certification._certify import Tested
 from ltt_sklearn._certification._rows_needed import fewest_rows, rows_needed
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import format_setting
-from ltt_sklearn._utils._messages import counted, listed, round_up
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import counted, listed, round_up
 from ltt_sklearn.procedures._sequence import sequence_starts
 
 _POWER = 0.8

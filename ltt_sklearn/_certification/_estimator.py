@@ -9,10 +9,9 @@ from ltt_sklearn._certification._certificate._data import Certificate
 from ltt_sklearn._certification._certify import certified_lambdas, find_certified
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._losses import Losses, TableLosses
-from ltt_sklearn._model._wrapper import ModelWrapper, forget_fit
-from ltt_sklearn._utils._messages import warn_user
-from ltt_sklearn._utils._typing import Array, Setting
-from ltt_sklearn._utils._validation import check_fitted, check_option
+from ltt_sklearn._inputs._wrapper import ModelWrapper, forget_fit
+from ltt_sklearn._utils import Array, Setting
+from ltt_sklearn._utils._validation import check_fitted, check_option, warn_user
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
 

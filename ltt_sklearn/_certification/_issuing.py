@@ -15,12 +15,11 @@ from ltt_sklearn._certification._certificate._json import plain
 from ltt_sklearn._certification._certify import Tested
 from ltt_sklearn._certification._diagnosis import describe_evidence, diagnose
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._model._outputs import constant_columns, model_classes
-from ltt_sklearn._model._reader import ModelReader
-from ltt_sklearn._utils._messages import listed
-from ltt_sklearn._utils._packaging import VERSION
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._inputs._outputs import constant_columns, model_classes
+from ltt_sklearn._inputs._reader import ModelReader
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import VERSION, Array
+from ltt_sklearn._utils._validation import listed
 from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures import PerRisk
 

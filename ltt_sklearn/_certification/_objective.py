@@ -9,10 +9,9 @@ import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._outcome import KINDS, Outcome
-from ltt_sklearn._model._task import Task
-from ltt_sklearn._utils._declarations import declared
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_option
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import check_option, declared
 from ltt_sklearn.risks import (
     F1,
     Accuracy,
@@ -23,8 +22,8 @@ from ltt_sklearn.risks import (
     RiskFunction,
     Specificity,
 )
-from ltt_sklearn.risks._stating import checked_losses, column_prefixes, state_risk
-from ltt_sklearn.risks._tags import Measure
+from ltt_sklearn.risks._base import Measure
+from ltt_sklearn.risks._constraints import checked_losses, column_prefixes, state_risk
 
 
 class Objective(NamedTuple):

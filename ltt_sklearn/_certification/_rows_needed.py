@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import bdtr, ndtri
 
 from ltt_sklearn._core._losses import CountedLosses
-from ltt_sklearn._utils._declarations import declared
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import declared
 from ltt_sklearn.p_values import BestBet, Betting, HoeffdingBentkus, LossSummary, PValue
 from ltt_sklearn.p_values._base import checked_p_values
 

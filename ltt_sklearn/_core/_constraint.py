@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._utils._saving import Saved
+from ltt_sklearn._saving import Saved
 
 
 @dataclass(frozen=True)

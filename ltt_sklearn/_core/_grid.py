@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._validation import check_size
 
 MAX_GRID_SIZE = 10**7

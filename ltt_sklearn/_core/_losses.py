@@ -1,5 +1,6 @@
-"""The losses of one risk at every λ of a grid, however they are held."""
+"""Counts and sums over the cuts that reach each point of a grid."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,8 +10,88 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._core._grid import Grid
-from ltt_sklearn._core._tally import Tally, count_at_least, edges_reached
-from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._utils import Array, Setting
+
+_BLOCK = 2**17  # Cuts sorted at a time, so that the copy stays small.
+_N_KEYS = 2**16
+
+
+class Tally:
+    """Adds up the cuts that are at least each point. Losses on the same cuts share its work."""
+
+    def __init__(self, cuts: Array, points: Array) -> None:
+        self._cuts = cuts.reshape(-1)
+        self._edges, self._position = np.unique(points, return_inverse=True)
+        self._counts: dict[bytes, Array] = {}
+
+    def use_sorted(self, ordered: Array) -> None:
+        """Save a sort, given the same cuts in rising order."""
+        self._all = len(ordered) - np.searchsorted(ordered, self._edges)
+
+    def count(self, chosen: Array) -> Array:
+        """Count the chosen cuts, by sorting them or the others, whichever are fewer."""
+        chosen = chosen.reshape(-1)
+        if not (n_chosen := np.count_nonzero(chosen)):
+            return np.zeros(len(self._position), np.intp)
+        if n_chosen == len(chosen):
+            return self._all[self._position]
+        if 2 * n_chosen > len(chosen):
+            return (self._all - self._count(~chosen))[self._position]
+        return self._count(chosen)[self._position]
+
+    def sum(self, weights: Array) -> Array:
+        """Sum the cuts' weights."""
+        per_bin = np.bincount(self._bins, weights.reshape(-1), len(self._edges) + 1)
+        return np.cumsum(per_bin[::-1])[::-1][1:][self._position]
+
+    @cached_property
+    def _all(self) -> Array:
+        return count_at_least(self._cuts, self._edges)
+
+    @cached_property
+    def _bins(self) -> Array:
+        return edges_reached(self._edges, self._cuts)
+
+    def _count(self, chosen: Array) -> Array:
+        if (key := np.packbits(chosen).tobytes()) not in self._counts:
+            self._counts[key] = count_at_least(self._cuts, self._edges, chosen)
+        return self._counts[key]
+
+
+def count_at_least(scores: Array, points: Array, chosen: Array | None = None) -> Array:
+    """Count the scores, or the chosen ones of a 1-D array, that are at least each point."""
+    counts = np.zeros(len(points), np.intp)
+    n_rows = max(_BLOCK, 16 * len(points)) // scores[:1].size + 1 if scores.size else 1
+    for start in range(0, len(scores), n_rows):
+        rows = slice(start, start + n_rows)
+        block = scores[rows].flatten() if chosen is None else scores[rows].compress(chosen[rows])
+        block.sort()
+        counts += len(block) - block.searchsorted(points)
+    return counts
+
+
+def edges_reached(edges: Array, cuts: Array) -> Array:
+    """Return how many of the rising edges each cut is at least, in the smallest dtype.
+
+    A table settles the cuts whose leading bits no edge has. Only the others need a search.
+    """
+    dtype = np.min_scalar_type(len(edges))
+    if len(cuts) < _N_KEYS // 8:  # Too few to repay the table.
+        return np.searchsorted(edges, cuts, "right").astype(dtype)
+    n_edges, keys = np.bincount(_leading_bits(edges), minlength=_N_KEYS), _leading_bits(cuts)
+    reached, unsure = n_edges.cumsum().astype(dtype)[keys], np.flatnonzero((n_edges > 0)[keys])
+    reached[unsure] = np.searchsorted(edges, cuts[unsure], "right")
+    return reached
+
+
+def _leading_bits(values: Array) -> Array:
+    """Return keys below ``_N_KEYS`` that never fall as the values rise."""
+    with np.errstate(over="ignore", under="ignore"):
+        short = values.astype(np.float32)
+    short += 0  # Makes -0 the same as 0.
+    keys = short.view(np.int32) >> 16
+    keys ^= (keys >> 15) & 0x7FFF  # The bits of a negative number count away from 0.
+    return np.add(keys, _N_KEYS // 2, dtype=np.intp)
 
 
 class Losses(ABC):
@@ -345,3 +426,49 @@ class CountedLosses(Losses):
 
     def take(self, rows: Array) -> Losses:
         raise NotImplementedError("Counts hold no rows.")
+
+
+_MOST_CELLS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class StagedLosses(SweptLosses):
+    """A row's state is the position of the first flip that it takes, or the last if it takes none.
+
+    Each flip has one cut a row.
+    """
+
+    def at(self, setting: Setting) -> tuple[Array, Array]:
+        values, counted = self.values[-1], self.counted[-1]
+        for k, flip in reversed(list(enumerate(self.flips))):
+            stops = flip.taken(setting)[0]
+            values = np.where(stops, self.values[k], values)
+            counted = np.where(stops, self.counted[k], counted)
+        return values, counted
+
+    def take(self, rows: Array) -> "StagedLosses":
+        part = super().take(rows)
+        return StagedLosses(part.grid, part.flips, part.values, part.counted)
+
+    def _sweep(self, states: Array) -> Array:
+        """Count the rows in a table with an axis for each parameter, and accumulate it."""
+        shape, of_rows, of_grid = [], [], []
+        for flip in self.flips:
+            edges, position = np.unique(flip.points(self.grid), return_inverse=True)
+            shape.append(len(edges) + 1)
+            of_rows.append(edges_reached(edges, flip.cuts[0]))  # It stops at that many.
+            of_grid.append(position)
+        if math.prod(shape) > _MOST_CELLS:  # A list of settings that share few values.
+            states_only = StagedLosses(self.grid, self.flips, states, self.counted)
+            return np.array([states_only.at(setting)[0].sum() for setting in self.grid])
+        cells, sums = np.ravel_multi_index(of_rows, shape), np.zeros(len(self.grid))
+        for stage, state in enumerate(states):
+            table = np.bincount(cells, state, math.prod(shape)).reshape(shape)
+            table = table.sum(axis=tuple(range(stage + 1, len(shape))))
+            at = of_grid[: stage + 1]
+            for axis in range(stage):  # The rows that every earlier stage passes on,
+                table = table.cumsum(axis)
+            if stage < len(shape):  # and that stop here.
+                table, at = table[..., ::-1].cumsum(-1)[..., ::-1], [*at[:-1], at[-1] + 1]
+            sums += table[tuple(at)]
+        return sums.astype(np.int64) if states.dtype == bool else sums

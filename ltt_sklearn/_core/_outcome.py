@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._model._labels import as_indicator, encode_labels, fill_declined
-from ltt_sklearn._model._task import Task
+from ltt_sklearn._inputs._labels import as_indicator, encode_labels, fill_declined
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import missing, take_rows
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_finite
 
 KINDS = {"label": "labels", "set": "sets", "interval": "intervals", "value": "point predictions"}

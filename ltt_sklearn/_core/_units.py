@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ltt_sklearn._core._losses import Losses, add_at
-from ltt_sklearn._model._group_labels import unique_codes
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._inputs._labels import unique_codes
+from ltt_sklearn._utils import Array
 
 
 class RowWeights(NamedTuple):

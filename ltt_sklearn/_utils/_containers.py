@@ -1,12 +1,13 @@
 """Rows and columns of any container: arrays, frames, Arrow tables, dicts of arrays and lists."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 
 
 def as_array(values: Any) -> Array:
@@ -135,3 +136,41 @@ def check_columns(fitted: list[Any], X: Any) -> None:
             f"X has the columns {given[:20]}, and must have the columns that it had at fit, in "
             f"the same order: {fitted[:20]}. The feature names should match."
         )
+
+
+def join_rows(first: Any, second: Any) -> Any:
+    """Return the rows of both, in the first one's kind of container."""
+    if sparse.issparse(first):
+        return sparse.vstack([first, second], format="csr")
+    if is_dict(first):
+        return {key: join_rows(values, second[key]) for key, values in first.items()}
+    if isinstance(first, (list, tuple)):
+        return [*first, *second]
+    library = type(first).__module__.partition(".")[0]
+    if library in ("pandas", "polars"):
+        return sys.modules[library].concat([first, type(first)(second)])
+    if library == "pyarrow":
+        return sys.modules[library].concat_tables([first, second])
+    arrays = np.asarray(first), np.asarray(second)
+    kinds = {array.dtype.kind for array in arrays}
+    # NumPy would turn 1 into "1" beside text.
+    return np.concatenate(arrays, dtype=None if len(kinds) == 1 or kinds <= set("biuf") else object)
+
+
+def from_tensor(value: Any) -> Any:
+    """Return a tensor as an array, nested lists of tensors as lists of arrays; else the value."""
+    if not _starts_with_tensor(value):
+        return value
+    if isinstance(value, (list, tuple)):
+        return [from_tensor(each) for each in value]
+    tensor = value.detach().cpu()
+    try:
+        return tensor.numpy()
+    except TypeError:  # NumPy has no bfloat16 or float8, and float32 holds them exactly.
+        return tensor.float().numpy()
+
+
+def _starts_with_tensor(value: Any) -> bool:
+    while isinstance(value, (list, tuple)) and value:
+        value = value[0]
+    return all(hasattr(type(value), name) for name in ("detach", "cpu", "numpy"))

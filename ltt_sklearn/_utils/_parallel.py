@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
-from ltt_sklearn._utils._messages import counted
-from ltt_sklearn._utils._validation import check_count
+from ltt_sklearn._utils._validation import check_count, counted
 
 BATCH_CELLS = 2**22  # Scores in one batch of a sweep over many labels.
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from ltt_sklearn._utils._messages import warn_user
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import warn_user
 from ltt_sklearn.exceptions import SortedRowsWarning
 
 _MAX_INT = 2**31 - 1

@@ -1,14 +1,20 @@
-"""Checks on settings and data."""
+"""Checks on settings, data and plug-ins, and the pieces of their messages."""
 
+import importlib
+import inspect
+import math
 import numbers
+import warnings
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from ltt_sklearn._saving import public_module
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_array, missing
-from ltt_sklearn._utils._saving import public_module
-from ltt_sklearn._utils._typing import Array
 
 
 def check_number(value: Any, name: str, low: float = -np.inf, high: float = np.inf) -> float:
@@ -96,3 +102,71 @@ def as_floats(values: Any, what: str, lowest: bool = False) -> Array:
     if not (lowest and array.max(initial=0) < np.inf):
         check_finite(np.where(array == -np.inf, 0, array) if lowest else array, what)
     return array
+
+
+def declared(plugin: Any) -> Any:
+    """Return a plug-in's tags, without the claims made for code that a subclass has replaced.
+
+    Proofs rest on those claims, so a parent's must not vouch for a subclass or a mixin.
+    """
+    tags, cls = plugin.__ltt_tags__(), plugin.__class__
+    return tags._without_claims() if _is_stale(cls, tags._claims_are_about) else tags
+
+
+def is_built_in(plugin: Any) -> bool:
+    """Tell whether the plug-in's class is one of this package's."""
+    return type(plugin).__module__.startswith("ltt_sklearn.")
+
+
+@cache
+def _is_stale(cls: Any, methods: tuple[str, ...]) -> bool:
+    def depth(name: str) -> int:
+        return next(index for index, owner in enumerate(cls.__mro__) if name in vars(owner))
+
+    return depth("__ltt_tags__") > min(map(depth, methods))
+
+
+class PluginTags:
+    """Base of the four kinds of tags."""
+
+    _claims_are_about: tuple[str, ...]  # The methods whose behaviour the tags describe.
+
+    def _without_claims(self) -> Any:
+        raise NotImplementedError
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    """Warn at the first line outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("ltt_sklearn."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, as in "1 row" and "1,000 rows"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(items: list[str], most: int) -> str:
+    """Join at most ``most`` items, and count the others."""
+    more = [f"and {len(items) - most:,} more"] if len(items) > most else []
+    return "; ".join([*items[:most], *more])
+
+
+def round_up(forecast: float) -> int:
+    """Round a forecast up to two digits."""
+    whole = math.ceil(forecast - 1e-6)
+    unit = 10 ** max(len(str(whole)) - 2, 0)
+    return -(-whole // unit) * unit
+
+
+def import_extra(module_name: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module_name)
+    except ImportError as error:
+        raise ImportError(
+            f"This feature needs {module_name.partition('.')[0]}, from the '{extra}' extra of "
+            f'ltt_sklearn. In a clone, run: pip install ".[{extra}]"'
+        ) from error

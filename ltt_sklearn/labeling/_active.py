@@ -11,24 +11,33 @@ from sklearn.exceptions import NotFittedError
 from ltt_sklearn._calibration._deployed import BaseCalibrator
 from ltt_sklearn._calibration._grids import user_grid
 from ltt_sklearn._calibration._reading import Request
+from ltt_sklearn._certification._certificate._data import Certificate
 from ltt_sklearn._core._grid import format_setting
-from ltt_sklearn._model._outputs import join_precomputed, private_copy, resolve_method
-from ltt_sklearn._model._pair import as_model
-from ltt_sklearn._model._task import seed_scores
-from ltt_sklearn._model._wrapper import SAMPLING_NAMES, collect_metadata, forget_fit, split_metadata
+from ltt_sklearn._inputs._outputs import as_model, join_precomputed, private_copy, resolve_method
+from ltt_sklearn._inputs._task import seed_scores
+from ltt_sklearn._inputs._wrapper import (
+    SAMPLING_NAMES,
+    collect_metadata,
+    forget_fit,
+    split_metadata,
+)
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import check_rows, unmask
 from ltt_sklearn._utils._random import Seed, draw_integer
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_count, check_option, check_plugin, check_share
-from ltt_sklearn.labeling._issuing import describe_labels, with_scope
-from ltt_sklearn.labeling._pool import ScoredPool, score_pool
-from ltt_sklearn.labeling._refusals import refuse_unproved
-from ltt_sklearn.labeling._resuming import StartingPoint
+from ltt_sklearn._utils._validation import (
+    check_count,
+    check_option,
+    check_plugin,
+    check_share,
+    counted,
+    declared,
+)
+from ltt_sklearn.labeling._labeling_state import Labelling, StartingPoint
+from ltt_sklearn.labeling._pool import Conclusion, ScoredPool, Terms, score_pool
 from ltt_sklearn.labeling._search import SCOPES
-from ltt_sklearn.labeling._stage import Terms
-from ltt_sklearn.labeling._work import Labelling
 from ltt_sklearn.risks import RiskFunction
-from ltt_sklearn.risks._stating import as_risks
+from ltt_sklearn.risks._constraints import as_risks
+from ltt_sklearn.risks._groups import separate_grouping
 from ltt_sklearn.rules import DecisionRule
 from ltt_sklearn.rules._base import fitted_copy
 
@@ -378,7 +387,7 @@ class ActiveCalibrator(BaseCalibrator):
         found = replace(found, notes={describe_labels(work, conclusion): None, **found.notes})
         fields = {"cautions": sample.cautions(job.rule) if len(sample) else []}
         self.estimator_ = work.reader.model
-        self._adopt(
+        self._set_fitted(
             work.reader,
             sample,
             job,
@@ -393,3 +402,89 @@ class ActiveCalibrator(BaseCalibrator):
         if not self.certified_:
             work.failed_fit = {name: each for name, each in vars(self).items() if name[-1] == "_"}
             self._announce_failure()
+
+
+# For each scope: the rows that the claims are about, what is random, and what is assumed.
+_SCOPES = {
+    "future": (
+        "future rows",
+        "the pool and the choice of rows to label",
+        "the pool's rows are independent, drawn like the future rows, and did not shape the model "
+        "or these settings.",
+    ),
+    "pool": (
+        "the pool's own rows, and no others",
+        "the choice of rows to label",
+        "the model and these settings were fixed before the rows to label were chosen.",
+    ),
+}
+
+
+def with_scope(draft: Certificate, work: Labelling, conclusion: Conclusion) -> Certificate:
+    """Say which rows the certificate is about, and what it rests on."""
+    about, chance, assumption = _SCOPES[work.scope]
+    about += f" (scope={work.scope!r})"
+    promise = f"{draft.promise} The claim was about {about}."
+    if draft.certified:
+        promise = (
+            f"Certified (finite-sample) for {about}. With probability at least "
+            f"{100 * (1 - work.delta):.10g}% over {chance} (delta={work.delta:g}):"
+        )
+    labels = {
+        "scope": work.scope,
+        "random_state": work.random_state,
+        "budget": work.budget,
+        "n_pool": work.n_rows,
+        "n_labels": len(work.labels),
+        "n_skipped": _n_skipped(work),
+    }
+    return replace(
+        draft,
+        promise=promise,
+        assumptions=(assumption, *conclusion.assumptions),
+        diagnosis=(describe_labels(work, conclusion), *draft.diagnosis) if draft.diagnosis else (),
+        method={**draft.method, **conclusion.method, **labels},
+    )
+
+
+def describe_labels(work: Labelling, conclusion: Conclusion) -> str:
+    """Say how many labels were used, and how their rows were chosen."""
+    text = (
+        f"It used {counted(len(work.labels), 'label')} on a pool of {work.n_rows:,} rows, "
+        f"{conclusion.how}. The budget was {work.budget:,}."
+    )
+    if n_skipped := _n_skipped(work):
+        text += f" The worst label was assumed for {counted(n_skipped, 'skipped row')}."
+    return text
+
+
+def _n_skipped(work: Labelling) -> int:
+    return sum(label is None for label in work.labels.values())
+
+
+def refuse_unproved(risks: list[RiskFunction], delta: Any, params: set[str]) -> None:
+    """Refuse these settings, or these arguments of ``fit``, with the reason."""
+    if delta is None:
+        raise ValueError(
+            "ActiveCalibrator does not support delta=None: control in expectation is not proved "
+            "for the rows that it chooses. Pass a delta such as 0.1."
+        )
+    if "groups" in params:
+        raise ValueError(
+            "ActiveCalibrator does not support groups. A claim about future rows needs independent "
+            "ones, so keep one random row of each group in the pool. With scope='pool', which "
+            "needs no independence, leave groups out."
+        )
+    if params & {"sample_weight", "group_weight"} or any(
+        declared(risk).weight is not None for risk in risks
+    ):
+        raise ValueError(
+            "ActiveCalibrator does not support sample_weight or a risk's weight: its tests count "
+            "every row alike. Label a random sample, and use LTTCalibrator."
+        )
+    if separate_grouping(risks) is not None:
+        raise ValueError(
+            "ActiveCalibrator does not support PerGroup(separate=True): sharing one budget among "
+            "the groups' own thresholds is not proved. Run one ActiveCalibrator on each group's "
+            "rows, each with a share of delta."
+        )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 
 # By row n of h, the test has spent at most delta * (n / h) ** SPENDING_POWER.
 SPENDING_POWER = 0.7

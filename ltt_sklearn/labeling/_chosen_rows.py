@@ -10,20 +10,22 @@ from ltt_sklearn._certification._issuing import Findings
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._core._outcome import Outcome, Rows
-from ltt_sklearn._utils._declarations import declared
-from ltt_sklearn._utils._messages import counted
-from ltt_sklearn._utils._typing import Array, Setting
+from ltt_sklearn._utils import Array, Setting
+from ltt_sklearn._utils._validation import counted, declared
 from ltt_sklearn.labeling._boundary import smallest_budget
-from ltt_sklearn.labeling._cuts import Cut
-from ltt_sklearn.labeling._pilot import UNKNOWN
-from ltt_sklearn.labeling._pool import ScoredPool, placeholder_truth
-from ltt_sklearn.labeling._search import ThresholdSearch
-from ltt_sklearn.labeling._stage import Conclusion, Labels, Stage, Terms
+from ltt_sklearn.labeling._pool import (
+    Conclusion,
+    Labels,
+    ScoredPool,
+    Stage,
+    Terms,
+    placeholder_truth,
+)
+from ltt_sklearn.labeling._search import UNKNOWN, Cut, ThresholdSearch
 from ltt_sklearn.procedures import FixedSequence
 from ltt_sklearn.risks import PerGroup, RiskTags
-from ltt_sklearn.risks._stating import checked_losses, runs_user_code
-from ltt_sklearn.rules._base import parameters_of
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.risks._constraints import checked_losses, runs_user_code
+from ltt_sklearn.rules._base import BoundRule, parameters_of
 
 # For each part of a decision: the objective that grows with it, and the words for its size.
 _PARTS = {

@@ -1,10 +1,12 @@
-"""The pool: the model's outputs on rows without labels, and what is to be certified on them."""
+"""The pool of rows without labels, and the base of the ways to choose among them."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ltt_sklearn._calibration._flow import Calibration
 from ltt_sklearn._calibration._job import Job, default_objectives, make_job
 from ltt_sklearn._calibration._reading import Request, read_rows_for
 from ltt_sklearn._calibration._sample import Sample, labels_of, sample_of
@@ -13,21 +15,20 @@ from ltt_sklearn._certification._objective import make_objective
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._outcome import Rows
-from ltt_sklearn._model._classes import infer_classes
-from ltt_sklearn._model._labels import check_labels, code_dtype
-from ltt_sklearn._model._outputs import last_step, model_classes, model_scores
-from ltt_sklearn._model._reader import ModelReader, run_in_batches
-from ltt_sklearn._model._task import Task, are_probabilities, classification_task
+from ltt_sklearn._inputs._labels import check_labels, code_dtype, infer_classes
+from ltt_sklearn._inputs._outputs import last_step, model_classes, model_scores
+from ltt_sklearn._inputs._reader import ModelReader, run_in_batches
+from ltt_sklearn._inputs._task import Task, are_probabilities, classification_task
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._containers import as_array, column_names, count_rows, take_rows
-from ltt_sklearn._utils._declarations import declared
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import declared
 from ltt_sklearn.risks import RiskFunction
-from ltt_sklearn.risks._stating import state_risks
+from ltt_sklearn.risks._constraints import state_risks
 from ltt_sklearn.rules import DecisionRule
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn.rules._base import BoundRule
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,3 +169,62 @@ def _is_multilabel(request: Request) -> bool:
         or (hasattr(model, "classes_") and model_classes(model) is None)
         or any(getattr(model, name, False) for name in ("multilabel_", "multilabel"))
     )
+
+
+Labels = dict[int, Any]  # By position in the pool; None for a skipped row.
+
+
+class Terms(NamedTuple):
+    """The checked settings that a stage is built from."""
+
+    budget: int
+    delta: float
+    scope: str
+    seed: int
+
+
+class Conclusion(NamedTuple):
+    """What a stage found, and the parts of the certificate that depend on how it chose rows."""
+
+    sample: Sample
+    found: Calibration
+    how: str  # How the rows were chosen, in words.
+    assumptions: list[str]
+    method: dict[str, Any]  # Replaces entries of the certificate's.
+
+
+class Stage(Saved, ABC):
+    """A way to choose rows, and to certify from their labels. It is given checked input only."""
+
+    pool: ScoredPool
+
+    @property
+    @abstractmethod
+    def pending(self) -> Array:
+        """The rows that were asked for and have no label yet."""
+
+    @property
+    @abstractmethod
+    def finished(self) -> bool:
+        """Whether it needs no more labels."""
+
+    @property
+    def certified_so_far(self) -> Setting | None:
+        """The most useful λ that has passed, if it tests as the labels come."""
+        return None
+
+    @abstractmethod
+    def ask(self, n_rows: int) -> Array:
+        """Return up to ``n_rows`` rows to label, the pending ones first."""
+
+    @abstractmethod
+    def check(self, rows: Array, labels: list[Any]) -> None:
+        """Raise an error if it cannot use these labels."""
+
+    @abstractmethod
+    def tell(self, rows: Array, labels: list[Any]) -> None:
+        """Take the labels of some pending rows."""
+
+    @abstractmethod
+    def conclude(self, labels: Labels, job: Job) -> Conclusion:
+        """Return what all the labels certify."""

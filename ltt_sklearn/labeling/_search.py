@@ -4,18 +4,275 @@ Two rules keep its certificates true. The cuts, and the number of rows that each
 fixed before the order of the test rows is drawn. With the scope "future", they are also fixed
 without any look at the test rows: neither their labels, nor their scores, nor how many of them
 a cut selects.
+
+The pilot, a few labels that decide which cuts are tested, is given the planning rows alone. Its
+choices change the power of the search, but cannot make a certificate false.
 """
 
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.labeling._boundary import smallest_budget
-from ltt_sklearn.labeling._cuts import Cut, CutSequence
-from ltt_sklearn.labeling._pilot import FIRST_RANK, N_STEPS, UNKNOWN, Pilot, Tuning
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
+from ltt_sklearn.labeling._boundary import Boundary, smallest_budget
+
+UNKNOWN = -1  # A row's entry in `errors` until it is labelled. After that it is 0 or 1.
+FIRST_RANK = 10
+N_STEPS = 6
+CUT_RATIO = 1.02
+_MARGIN = 1e-5  # Well above the relative noise of float32.
+
+
+@dataclass(frozen=True)
+class Tuning(Saved):
+    """The constants that benchmarks/labeling_tuning.py compares.
+
+    Attributes
+    ----------
+    planning_share : float
+        The share of the pool that plans, when the scope is "future".
+    step_size : float
+        A step of the pilot labels this many rows, times the square root of the budget.
+    deeper_below : float
+        The pilot goes deeper where the error rate is under this multiple of alpha.
+    start, start_power : float
+        The first cut's rank is the pilot's, times ``start * (shortest / horizon) ** start_power``,
+        where `shortest` is the fewest labels that can pass and `horizon` is the budget left. An
+        earlier start is less likely to fail, and takes more labels to reach the same cut.
+    first_size : float
+        With the scope "future", the first cut is expected to select at least this many times
+        `shortest` test rows.
+    """
+
+    planning_share: float = 0.2
+    step_size: float = 1 / 3
+    deeper_below: float = 2.0
+    start: float = 2 / 3
+    start_power: float = 0.2
+    first_size: float = 1.4
+
+
+class Pilot(Saved):
+    """A bisection of the log rank, towards the rank where errors become common.
+
+    Parameters
+    ----------
+    rows : ndarray
+        The positions of the planning rows, with ties to be broken in this order.
+    scores : ndarray
+        Their scores.
+    step_size : int
+        The number of rows that each step labels. With 0, there are no steps.
+    error_rate : float
+        A step goes deeper if its rows' error rate is under this.
+    """
+
+    def __init__(self, rows: Array, scores: Array, step_size: int, error_rate: float) -> None:
+        self.rows, self.unsorted = rows, scores
+        n_rows = int(np.count_nonzero(scores > -np.inf))
+        self.scores = np.sort(scores)[::-1][:n_rows]
+        self.step_size, self.error_rate = step_size, error_rate
+        self.steps_left = N_STEPS if step_size and n_rows > FIRST_RANK else 0
+        self.low = float(min(FIRST_RANK, n_rows))
+        self.high = float(n_rows) if self.steps_left else self.low
+        self.window = self.rows[:0]
+
+    @property
+    def rank(self) -> float:
+        """The middle of the ranks that are left, on a log scale."""
+        return math.sqrt(self.low * self.high)
+
+    def advance(self, errors: Array) -> Array:
+        """Take every step whose labels are in, and return the rows that the next one lacks."""
+        while self.steps_left:
+            if not len(self.window):
+                self.window = self._nearest(errors)
+            unknown = self.window[errors[self.window] == UNKNOWN]
+            if len(unknown):
+                return unknown
+            if errors[self.window].mean() < self.error_rate:
+                self.low = self.rank
+            else:
+                self.high = self.rank
+            self.steps_left -= 1
+            self.window = self.rows[:0]
+        return self.rows[:0]
+
+    def before_bad_ties(self, rank: float, errors: Array) -> float:
+        """Move a rank to just before its ties, if they are most of its cut and are often errors."""
+        if not len(self.scores):
+            return rank
+        score = self.scores[min(math.ceil(rank), len(self.scores)) - 1]
+        n_above, tied = np.count_nonzero(self.scores > score), self.rows[self.unsorted == score]
+        known = errors[tied][errors[tied] != UNKNOWN]
+        is_bad = 0 < n_above < len(tied) and len(known) > 1 and known.mean() >= self.error_rate
+        return n_above / CUT_RATIO if is_bad else rank
+
+    def cuts(self, first_rank: float) -> Array:
+        """Return cuts just under the scores at geometric ranks, from `first_rank` to the last row.
+
+        A model's last digits can differ from batch to batch, and must not flip a block of ties.
+        """
+        n_rows = len(self.scores)
+        if not n_rows:
+            return self.scores
+        powers = np.arange(math.ceil(math.log(n_rows, CUT_RATIO)))
+        ranks = np.ceil(CUT_RATIO**powers).astype(np.intp)
+        ranks = np.append(ranks[(ranks >= first_rank) & (ranks < n_rows)], n_rows)
+        cuts = np.unique(self.scores[ranks - 1])[::-1]
+        finite, rising = np.isfinite(cuts), self.scores[::-1]
+        below = rising.searchsorted(cuts[finite]) - 1
+        room = np.where(below < 0, 1.0, cuts[finite] / 2 - rising[below] / 2)
+        cuts[finite] -= np.minimum(room, _MARGIN * (np.abs(cuts[finite]) + np.minimum(room, 1)))
+        return cuts
+
+    def _nearest(self, errors: Array) -> Array:
+        """Return the rows nearest to the rank, out to the step's last unlabelled one."""
+        centre, reach = round(self.rank) - 1, N_STEPS * self.step_size
+        near = np.arange(max(centre - reach, 0), min(centre + reach + 1, len(self.scores)))
+        rows = self._at_ranks(near[np.argsort(np.abs(near - centre), kind="stable")])
+        n_unknown = np.cumsum(errors[rows] == UNKNOWN)
+        return rows[: np.searchsorted(n_unknown, self.step_size) + 1]
+
+    def _at_ranks(self, ranks: Array) -> Array:
+        """Return the rows at some neighbouring ranks. Ranking every row would cost ten sorts."""
+        highest, lowest = self.scores[ranks.min()], self.scores[ranks.max()]
+        is_above = self.unsorted > highest
+        block = np.flatnonzero((self.unsorted >= lowest) & ~is_above)
+        block = block[np.argsort(-self.unsorted[block], kind="stable")]
+        return self.rows[block[ranks - np.count_nonzero(is_above)]]
+
+
+class Cut(NamedTuple):
+    """What is known about selecting the rows whose score is at least `threshold`.
+
+    Attributes
+    ----------
+    threshold : float
+        The lowest score selected.
+    passed : bool
+        Whether the cut is certified.
+    n_selected : int
+        The number of test rows that it selects.
+    n_read : int
+        The number of rows up to the one where the cut passed, or else the labels that it has.
+    n_errors : int
+        The errors among them, where a row without a label counts as one. Reading stops when the
+        result looks good, so their share tends to understate the cut's error rate.
+    p_value : float
+        A p-value for "the cut misses the target": at most delta if it passed, and 1 otherwise.
+    """
+
+    threshold: float
+    passed: bool
+    n_selected: int
+    n_read: int
+    n_errors: int
+    p_value: float
+
+
+class CutSequence(Saved):
+    """A fixed sequence of sequential tests, which all read the test rows in one order.
+
+    Parameters
+    ----------
+    thresholds : ndarray
+        The cuts, in falling order.
+    rows : ndarray
+        The positions of the test rows, in a random order drawn after the cuts were fixed.
+    scores : ndarray
+        Their scores.
+    alpha, delta : float
+        The highest error rate allowed, and the highest chance of a false certificate.
+    horizon : int
+        The most rows that one cut reads.
+    finite : bool
+        Whether the claim is about the test rows themselves, or about their distribution.
+    """
+
+    def __init__(
+        self,
+        thresholds: Array,
+        rows: Array,
+        scores: Array,
+        *,
+        alpha: float,
+        delta: float,
+        horizon: int,
+        finite: bool,
+    ) -> None:
+        self.thresholds, self.rows, self.scores = thresholds, rows, scores
+        self.alpha, self.delta, self.horizon, self.finite = alpha, delta, horizon, finite
+        self.n_selected = len(rows) - np.searchsorted(np.sort(scores), thresholds)
+        self.n_passed = 0
+        self.read: dict[int, Array] = {}  # The rows of each cut that has been looked at.
+
+    def advance(self, errors: Array) -> bool:
+        """Pass every cut that the labels allow, and return whether another could still pass."""
+        while self.n_passed < len(self.thresholds):
+            rows, boundary = self._test(self.n_passed)
+            known = errors[rows]
+            if boundary.crossing(known != 0) is None:
+                return boundary.crossing(known == 1) is not None
+            self.n_passed += 1
+        return False
+
+    def wanted(self, errors: Array, n_rows: int) -> Array:
+        """Return up to `n_rows` unlabelled rows that the next cuts are likely to read.
+
+        Each unlabelled row is guessed to be alpha / 2 of an error. The guess only picks rows.
+        """
+        wanted: dict[int, None] = {}
+        for index in range(self.n_passed, len(self.thresholds)):
+            rows, boundary = self._test(index)
+            known = errors[rows]
+            unknown = known == UNKNOWN
+            likely = boundary.crossing(np.where(unknown, self.alpha / 2, known))
+            if likely is not None:
+                unknown[likely.n_rows :] = False
+            elif boundary.crossing(known == 1) is None:
+                break  # This cut cannot pass, so no later one is reached.
+            wanted.update(dict.fromkeys(rows[unknown][:n_rows].tolist()))
+            if len(wanted) >= n_rows:
+                break
+        return np.array(list(wanted)[:n_rows], dtype=np.intp)
+
+    def results(self, errors: Array) -> list[Cut]:
+        """Return every cut. Those after the first that has not passed have read nothing."""
+        cuts = []
+        for index, threshold in enumerate(self.thresholds.tolist()):
+            n_read, n_errors, p_value = 0, 0, 1.0
+            if index <= self.n_passed:
+                rows, boundary = self._test(index)
+                known = errors[rows]
+                if crossing := boundary.crossing(known != 0):
+                    n_read, p_value = crossing
+                    n_errors = int(np.count_nonzero(known[:n_read]))
+                else:
+                    n_read, n_errors = int(np.sum(known != UNKNOWN)), int(np.sum(known == 1))
+            passed, n_selected = index < self.n_passed, int(self.n_selected[index])
+            cuts.append(Cut(threshold, passed, n_selected, n_read, n_errors, p_value))
+        return cuts
+
+    def _test(self, index: int) -> tuple[Array, Boundary]:
+        """Return the rows that a cut reads, in order, and its boundary."""
+        n_selected = int(self.n_selected[index])
+        horizon = min(self.horizon, n_selected)
+        if index not in self.read:
+            # Twice the expected length nearly always holds enough rows, and saves a full pass.
+            likely_end = 2 * horizon * len(self.rows) // max(n_selected, 1)
+            for end in (likely_end, len(self.rows)):
+                places = np.flatnonzero(self.scores[:end] >= self.thresholds[index])
+                if len(places) >= horizon:
+                    break
+            self.read[index] = self.rows[places[:horizon]]
+        population = n_selected if self.finite else None
+        return self.read[index], Boundary(self.alpha, self.delta, horizon, population)
+
 
 SCOPES = ("future", "pool")
 

@@ -1,7 +1,6 @@
 """Tuning, scoring and planning that keep the guarantee."""
 
-from ltt_sklearn.model_selection._cross_validate import cross_validate_risk
-from ltt_sklearn.model_selection._report import RiskReport
+from ltt_sklearn.model_selection._cross_validate import RiskReport, cross_validate_risk
 from ltt_sklearn.model_selection._sample_size import required_sample_size
 from ltt_sklearn.model_selection._scorers import Scorer, make_scorers
 from ltt_sklearn.model_selection._search import LTTCalibratorCV

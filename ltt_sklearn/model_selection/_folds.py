@@ -8,22 +8,21 @@ from typing import Any
 
 import numpy as np
 from sklearn import get_config
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from ltt_sklearn._model._group_labels import encode_groups
-from ltt_sklearn._model._labels import as_target
-from ltt_sklearn._model._training import is_per_row
-from ltt_sklearn._model._wrapper import read_rows, requested
+from ltt_sklearn._certification._estimator import Certifier
+from ltt_sklearn._inputs._labels import as_target, encode_groups
+from ltt_sklearn._inputs._wrapper import is_per_row, read_rows, requested
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import column_names, count_rows, is_dict, take_rows
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.exceptions import (
     NotCertifiedWarning,
     SelectionStallWarning,
     SortedRowsWarning,
     WorseThanChanceWarning,
 )
-from ltt_sklearn.model_selection._unwrap import unwrap
 
 _OF_TRIALS = (NotCertifiedWarning, SelectionStallWarning, SortedRowsWarning, WorseThanChanceWarning)
 
@@ -113,3 +112,22 @@ def quiet() -> Iterator[None]:
         for category in _OF_TRIALS:
             warnings.simplefilter("ignore", category)
         yield
+
+
+def unwrap(estimator: Any, X: Any = None) -> tuple[Any, Any]:
+    """Return the calibrator or selector inside searches and Pipelines, and X as it arrives."""
+    inner = estimator
+    while not isinstance(inner, Certifier):
+        if isinstance(inner, Pipeline):
+            X = X if X is None or len(inner) == 1 else inner[:-1].transform(X)
+            inner = inner[-1]
+        elif isinstance(inner, BaseEstimator) and hasattr(inner, "calibrator"):
+            inner = getattr(inner, "best_estimator_", inner.calibrator)
+        elif isinstance(inner, BaseEstimator) and hasattr(inner, "refit"):
+            inner = getattr(inner, "best_estimator_", inner.estimator)
+        else:
+            raise TypeError(
+                "estimator must be an LTTCalibrator or an IICOSSelector, or a search or Pipeline "
+                f"that ends in one; got {type(inner).__name__}."
+            )
+    return inner, X

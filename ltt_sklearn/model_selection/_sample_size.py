@@ -21,16 +21,20 @@ from ltt_sklearn._certification._rows_needed import MAX_ROWS, fewest_rows, rows_
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import probability_axis
 from ltt_sklearn._core._outcome import KINDS
-from ltt_sklearn._model._task import Task, classification_task
-from ltt_sklearn._utils._declarations import declared
-from ltt_sklearn._utils._validation import check_count, check_number, check_plugin, check_share
+from ltt_sklearn._inputs._task import Task, classification_task
+from ltt_sklearn._utils._validation import (
+    check_count,
+    check_number,
+    check_plugin,
+    check_share,
+    declared,
+)
 from ltt_sklearn.p_values import BestBet, Betting, PValue
 from ltt_sklearn.procedures import FixedSequence, FWERProcedure, PerRisk, UniformBand
-from ltt_sklearn.procedures._band import is_monotone_in_two, level_at_any_pair
-from ltt_sklearn.procedures._boundary import band_levels
+from ltt_sklearn.procedures._band import band_levels, is_monotone_in_two, level_at_any_pair
 from ltt_sklearn.risks import PerGroup, RiskFunction
+from ltt_sklearn.risks._constraints import as_risks, state_risks, ungrouped
 from ltt_sklearn.risks._groups import separate_grouping
-from ltt_sklearn.risks._stating import as_risks, state_risks, ungrouped
 from ltt_sklearn.rules import DecisionRule
 
 _ROWS_PER_CORRECT_ROW = 100  # A rare class is the band's harder case, though only slightly.

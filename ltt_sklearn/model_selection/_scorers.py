@@ -7,9 +7,8 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._certification._estimator import figures, held_out
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn.model_selection._folds import quiet
-from ltt_sklearn.model_selection._unwrap import unwrap
+from ltt_sklearn._saving import Saved
+from ltt_sklearn.model_selection._folds import quiet, unwrap
 from ltt_sklearn.risks import RiskFunction
 
 

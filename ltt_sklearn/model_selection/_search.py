@@ -4,39 +4,132 @@ import copy
 import numbers
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from scipy.stats import rankdata
 from sklearn import get_config
-from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import GroupKFold, KFold, ParameterGrid, PredefinedSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ParameterGrid, PredefinedSplit
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._calibration._calibrator import LTTCalibrator
 from ltt_sklearn._calibration._sampling import check_sampling
-from ltt_sklearn._model._callers import find_callers
-from ltt_sklearn._model._labels import as_target
-from ltt_sklearn._model._training import split_once, untrained_copy
-from ltt_sklearn._model._wrapper import (
+from ltt_sklearn._inputs._callers import find_callers
+from ltt_sklearn._inputs._labels import as_target
+from ltt_sklearn._inputs._wrapper import (
     SAMPLING_NAMES,
     forget_fit,
     is_prefit,
     requested,
     split_metadata,
+    split_once,
+    untrained_copy,
 )
-from ltt_sklearn._utils._messages import counted, warn_user
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._random import Seed, make_seed
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_option, check_plugin, check_share
+from ltt_sklearn._utils._validation import (
+    check_option,
+    check_plugin,
+    check_share,
+    counted,
+    declared,
+    warn_user,
+)
 from ltt_sklearn.exceptions import NotCertifiedWarning
-from ltt_sklearn.model_selection._folds import Table, read_table
-from ltt_sklearn.model_selection._scorers import make_scorers
-from ltt_sklearn.model_selection._trials import Trial, configured, run_trials
-from ltt_sklearn.model_selection._winner import WinnerMixin
+from ltt_sklearn.model_selection._folds import Table, quiet, read_table
+from ltt_sklearn.model_selection._scorers import Scorer, make_scorers
+from ltt_sklearn.rules import DecisionRule
+
+_Self = TypeVar("_Self", bound="WinnerMixin")
+
+
+def _calibrator_has(method: str) -> Callable[["WinnerMixin"], bool]:
+    return lambda self: bool(getattr(getattr(self, "best_estimator_", self.calibrator), method))
+
+
+class WinnerMixin:
+    """Gives a search the methods and the fitted attributes of its ``best_estimator_``."""
+
+    calibrator: LTTCalibrator
+    best_estimator_: LTTCalibrator
+
+    @property
+    def _best(self) -> LTTCalibrator:
+        check_is_fitted(self)
+        return self.best_estimator_
+
+    def predict(self, X: Any, **params: Any) -> Array:
+        """Predict with the certified λ; see :meth:`ltt_sklearn.LTTCalibrator.predict`."""
+        return self._best.predict(X, **params)
+
+    @available_if(_calibrator_has("select"))
+    def select(self, X: Any, **params: Any) -> Array:
+        """Mark the rows predicted ``pos_label``; see :meth:`ltt_sklearn.LTTCalibrator.select`."""
+        return self._best.select(X, **params)
+
+    def answered(self, X: Any, **params: Any) -> Array:
+        """Mark the rows not declined; see :meth:`ltt_sklearn.LTTCalibrator.answered`."""
+        return self._best.answered(X, **params)
+
+    @available_if(_calibrator_has("predict_set"))
+    def predict_set(self, X: Any, **params: Any) -> Array:
+        """Give each row its set; see :meth:`ltt_sklearn.LTTCalibrator.predict_set`."""
+        return self._best.predict_set(X, **params)
+
+    @available_if(_calibrator_has("predict_interval"))
+    def predict_interval(self, X: Any, **params: Any) -> Array:
+        """Give each row its interval; see :meth:`ltt_sklearn.LTTCalibrator.predict_interval`."""
+        return self._best.predict_interval(X, **params)
+
+    @available_if(_calibrator_has("stage"))
+    def stage(self, X: Any, **params: Any) -> Array:
+        """Say which model answers each row; see :meth:`ltt_sklearn.LTTCalibrator.stage`."""
+        return self._best.stage(X, **params)
+
+    @available_if(_calibrator_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Array:
+        """Return the model's own probabilities, which carry no guarantee."""
+        return self._best.predict_proba(X)
+
+    @available_if(_calibrator_has("decision_function"))
+    def decision_function(self, X: Any) -> Array:
+        """Return the model's own scores, which carry no guarantee."""
+        return self._best.decision_function(X)
+
+    @property
+    def certified_(self) -> bool:
+        """Whether the winner was certified."""
+        return self._best.certified_
+
+    @property
+    def best_lambda_(self) -> Setting | None:
+        """The winner's chosen λ."""
+        return self._best.best_lambda_
+
+    @best_lambda_.setter
+    def best_lambda_(self, setting: Setting) -> None:
+        self.choose(setting)
+
+    def choose(self: _Self, setting: Setting) -> _Self:
+        """Deploy another certified λ; see :meth:`ltt_sklearn.LTTCalibrator.choose`."""
+        self._best.choose(setting)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        is_fitted_attribute = name.endswith("_") and not name.startswith("_")
+        if is_fitted_attribute and "best_estimator_" in vars(self):
+            return getattr(self.best_estimator_, name)
+        return self.__getattribute__(name)  # Raises the usual error.
+
 
 _PROMISE = (
     "it is part of the promise, and a search would pick the weakest. Set it on the calibrator"
@@ -360,3 +453,113 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
 def _brief(value: Any) -> str:
     text = " ".join(repr(value.item() if isinstance(value, np.generic) else value).split())
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def _fitted_models(calibrator: LTTCalibrator) -> set[str]:
+    """Return the settings whose values are models that are already fitted."""
+    models = {"rule__spread", "rule__uncertainty"}
+    if isinstance(calibrator.rule, DecisionRule):
+        models |= {f"rule__{name}" for name in declared(calibrator.rule).models}
+    return models | {"estimator"} if is_prefit(calibrator.cv) else models
+
+
+def configured(calibrator: LTTCalibrator, settings: dict[str, Any]) -> LTTCalibrator:
+    """Return an unfitted copy with these settings; a prefit model among them keeps its fit."""
+    shared = _fitted_models(calibrator)
+    copies = {k: v if k in shared else clone(v, safe=False) for k, v in settings.items()}
+    return clone(calibrator).set_params(**copies)
+
+
+class Trial(BaseEstimator):
+    """What ``GridSearchCV`` fits: its X is row numbers, so that all metadata follows the folds."""
+
+    def __init__(
+        self, calibrator: LTTCalibrator, table: Table, scorer: Any, yardstick: Any
+    ) -> None:
+        self.calibrator = calibrator
+        self.table = table
+        self.scorer = scorer
+        self.yardstick = yardstick
+
+    def __sklearn_clone__(self) -> "Trial":
+        return copy.copy(self)
+
+    def set_params(self, **settings: Any) -> "Trial":
+        self.calibrator = configured(self.calibrator, settings).set_params(on_failure="warn")
+        return self
+
+    def fit(self, rows: Array) -> "Trial":
+        part = self.table.take(rows)
+        with quiet():
+            self.calibrator.fit(part.X, part.y, **part.fit_params(self.calibrator))
+        return self
+
+
+def _score(trial: Trial, rows: Array) -> float:
+    fitted, part = trial.calibrator, trial.table.take(rows)
+    if trial.scorer is None:
+        if trial.yardstick is not None:
+            fitted.objective_ = trial.yardstick
+        return fitted.score(part.X, part.y, **part.score_params(requested(fitted, "score")))
+    if not fitted.certified_:
+        return -np.inf  # The fallback may score well, and must never beat a certificate.
+    with quiet():
+        needs = trial.scorer._needs if isinstance(trial.scorer, Scorer) else ()
+        return trial.scorer(fitted, part.X, part.y, **part.score_params(needs))
+
+
+def _certified(trial: Trial, rows: Array) -> float:
+    return float(trial.calibrator.certified_)
+
+
+def _p_value(trial: Trial, rows: Array) -> float:
+    return np.fmin.reduce(trial.calibrator.results_["p_value"], initial=1.0)  # delta=None has NaN.
+
+
+def run_trials(
+    trial: Trial, grid: ParameterGrid, folds: list[tuple[Array, Array]], **options: Any
+) -> dict[str, Any]:
+    """Return ``cv_results_``; ``options`` go to ``GridSearchCV``."""
+    blocks = [dict(block) for block in grid.param_grid]
+    for block in blocks:
+        for name in _fitted_models(trial.calibrator) & set(block):  # The search clones each value.
+            block[name] = [
+                FrozenEstimator(each) if hasattr(each, "get_params") else each
+                for each in block[name]
+            ]
+    scoring = {"score": _score, "certified": _certified, "p_value": _p_value}
+    search = GridSearchCV(trial, blocks, scoring=scoring, refit=False, cv=folds, **options)
+    with quiet(), np.errstate(invalid="ignore"):
+        # Here -inf is a result, "nothing certified", and _rank knows what to do with it.
+        warnings.filterwarnings("ignore", "One or more of the test scores are non-finite")
+        results = search.fit(np.arange(len(trial.table))).cv_results_
+    if np.isnan(results["mean_test_score"]).all():
+        raise ValueError(
+            "No candidate has a score on every fold, so there is no winner. Pass "
+            "error_score='raise' to see the first error; the warnings show them too."
+        )
+    results["params"] = list(grid)
+    results["rank_test_score"] = _rank(results, len(folds))
+    del results["rank_test_certified"], results["rank_test_p_value"]
+    return results
+
+
+def _rank(results: dict[str, Any], n_folds: int) -> Array:
+    """Rank by the mean score, which one fold without a certificate can make -inf.
+
+    Ties go to the share of folds certified, then to the finite scores and, if no fold certified,
+    to the smaller p-value. A candidate whose fit failed comes last.
+    """
+    scores = np.array([results[f"split{fold}_test_score"] for fold in range(n_folds)])
+    certified, is_finite = results["mean_test_certified"], np.isfinite(scores)
+    keys = np.column_stack(
+        [
+            ~np.isnan(results["mean_test_score"]),
+            results["mean_test_score"],
+            certified,
+            np.where(is_finite, scores, 0).sum(axis=0) / np.maximum(is_finite.sum(axis=0), 1),
+            np.where(certified > 0, 0, -results["mean_test_p_value"]),
+        ]
+    )
+    order = np.unique(np.nan_to_num(-keys, nan=np.inf), axis=0, return_inverse=True)[1]
+    return rankdata(order.ravel(), method="min").astype(np.int32)

@@ -10,24 +10,30 @@ from sklearn.pipeline import Pipeline
 from ltt_sklearn._calibration._deployed import BaseCalibrator
 from ltt_sklearn._calibration._sampling import WEIGHT_NAMES, read_sampling
 from ltt_sklearn._calibration._snapshot import take_snapshot
-from ltt_sklearn._model._group_labels import encode_groups
-from ltt_sklearn._model._outputs import join_precomputed
-from ltt_sklearn._model._wrapper import SAMPLING_NAMES
-from ltt_sklearn._utils._repeats import check_new_rows, no_rows, remember
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_number, check_share
-from ltt_sklearn.model_selection._unwrap import unwrap
-from ltt_sklearn.monitoring import _summary
-from ltt_sklearn.monitoring._detector import Detector
-from ltt_sklearn.monitoring._groups import RecentGroups, reading_order
-from ltt_sklearn.monitoring._reading import LabelsNeeded, count_given, hash_live_rows, read_outcome
-from ltt_sklearn.monitoring._sorted_batches import shuffle_keys_if_sorted
+from ltt_sklearn._certification._certificate._data import Certificate
+from ltt_sklearn._core._grid import format_setting
+from ltt_sklearn._inputs._labels import encode_groups
+from ltt_sklearn._inputs._outputs import join_precomputed
+from ltt_sklearn._inputs._wrapper import SAMPLING_NAMES
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._resuming import check_new_rows, no_rows, remember
+from ltt_sklearn._utils._validation import check_number, check_share, counted, listed
+from ltt_sklearn.model_selection._folds import unwrap
+from ltt_sklearn.monitoring._detector import Detector, Watch
+from ltt_sklearn.monitoring._live_rows import (
+    LabelsNeeded,
+    RecentGroups,
+    count_given,
+    hash_live_rows,
+    read_outcome,
+    reading_order,
+    shuffle_keys_if_sorted,
+)
 from ltt_sklearn.monitoring._targets import watched_risks
-from ltt_sklearn.monitoring._watch import Watch
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import needs_of
-from ltt_sklearn.risks._stating import as_risks
+from ltt_sklearn.risks._constraints import as_risks
 
 
 class RiskMonitor(Saved):
@@ -244,14 +250,14 @@ class RiskMonitor(Saved):
                     "without labels, make a second monitor with risk=SelectionRate(...) or "
                     "risk=AbstentionRate(...)."
                 ) from None
-            for label, n_members, (units, errors, counted) in found:
+            for label, n_members, (units, errors, masses) in found:
                 if (watch := self._watches.get((index, label))) is not None:
                     known_at = ends[units] if labels else units + (self._n_seen + 1)
                     if keys is not None:
                         order = np.argsort(keys[units])
-                        errors, counted = errors[order], counted[order]
+                        errors, masses = errors[order], masses[order]
                         known_at = np.full(len(units), self._n_seen + n_rows)
-                    changed[index, label] = watch.after(known_at, errors, counted)
+                    changed[index, label] = watch.after(known_at, errors, masses)
                 elif label not in each.targets:
                     n_unknown += n_members
 
@@ -276,10 +282,10 @@ class RiskMonitor(Saved):
         targets = [each.constraint for each in watches]
         is_certified = all((c.metric, c.group, round(c.target, 15)) in certified for c in targets)
         return "\n".join(
-            _summary.report(watches, self._n_seen)
-            + _summary.left_out(self._left_out, self._n_unknown)
-            + _summary.meaning(certificate, is_certified, self.alarm)
-            + _summary.terms(certificate, self._false_alarm, is_grouped)
+            _describe_targets(watches, self._n_seen)
+            + _describe_left_out(self._left_out, self._n_unknown)
+            + _describe_alarm(certificate, is_certified, self.alarm)
+            + _describe_guarantee(certificate, self._false_alarm, is_grouped)
         )
 
     def __repr__(self) -> str:
@@ -353,3 +359,101 @@ def _steps_before(calibrator: BaseCalibrator, estimator: Any) -> list[Pipeline]:
         steps += [copy.deepcopy(estimator[:-1])] if len(estimator) > 1 else []
         estimator = estimator[-1]
     return steps
+
+
+_MOST_LISTED = 20
+
+
+def _describe_targets(watches: list[Watch], n_seen: int) -> list[str]:
+    """Return the verdict, and a line for each target, with the earliest alarms first."""
+    ranked = sorted(
+        watches, key=lambda each: (each.detector.alarm_at or np.inf, -each.detector.evidence)
+    )
+    first, seen = ranked[0].detector.alarm_at, counted(n_seen, "row")
+    lines = [
+        f"No alarm after {seen}." if first is None else f"ALARM at row {first:,} ({seen} seen)."
+    ]
+    lines += [f"  - {_line(each)}" for each in ranked[:_MOST_LISTED]]
+    if len(ranked) > _MOST_LISTED:
+        lines.append(f"  - and {len(ranked) - _MOST_LISTED:,} more, listed in results")
+    return lines
+
+
+def _line(watch: Watch) -> str:
+    constraint, detector = watch.constraint, watch.detector
+    target = f'"{constraint.statement()}"'
+    if detector.change_at is not None:
+        start, estimate = watch.estimate(detector.change_at)
+        return (
+            f"{target}: alarm at row {detector.alarm_at:,}, for a miss that began near row "
+            f"{detector.change_at:,} (observed {estimate:.3g} from row {start:,} on)"
+        )
+    if not watch.history.count:
+        return f"{target}: no {constraint.noun} yet"
+    return (
+        f"{target}: no alarm (observed {watch.estimate()[1]:.3g} on {watch.history.count:,} "
+        f"{constraint.noun}; evidence {detector.evidence:.2g} of the {detector.alarm_level:,.4g} "
+        "needed)"
+    )
+
+
+def _describe_alarm(certificate: Certificate, is_certified: bool, has_alarm: bool) -> list[str]:
+    """Say what an alarm, or the lack of one, tells about the certificate."""
+    if certificate.method.get("scope") == "pool":
+        lines = [
+            "The certificate is about the pool's own rows, so a target may have been missed on "
+            "live rows from the start, without any drift."
+        ]
+    elif not is_certified:
+        lines = [
+            "The certificate does not cover every watched target, so a target may have been "
+            "missed from the start, without any drift."
+        ]
+    elif certificate.guarantee == "in expectation":
+        lines = [
+            "With delta=None the targets hold on average over calibrations. This one may have "
+            "missed a target from the start, so an alarm need not mean drift."
+        ]
+    elif has_alarm:
+        lines = [
+            "The live rows have probably drifted from the calibration rows. Do not rely on the "
+            "certificate for them."
+        ]
+    else:
+        lines = []
+    if has_alarm:
+        return [
+            *lines,
+            "Calibrate again on rows from after the alarm, and start a new monitor.",
+        ]
+    return [*lines, "No alarm is not a certificate: a small or recent miss may not show yet."]
+
+
+def _describe_guarantee(
+    certificate: Certificate, false_alarm: float, is_grouped: bool
+) -> list[str]:
+    """Name the rule that is watched, and state the promise with what it rests on."""
+    rule = certificate.rule
+    if certificate.groups:
+        rule += " with a setting for each group"
+    elif certificate.setting:
+        rule += f"({format_setting(certificate.setting, exact=True)})"
+    unit = "group" if is_grouped else "row"
+    return [
+        f"Rule: {rule}, as deployed when this monitor was made.",
+        f"While every target holds, the chance of ever alarming is at most {false_alarm:g}.",
+        f"Assumes: each {unit} comes once, {unit}s are independent, and neither their order nor "
+        "which are labelled depends on their labels (except through sample_weight)."
+        + " Each group is labelled whole, or not at all."
+        * is_grouped,
+    ]
+
+
+def _describe_left_out(names: list[str], n_unknown: int) -> list[str]:
+    """Name what is not watched."""
+    lines = [f"Not watched, for lack of a certificate: {listed(names, 10)}."] if names else []
+    if n_unknown:
+        lines.append(
+            f"Not watched: {counted(n_unknown, 'row')} in groups that were not known in advance."
+        )
+    return lines

@@ -15,13 +15,12 @@ from ltt_sklearn._certification._estimator import one_column
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._outcome import Outcome, Rows
 from ltt_sklearn._core._units import UnitLosses
-from ltt_sklearn._utils._declarations import declared
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_number
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import check_number, declared
 from ltt_sklearn.risks import PerGroup, RiskFunction
+from ltt_sklearn.risks._constraints import checked_losses, state_risks
 from ltt_sklearn.risks._groups import Groups, check_targets, find_groups, in_groups, risk_in_group
-from ltt_sklearn.risks._stating import checked_losses, state_risks
 
 
 class Masses(NamedTuple):

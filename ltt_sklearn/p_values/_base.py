@@ -12,11 +12,16 @@ from sklearn.base import BaseEstimator
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._losses import Losses
-from ltt_sklearn._utils._declarations import PluginTags, declared, is_built_in
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array, Setting
-from ltt_sklearn._utils._validation import check_plugin, check_size
+from ltt_sklearn._utils._validation import (
+    PluginTags,
+    check_plugin,
+    check_size,
+    declared,
+    is_built_in,
+)
 
 MAX_CELLS = 10**11  # Rows times settings, for work done λ by λ.
 

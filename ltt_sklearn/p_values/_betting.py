@@ -1,8 +1,8 @@
-"""The betting p-value."""
+"""P-values from betting against the null hypothesis."""
 
 import numpy as np
 
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 from ltt_sklearn.p_values._base import LossSummary, PValue, PValueTags
 
 
@@ -62,3 +62,69 @@ def _peak_log_wealth(losses: Array, alpha: float, delta: float) -> float:
     past_variances = np.concatenate([[0.25], variances[:-1]])
     bets = np.minimum(1, np.sqrt(2 * np.log(1 / delta) / len(losses) / past_variances))
     return max(np.cumsum(np.log1p(bets * (alpha - losses))).max(), 0.0)
+
+
+_ENOUGH, _MOST_STEPS = 1e-10, 60  # The gain in log wealth at which the search stops.
+
+
+class BestBet(PValue):
+    """The p-value of the best bet in hindsight, valid in finite samples for bounded losses.
+
+    Each independent loss gives the payoff z = (α - loss) / (largest - α), which is at least -1. The
+    p-value is 1 over the greatest product of 1 + νz, for any one stake ν in [0, 1]. It gains from a
+    small variance, ignores the order of the rows and needs no δ. It is the default for fractional
+    losses, and with groups or weights. It takes time in proportion to rows times grid points.
+
+    See Also
+    --------
+    Betting : Bets row by row, and so needs a shuffle.
+    Binomial : The exact test for 0/1 losses.
+
+    References
+    ----------
+    Ming, Shen and Wang, arXiv:2603.10329, Theorem 1: for independent rows, choosing the stake in
+    hindsight costs nothing.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import learn_then_test
+    >>> from ltt_sklearn.p_values import BestBet
+    >>> losses = np.random.default_rng(0).uniform(0, [0.16, 0.24], (500, 2))
+    >>> learn_then_test(losses, alpha=0.1, p_value=BestBet()).certified
+    array([ True, False])
+    """
+
+    def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
+        """Return a p-value for each λ; see :meth:`PValue.compute`."""
+        return np.exp(self._log(summary, alpha, delta))
+
+    def __ltt_tags__(self) -> PValueTags:
+        return PValueTags(log_compute=self._log, monotone=True)
+
+    def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
+        logs, stake = np.zeros(len(summary.count)), 0.5
+        for index, losses in summary.each(summary.mean < alpha):  # Elsewhere no bet gains.
+            payoffs = alpha - losses
+            if payoffs.sum() > 0:
+                payoffs /= summary.largest - alpha
+                stake = _best_stake(payoffs, stake)
+                logs[index] = -max(np.log1p(stake * payoffs).sum(), 0)
+        return logs
+
+
+def _best_stake(payoffs: Array, stake: float) -> float:
+    """Maximise the concave log wealth by Newton's steps inside a bracket. Any stake is valid."""
+    low, high = 0.0, 1 - 1e-12  # Short of 1, where a payoff of -1 is ruin.
+    for _ in range(_MOST_STEPS):
+        ratios = payoffs / (1 + stake * payoffs)
+        slope, curvature = float(ratios.sum()), float(ratios @ ratios)
+        low, high = (stake, high) if slope > 0 else (low, stake)
+        step = slope / curvature
+        if min(step * slope, (high - low) * abs(slope)) < _ENOUGH:
+            break
+        if low < stake + step < high:
+            stake += step
+        else:  # Newton overshoots when the best stake is near 1, so close in on that end quickly.
+            stake = high - (high - low) / 16 if slope > 0 else (low + high) / 2
+    return stake

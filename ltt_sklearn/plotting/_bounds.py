@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from ltt_sklearn._core._losses import CountedLosses
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 from ltt_sklearn.p_values import HoeffdingBentkus, LossSummary
 from ltt_sklearn.p_values._base import checked_p_values
 from ltt_sklearn.plotting._source import ConstraintResults

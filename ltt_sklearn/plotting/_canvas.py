@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._packaging import import_extra
+from ltt_sklearn._utils._validation import import_extra
 
 # From the Okabe-Ito palette, which stays distinct with colour blindness.
 BLUE, GREEN, ORANGE, RED, GREY = "#0072B2", "#009E73", "#E69F00", "#D55E00", "#666666"

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._messages import listed
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_count
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import check_count, listed
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.monitoring._monitor import watches_of
 from ltt_sklearn.plotting import _canvas

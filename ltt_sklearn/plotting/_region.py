@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._core._grid import format_setting, setting_at
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_size
 from ltt_sklearn.plotting import _canvas
 from ltt_sklearn.plotting._axis import ParameterAxis

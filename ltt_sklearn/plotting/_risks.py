@@ -5,7 +5,7 @@ import numbers
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 from ltt_sklearn.plotting._source import GridResults
 
 _MOST_GROUPS, _N_WEAKEST = 20, 5

@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from ltt_sklearn._certification._certificate._data import Certificate
 from ltt_sklearn._certification._certify import find_certified, parameter_columns
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._typing import Array, Setting
-from ltt_sklearn.model_selection._unwrap import unwrap
+from ltt_sklearn._utils import Array, Setting
+from ltt_sklearn.model_selection._folds import unwrap
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn.model_selection import RiskReport, cross_validate_risk
 from ltt_sklearn.plotting import _canvas
 from ltt_sklearn.plotting._risks import by_risk

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.model_selection._unwrap import unwrap
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
+from ltt_sklearn.model_selection._folds import unwrap
 from ltt_sklearn.plotting import _canvas
 from ltt_sklearn.selection import SelectionReport
 from ltt_sklearn.selection._trace import trace_stream

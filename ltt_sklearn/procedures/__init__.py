@@ -3,13 +3,10 @@
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn.procedures._band import UniformBand
-from ltt_sklearn.procedures._base import FWERProcedure, ProcedureTags, Verdict
-from ltt_sklearn.procedures._bonferroni import Bonferroni, Holm
-from ltt_sklearn.procedures._graphs import HammingGraph, SequentialGraphical
-from ltt_sklearn.procedures._ladder import Ladder
+from ltt_sklearn.procedures._base import FWERProcedure, Problem, ProcedureTags, Verdict
+from ltt_sklearn.procedures._graphs import Bonferroni, HammingGraph, Holm, SequentialGraphical
 from ltt_sklearn.procedures._per_risk import PerRisk
-from ltt_sklearn.procedures._problem import Problem
-from ltt_sklearn.procedures._sequence import Fallback, FixedSequence
+from ltt_sklearn.procedures._sequence import Fallback, FixedSequence, Ladder
 from ltt_sklearn.procedures._split import ParetoTesting, SplitFixedSequence
 
 __all__ = [

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._utils._declarations import declared
-from ltt_sklearn._utils._validation import check_plugin
+from ltt_sklearn._utils._validation import check_plugin, declared
 from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures._base import (
     FWERProcedure,
+    Problem,
     ProcedureTags,
     Verdict,
     check_procedure,
     run_procedure,
 )
-from ltt_sklearn.procedures._problem import Problem
 
 
 class PerRisk(FWERProcedure):

@@ -4,10 +4,9 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_count, check_share
-from ltt_sklearn.procedures._base import FWERProcedure, ProcedureTags, Verdict, verdict_on
-from ltt_sklearn.procedures._problem import Problem
+from ltt_sklearn.procedures._base import FWERProcedure, Problem, ProcedureTags, Verdict, verdict_on
 
 
 class _LearnedSequence(FWERProcedure, ABC):

@@ -1,11 +1,24 @@
 """Risks on predicted labels and on sets of labels."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from ltt_sklearn._core._outcome import Outcome
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.risks._base import AtLeast, AtMost, Rate
-from ltt_sklearn.risks._tags import RiskStructure, RiskTags
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import as_floats, check_number
+from ltt_sklearn.risks._base import (
+    NINE_TENTHS,
+    AtLeast,
+    AtMost,
+    Rate,
+    RiskFunction,
+    RiskStructure,
+    RiskTags,
+    Weight,
+    check_1d,
+)
 
 _MISSED_LABELS = RiskStructure(
     "included", 1, "monotone", "rows with a true label", "set_size", "multilabel"
@@ -384,3 +397,339 @@ class SelectionRate(AtMost):
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is selected."""
         return outcome.selected
+
+
+class FBeta(AtLeast):
+    """The F-beta score of ``pos_label``, which weighs recall ``beta`` times as much as precision.
+
+    It is (1 + β²) TP / ((1 + β²) TP + β² FN + FP), over all future rows. A declined row that has
+    ``pos_label`` is a false negative.
+
+    Parameters
+    ----------
+    at_least : float, default=0.9
+        The target, strictly between 0 and 1.
+    beta : float, default=1.0
+        The weight of recall.
+    weight : str or callable, default=None
+        What each row is worth, as in :class:`Recall`.
+    max_weight : float, default=None
+        The cap on that worth, which ``weight`` needs.
+
+    See Also
+    --------
+    F1 : The same with ``beta=1``, which has an exact test.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.risks import FBeta
+    >>> mostly_recall = FBeta(at_least=0.8, beta=2)
+    """
+
+    def __init__(
+        self,
+        at_least: float = NINE_TENTHS,
+        beta: float = 1.0,
+        *,
+        weight: Weight = None,
+        max_weight: float | None = None,
+    ) -> None:
+        super().__init__(at_least, weight=weight, max_weight=max_weight)
+        self.beta = beta
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row is a false positive or a false negative."""
+        return outcome.positive != outcome.selected
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return all rows but the true negatives."""
+        return outcome.positive | outcome.selected
+
+    def __ltt_tags__(self) -> RiskTags:
+        beta = check_number(self.beta, "beta", 0)
+        shape = RiskStructure(
+            noun="positive or flagged rows", objective="risk", correct_in="positive"
+        )
+        return self._tags(
+            shape,
+            name="f1" if isinstance(self, F1) else "f_beta",
+            metric=f"F{beta:g}",
+            outcome_weights=(beta**2, 1.0, 1 + beta**2, 1.0),
+        )
+
+
+class F1(FBeta):
+    """The F1 score of ``pos_label``: 2 TP / (2 TP + FN + FP), over all future rows.
+
+    Parameters
+    ----------
+    at_least : float, default=0.9
+        The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, as in :class:`Recall`.
+    max_weight : float, default=None
+        The cap on that worth, which ``weight`` needs.
+
+    See Also
+    --------
+    FBeta : Any other balance of precision and recall.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import F1
+    >>> rng = np.random.default_rng(0)
+    >>> scores = rng.beta(0.3, 0.3, 2000)
+    >>> LTTCalibrator("precomputed", F1(0.8)).fit(scores, rng.random(2000) < scores).certified_
+    True
+    """
+
+    beta = 1.0
+
+    def __init__(
+        self,
+        at_least: float = NINE_TENTHS,
+        *,
+        weight: Weight = None,
+        max_weight: float | None = None,
+    ) -> None:
+        AtLeast.__init__(self, at_least, weight=weight, max_weight=max_weight)
+
+
+class MisclassificationCost(RiskFunction):
+    """The mean cost of a row, where a false positive and a false negative cost differently.
+
+    A correct row and a declined row cost nothing. It may also be the ``objective``.
+
+    Parameters
+    ----------
+    alpha : float, default=None
+        The target, in the units of the costs. An objective needs none.
+    false_positive : float, default=1.0
+        The cost of giving ``pos_label`` to a row that does not have it.
+    false_negative : float, default=1.0
+        The cost of giving another label to a row that has it.
+
+    See Also
+    --------
+    SelectionCost : The mean cost among the selected rows alone.
+    make_risk : Costs that vary by row.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import MisclassificationCost, Recall
+    >>> cost = MisclassificationCost(false_positive=1, false_negative=20)
+    >>> cheapest = LTTCalibrator("precomputed", Recall(0.8), objective=cost)
+    """
+
+    def __init__(
+        self, alpha: float | None = None, false_positive: float = 1.0, false_negative: float = 1.0
+    ) -> None:
+        self.alpha = alpha
+        self.false_positive = false_positive
+        self.false_negative = false_negative
+
+    @property
+    def _costs(self) -> list[float]:
+        costs = {"false_positive": self.false_positive, "false_negative": self.false_negative}
+        if all(cost == 0 for cost in costs.values()):
+            raise ValueError("false_positive and false_negative are both 0. Give one a cost.")
+        return [0.0 if cost == 0 else check_number(cost, name, 0) for name, cost in costs.items()]
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The range of the loss."""
+        return 0.0, max(self._costs)
+
+    @property
+    def binary(self) -> bool:
+        """Whether the loss takes just two values."""
+        return min(self._costs) in self.bounds
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return what each row's decision costs."""
+        false_positive, false_negative = self._costs
+        return np.where(
+            outcome.positive, false_negative * outcome.rejected, false_positive * outcome.selected
+        )
+
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(RiskStructure(objective="risk"))
+
+
+Cost = float | str | Callable[[Any], Any]
+
+
+class SelectionCost(RiskFunction):
+    """The mean cost of the rows selected, where a false and a true pick cost differently.
+
+    With the default costs this is :class:`FalseDiscoveryRate`.
+
+    Parameters
+    ----------
+    alpha : float
+        The target, in the units of the costs.
+    false_cost : float, str or callable, default=1.0
+        The cost of selecting a row outside the target (G0): a number, the name of a column of X
+        or of an argument of ``fit``, or a function of X that gives one cost a row.
+    true_cost : float, str or callable, default=0.0
+        The cost of selecting a row inside the target (G1), in the same forms.
+    max_loss : float, default=None
+        The most that a row can cost; the least is then 0. A certificate needs it unless both
+        costs are numbers. A cost outside that range is an error.
+
+    See Also
+    --------
+    MisclassificationCost : The mean cost over all rows.
+    ltt_sklearn.IICOSSelector : Bounds it in a stream.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import SelectionCost
+    >>> risk = SelectionCost(2, false_cost="price", max_loss=50)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
+    """
+
+    def __init__(
+        self,
+        alpha: float,
+        false_cost: Cost = 1.0,
+        true_cost: Cost = 0.0,
+        max_loss: float | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.false_cost = false_cost
+        self.true_cost = true_cost
+        self.max_loss = max_loss
+
+    def __ltt_tags__(self) -> RiskTags:
+        return RiskTags(RiskStructure("selected", -1, "nested", "flagged rows", "recall"))
+
+    def _settings(self) -> dict[str, Cost]:
+        return {"false_cost": self.false_cost, "true_cost": self.true_cost}
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The per-row metadata that the costs read."""
+        costs = self._settings().values()
+        return tuple("X" if callable(c) else c for c in costs if callable(c) or isinstance(c, str))
+
+    @property
+    def binary(self) -> bool:
+        """Whether the loss takes just two values, which holds when both costs are numbers."""
+        return not self.needs and self.false_cost != self.true_cost
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The range of the loss."""
+        high = np.inf if self.max_loss is None else check_number(self.max_loss, "max_loss", 0)
+        if self.needs:
+            return (-np.inf if self.max_loss is None else 0.0), high
+        costs = sorted(check_number(cost, name) for name, cost in self._settings().items())
+        if costs[1] > high:
+            raise ValueError(f"A cost of {costs[1]:g} exceeds max_loss={high:g}.")
+        return (costs[0], costs[1]) if self.binary else (min(costs[0], 0.0), max(costs[1], 0.0))
+
+    def _costs(self, data: dict[str, Any], n_rows: int) -> tuple[Array, Array]:
+        """Return G0 and G1 for each row, given the metadata that ``needs`` names."""
+        columns = []
+        for name, cost in self._settings().items():
+            if callable(cost) or isinstance(cost, str):
+                raw = cost(data["X"]) if callable(cost) else data[cost]
+                columns.append(
+                    check_1d(self, as_floats(raw, f"The values of {name}"), n_rows, name)
+                )
+            else:
+                columns.append(np.full(n_rows, check_number(cost, name)))
+        return columns[0], columns[1]
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return what selecting each row would cost."""
+        false_cost, true_cost = self._costs(outcome.data, len(outcome.positive))
+        return np.where(outcome.positive, true_cost, false_cost)
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return the selected rows."""
+        return outcome.selected
+
+
+class Coverage(AtLeast):
+    """Of the rows answered, the share whose set or interval holds the truth.
+
+    A multilabel row is covered when its set holds all of its true labels.
+
+    Parameters
+    ----------
+    at_least : float, default=0.9
+        The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+    max_weight : float, default=None
+        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
+        calibration rows. The guarantee is about the capped amounts.
+
+    See Also
+    --------
+    ltt_sklearn.rules.PredictionSet : Its rule for classifiers.
+    ltt_sklearn.rules.PredictionInterval : Its rule for regressors.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import Coverage
+    >>> risk = Coverage(at_least=0.9)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
+    """
+
+    def __ltt_tags__(self) -> RiskTags:
+        return self._tags(
+            set=RiskStructure("included", 1, "monotone", objective="set_size"),
+            interval=RiskStructure("included", 1, "monotone", objective="width"),
+        )
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row is not covered."""
+        return ~outcome.covered
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return the answered rows."""
+        return outcome.answered
+
+
+class AbstentionRate(AtMost):
+    """The share of all rows that the rule declines.
+
+    Parameters
+    ----------
+    alpha : float, default=0.1
+        The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        What each row is worth, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+    max_weight : float, default=None
+        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
+        calibration rows. The guarantee is about the capped amounts.
+
+    See Also
+    --------
+    Accuracy : The usual target beside it.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import AbstentionRate
+    >>> risk = AbstentionRate(alpha=0.2)
+    >>> calibrator = LTTCalibrator("precomputed", risk)
+    """
+
+    def __ltt_tags__(self) -> RiskTags:
+        shape = RiskStructure("answered", 1, "monotone")
+        return self._tags(shape, shape, shape, shape)
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row is declined."""
+        return ~outcome.answered

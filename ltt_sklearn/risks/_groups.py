@@ -10,15 +10,13 @@ import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._outcome import Outcome
-from ltt_sklearn._model._group_labels import distinct_groups, encode_groups, show_group
-from ltt_sklearn._model._task import Task
-from ltt_sklearn._model._wrapper import SAMPLING_NAMES, collect_metadata
+from ltt_sklearn._inputs._labels import distinct_groups, encode_groups, show_group
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._wrapper import SAMPLING_NAMES, collect_metadata
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import column_names, take_column, take_rows
-from ltt_sklearn._utils._declarations import declared
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_count, check_plugin, check_size
-from ltt_sklearn.risks._base import RiskFunction, needs_of
-from ltt_sklearn.risks._tags import RiskTags
+from ltt_sklearn._utils._validation import check_count, check_plugin, check_size, declared
+from ltt_sklearn.risks._base import RiskFunction, RiskTags, needs_of
 
 MAX_GROUPS, _MOST_KEYS = 5_000, 5
 By = str | int | Callable[[Any], Any]

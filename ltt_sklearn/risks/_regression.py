@@ -3,10 +3,17 @@
 import numpy as np
 
 from ltt_sklearn._core._outcome import Outcome
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number
-from ltt_sklearn.risks._base import TENTH, Rate, RiskFunction, shown
-from ltt_sklearn.risks._tags import RiskStructure, RiskTags, Weight
+from ltt_sklearn.risks._base import (
+    TENTH,
+    Rate,
+    RiskFunction,
+    RiskStructure,
+    RiskTags,
+    Weight,
+    shown,
+)
 
 _AMONG_ANSWERED = RiskStructure("answered", -1, "nested", "answered rows")
 _CAPPED = "The guarantee is about the capped error; {:.1%} of answered rows were capped."

@@ -8,19 +8,19 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from ltt_sklearn._core._losses import lowest_finite
-from ltt_sklearn._model._outputs import (
+from ltt_sklearn._inputs._outputs import (
+    class_scores,
     is_precomputed,
     is_regression_model,
     model_classes,
     model_scores,
     resolve_method,
+    split_stages,
 )
-from ltt_sklearn._model._stages import class_scores, split_stages
-from ltt_sklearn._model._task import Task
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._containers import count_rows, take_rows
-from ltt_sklearn._utils._typing import Array, Setting
-from ltt_sklearn.rules._base import DecisionRule
-from ltt_sklearn.rules._tags import RuleTags
+from ltt_sklearn.rules._base import DecisionRule, RuleTags
 
 _MOST_MODELS = 4
 

@@ -4,14 +4,13 @@ from typing import Any
 
 from sklearn.utils import Tags
 
-from ltt_sklearn._model._chance import check_direction, warn_if_worse_than_chance
-from ltt_sklearn._model._outputs import model_classes, resolve_method
-from ltt_sklearn._model._reader import ModelReader
-from ltt_sklearn._model._task import seed_scores
-from ltt_sklearn._model._wrapper import ModelWrapper
+from ltt_sklearn._inputs._outputs import model_classes, resolve_method
+from ltt_sklearn._inputs._reader import ModelReader, check_direction, warn_if_worse_than_chance
+from ltt_sklearn._inputs._task import seed_scores
+from ltt_sklearn._inputs._wrapper import ModelWrapper
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import column_names
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.selection._scores import fit_scores
 from ltt_sklearn.selection._target import in_target, target_task
 

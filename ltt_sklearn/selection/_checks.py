@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from ltt_sklearn._model._labels import as_target
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._inputs._labels import as_target
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import as_floats, check_count, check_number, check_share
 from ltt_sklearn.selection._state import Arrivals
 

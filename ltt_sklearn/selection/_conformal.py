@@ -9,14 +9,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._certification._issuing import DataDigest
-from ltt_sklearn._model._callers import find_callers
-from ltt_sklearn._model._wrapper import forget_fit
+from ltt_sklearn._inputs._callers import find_callers
+from ltt_sklearn._inputs._wrapper import forget_fit
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import check_rows
-from ltt_sklearn._utils._messages import warn_user
-from ltt_sklearn._utils._packaging import import_extra
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_option, check_share
+from ltt_sklearn._utils._validation import check_option, check_share, import_extra, warn_user
 from ltt_sklearn.exceptions import SelectionStallWarning
 from ltt_sklearn.selection._base import BaseSelector
 from ltt_sklearn.selection._checks import check_quota

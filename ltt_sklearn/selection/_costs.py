@@ -6,11 +6,11 @@ import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows
-from ltt_sklearn._model._task import classification_task
-from ltt_sklearn._utils._declarations import declared, is_built_in
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._inputs._task import classification_task
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import declared, is_built_in
 from ltt_sklearn.risks import PerGroup, RiskFunction
-from ltt_sklearn.risks._stating import as_risks, state_risk
+from ltt_sklearn.risks._constraints import as_risks, state_risk
 
 _IN_OR_OUT = classification_task(np.array([False, True]), "precomputed")
 

@@ -8,8 +8,8 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_array, column_names, missing
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_finite, check_size
 
 MAX_FEATURE_CELLS = 2 * 10**8

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._model._labels import as_target
+from ltt_sklearn._inputs._labels import as_target
 from ltt_sklearn._utils._containers import as_array
 from ltt_sklearn._utils._validation import check_number
 from ltt_sklearn.risks import RiskFunction

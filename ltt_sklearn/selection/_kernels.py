@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 
 _CELLS_AT_ONCE = 2**21
 

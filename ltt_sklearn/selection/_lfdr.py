@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number, check_size
 from ltt_sklearn.selection._target import Target, depth
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number, check_size
 from ltt_sklearn.selection._checks import as_column, as_features, as_mask, check_quota
 from ltt_sklearn.selection._kernels import Kernel, rbf, with_earlier_rows

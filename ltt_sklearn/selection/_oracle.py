@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import check_rows
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_share
 from ltt_sklearn.selection._checks import as_column, as_features, check_quota, check_up_to_one
 from ltt_sklearn.selection._kernels import rbf

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 from ltt_sklearn.selection._kernels import Kernel, gram, rough_rbf
 from ltt_sklearn.selection._state import TIE, Arrivals, Tally
 

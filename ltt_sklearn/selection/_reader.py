@@ -6,7 +6,8 @@ from typing import Any, TypedDict
 import numpy as np
 from scipy import sparse
 
-from ltt_sklearn._model._wrapper import collect_metadata
+from ltt_sklearn._inputs._wrapper import collect_metadata
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import (
     as_array,
     check_columns,
@@ -15,7 +16,6 @@ from ltt_sklearn._utils._containers import (
     take_rows,
     unmask,
 )
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import needs_of
 from ltt_sklearn.selection import _features

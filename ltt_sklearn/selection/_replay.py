@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.selection._rule import advance
 from ltt_sklearn.selection._state import Arrivals, Rule, Tally, new_tally
 

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._certification._estimator import Certifier, Figure, HeldOut, Observed, one_column
-from ltt_sklearn._model._labels import as_target
+from ltt_sklearn._inputs._labels import as_target
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_array, check_columns, check_rows, unmask
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.risks import RiskFunction, SelectionCost
 from ltt_sklearn.selection._base import BaseSelector
 from ltt_sklearn.selection._feedback import with_feedback

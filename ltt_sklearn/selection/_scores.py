@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from ltt_sklearn._model._labels import distinct_labels
-from ltt_sklearn._model._outputs import model_scores
+from ltt_sklearn._inputs._labels import distinct_labels
+from ltt_sklearn._inputs._outputs import model_scores
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import check_columns, column_names, take_column, unmask
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn.selection._target import Target, resolve_target
 
 _NAME_THE_SCORE = (

@@ -11,12 +11,11 @@ from ltt_sklearn._certification._certificate._data import Certificate
 from ltt_sklearn._certification._certify import parameter_columns
 from ltt_sklearn._certification._issuing import DataDigest, Findings, report
 from ltt_sklearn._core._grid import setting_at
-from ltt_sklearn._model._callers import find_callers
+from ltt_sklearn._inputs._callers import find_callers
+from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._containers import column_names
-from ltt_sklearn._utils._messages import warn_user
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._typing import Array, Setting
-from ltt_sklearn._utils._validation import check_plugin, check_share
+from ltt_sklearn._utils._validation import check_plugin, check_share, warn_user
 from ltt_sklearn.exceptions import SelectionStallWarning
 from ltt_sklearn.risks import FalseDiscoveryRate, RiskFunction
 from ltt_sklearn.risks._base import needs_of

@@ -8,9 +8,9 @@ from scipy.spatial.distance import pdist
 from sklearn.base import BaseEstimator
 from sklearn.metrics.pairwise import kernel_metrics
 
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import check_number, check_option
 from ltt_sklearn.selection._checks import check_up_to_one
 from ltt_sklearn.selection._kernels import Kernel, gram, with_earlier_rows

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 from ltt_sklearn.selection._kernels import Kernel
 
 TIE = 1e-12  # A running mean that equals its bound must pass, however its sum was rounded.

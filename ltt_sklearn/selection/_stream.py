@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import count_rows
-from ltt_sklearn._utils._messages import counted, warn_user
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import counted, warn_user
 from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
 from ltt_sklearn.selection._checks import check_not_sorted
 from ltt_sklearn.selection._feedback import describe_feedback, read_feedback

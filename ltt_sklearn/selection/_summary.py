@@ -15,9 +15,9 @@ from ltt_sklearn._certification._issuing import (
     versions,
 )
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._model._reader import ModelReader
-from ltt_sklearn._utils._messages import round_up
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._inputs._reader import ModelReader
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import round_up
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.selection._costs import as_constraint, counts_false_picks
 from ltt_sklearn.selection._replay import NOMINAL_QUOTA

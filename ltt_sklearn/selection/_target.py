@@ -6,12 +6,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import type_of_target
 
-from ltt_sklearn._model._classes import infer_classes
-from ltt_sklearn._model._labels import distinct_labels, encode_labels
-from ltt_sklearn._model._outputs import is_regression_model, model_classes
-from ltt_sklearn._model._task import Task, classification_task
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._inputs._labels import distinct_labels, encode_labels, infer_classes
+from ltt_sklearn._inputs._outputs import is_regression_model, model_classes
+from ltt_sklearn._inputs._task import Task, classification_task
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import as_floats, check_number
 
 

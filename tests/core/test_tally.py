@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from ltt_sklearn._core import _tally
-from ltt_sklearn._core._tally import Tally, count_at_least, edges_reached
+from ltt_sklearn._core import _losses
+from ltt_sklearn._core._losses import Tally, count_at_least, edges_reached
 
 RNGS = st.integers(0, 10**6).map(np.random.default_rng)
 AWKWARD = [-np.inf, -1e300, -1.0, -1e-300, -0.0, 0.0, 5e-324, 0.5, 1.0, 1e300, np.inf]
@@ -36,7 +36,7 @@ def test_a_tally_equals_comparing_every_cut_with_every_point(rng, n_rows, n_step
     reaches, tally = cuts[..., None] >= points, Tally(cuts, points)
     if is_sorted:
         tally.use_sorted(np.sort(cuts, axis=None))
-    with patch.object(_tally, "_BLOCK", 8):
+    with patch.object(_losses, "_BLOCK", 8):
         assert_array_equal(count_at_least(cuts.T, points), reaches.sum(axis=(0, 1)))
         for share in (0, 0.2, 0.2, 0.8, 1):
             chosen = rng.random(cuts.shape) < share

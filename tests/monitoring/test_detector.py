@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from monitor_validity import FALSE_ALARM, alarm_rate, cases
 
-from ltt_sklearn.monitoring._detector import Detector
-from ltt_sklearn.monitoring._history import MOST_POINTS, History
+from ltt_sklearn.monitoring._detector import MOST_POINTS, Detector, History
 
 
 def by_definition(excess, bets, level):

@@ -17,7 +17,7 @@ from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.labeling import ActiveCalibrator
 from ltt_sklearn.model_selection import LTTCalibratorCV
 from ltt_sklearn.monitoring import RiskMonitor
-from ltt_sklearn.monitoring._groups import REMEMBERED
+from ltt_sklearn.monitoring._live_rows import REMEMBERED
 from ltt_sklearn.monitoring._monitor import watches_of
 from ltt_sklearn.risks import (
     F1,

@@ -5,9 +5,9 @@ import pickle
 import numpy as np
 import pytest
 
-from ltt_sklearn._utils._repeats import MEMORY, check_new_rows, hash_rows, no_rows, remember
+from ltt_sklearn._utils._resuming import MEMORY, check_new_rows, hash_rows, no_rows, remember
 from ltt_sklearn.monitoring import RiskMonitor
-from ltt_sklearn.monitoring._groups import reading_order
+from ltt_sklearn.monitoring._live_rows import reading_order
 from ltt_sklearn.risks import Precision
 from tests.helpers import calibrate, calibrated_scores
 

@@ -7,7 +7,7 @@ from scipy import signal, stats
 from ltt_sklearn import learn_then_test
 from ltt_sklearn.p_values import Betting, HoeffdingBentkus
 from ltt_sklearn.procedures import UniformBand
-from ltt_sklearn.procedures._boundary import band_levels, exact_cutoff, exact_scale, shape
+from ltt_sklearn.procedures._band import band_levels, exact_cutoff, exact_scale, shape
 from ltt_sklearn.risks import Accuracy, FalseDiscoveryRate, Precision, Recall, make_risk
 from ltt_sklearn.rules import AbstentionBand, FunctionRule, Threshold
 from tests.helpers import calibrate, calibrated_scores, label_scores

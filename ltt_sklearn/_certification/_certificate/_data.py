@@ -9,8 +9,8 @@ from ltt_sklearn._certification._certificate._json import dump, load, plain
 from ltt_sklearn._certification._certificate._running import apply_certificate
 from ltt_sklearn._certification._certificate._text import render_text
 from ltt_sklearn._core._outcome import Decision
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 
 
 @dataclass(frozen=True)

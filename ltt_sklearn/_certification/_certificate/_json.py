@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._utils._saving import Saved
+from ltt_sklearn._saving import Saved
 
 JSON_FORMAT, JSON_VERSION = "ltt_sklearn.Certificate", 2
 

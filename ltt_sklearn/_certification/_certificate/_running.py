@@ -11,17 +11,15 @@ from ltt_sklearn import rules
 from ltt_sklearn._certification._certificate._json import plain
 from ltt_sklearn._certification._certificate._stages import check_reached, stage_outputs
 from ltt_sklearn._core._outcome import KINDS, Decision
-from ltt_sklearn._model._group_labels import encode_groups
-from ltt_sklearn._model._outputs import clean_outputs
-from ltt_sklearn._model._task import Task
+from ltt_sklearn._inputs._labels import encode_groups
+from ltt_sklearn._inputs._outputs import clean_outputs
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import check_columns, check_rows, column_names
-from ltt_sklearn._utils._declarations import is_built_in
-from ltt_sklearn._utils._messages import warn_user
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils._validation import is_built_in, warn_user
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks._groups import Groups
-from ltt_sklearn.rules._bound import BoundRule
-from ltt_sklearn.rules._by_group import decide_by_class, decide_by_group
+from ltt_sklearn.rules._base import BoundRule, decide_by_class, decide_by_group
 
 if TYPE_CHECKING:
     from ltt_sklearn._certification._certificate._data import Certificate

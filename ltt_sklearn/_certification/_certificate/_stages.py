@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._model._outputs import (
+from ltt_sklearn._inputs._outputs import (
+    class_scores,
     clean_outputs,
     join_precomputed,
     model_classes,
     resolve_method,
+    split_stages,
+    with_gaps,
 )
-from ltt_sklearn._model._reader import ModelReader
-from ltt_sklearn._model._stages import class_scores, split_stages, with_gaps
-from ltt_sklearn._model._task import Task
-from ltt_sklearn._model._tensors import from_tensor
-from ltt_sklearn._utils._containers import as_array, check_rows, missing
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn._inputs._reader import ModelReader
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._containers import as_array, check_rows, from_tensor, missing
+from ltt_sklearn.rules._base import BoundRule
 from ltt_sklearn.rules._cascade import Cascade, later_models
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ltt_sklearn._core._grid import format_setting
-from ltt_sklearn._utils._messages import counted
+from ltt_sklearn._utils._validation import counted
 
 if TYPE_CHECKING:
     from ltt_sklearn._certification._certificate._data import Certificate, Claim

@@ -12,8 +12,8 @@ from scipy.special import rel_entr
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid, observed_axis, parse_grid
+from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._typing import Array, Setting
 from ltt_sklearn._utils._validation import check_size
 from ltt_sklearn.selection._replay import NOMINAL_QUOTA, replay
 from ltt_sklearn.selection._state import Arrivals, Rule

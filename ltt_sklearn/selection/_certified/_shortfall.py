@@ -8,7 +8,7 @@ import numpy as np
 from ltt_sklearn._certification._diagnosis import evidence_at
 from ltt_sklearn._certification._rows_needed import rows_needed
 from ltt_sklearn._core._grid import format_setting
-from ltt_sklearn._utils._messages import round_up
+from ltt_sklearn._utils._validation import round_up
 from ltt_sklearn.selection._certified._candidates import rule_at
 from ltt_sklearn.selection._certified._trial import UNLABELED_PLANNING_SHARE, UNTESTED_SHARE, Trial
 from ltt_sklearn.selection._wording import why_replays_fail

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 from ltt_sklearn.selection._kernels import gram
 from ltt_sklearn.selection._state import TIE, Arrivals, Rule, bounds_every_pair
 

@@ -12,13 +12,12 @@ from ltt_sklearn._certification._defaults import choose_p_values
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._losses import Flips, SweptLosses, TableLosses
-from ltt_sklearn._utils._declarations import declared
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_plugin
+from ltt_sklearn._utils._validation import check_plugin, declared
 from ltt_sklearn.p_values import BestBet, PValue
 from ltt_sklearn.procedures import FixedSequence, FWERProcedure
-from ltt_sklearn.procedures._problem import shuffled_rows
+from ltt_sklearn.procedures._base import shuffled_rows
 from ltt_sklearn.selection._certified._candidates import Outlook, Planner, rule_at
 from ltt_sklearn.selection._certified._probes import (
     OUT_OF_ROWS,

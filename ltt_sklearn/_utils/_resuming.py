@@ -1,10 +1,19 @@
-"""Refusing rows that were passed before. docs/proofs/groups_and_batches.md has the error rates."""
+"""Checks on work that continues across calls: repeated rows, and changed settings.
 
+docs/proofs/groups_and_batches.md has the error rates of the check for repeated rows.
+"""
+
+import hashlib
+import pickle
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import joblib
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import bdtrc
 
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._utils import Array
 
 RUN_LENGTH = 40  # In blocks of equal rows. Each block matches by chance about 1 time in 3 at most.
 MEMORY = 4096  # The number of row hashes, and of run hashes, that `remember` keeps.
@@ -90,3 +99,77 @@ def _has_too_many_split_pairs(earlier: Array, rows: Array) -> bool:
     pairs = distinct[counts == 2]
     n_split = len(np.intersect1d(np.intersect1d(pairs, earlier), rows))
     return n_split > 0 and bool(bdtrc(n_split - 1, len(pairs), 0.5) < _SPLIT_PAIRS_LEVEL)
+
+
+_FREE_TO_CHANGE = ("ask_size", "on_failure", "batch_size", "n_jobs", "verbose")
+
+
+def record_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings by their nested names, in a form that later changes cannot reach.
+
+    Functions and unknown objects are kept by reference, which a pickle preserves.
+    """
+    record: dict[str, Any] = {}
+    for name, value in settings.items():
+        if name.rpartition("__")[2] not in _FREE_TO_CHANGE:
+            record.update(_entries(name, value))
+    return record
+
+
+def changed_setting(record: dict[str, Any], settings: Mapping[str, Any]) -> str | None:
+    """Return the nested name of the first setting that differs from its record, if any."""
+    for name, value in record_settings(settings).items():
+        # A parameter that a later release added has no record.
+        if name in record and not _is_same(value, record[name]):
+            return name
+    return None
+
+
+def digest(value: Any) -> str | None:
+    """Return a hash of any object, or None if it cannot be pickled."""
+    try:
+        return joblib.hash(value)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return None
+
+
+def _entries(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if hasattr(value, "get_params") and not isinstance(value, type):
+        yield name, type(value).__name__
+        parameters = value.get_params(deep=False)
+        yield from record_settings({f"{name}__{k}": v for k, v in parameters.items()}).items()
+        for key, fitted in getattr(value, "__dict__", {}).items():
+            if key.endswith("_") and not key.startswith("_"):  # Shows a model that was refitted.
+                yield f"{name}__{key}", _by_value(fitted)
+    elif isinstance(value, Mapping):
+        yield name, sorted(map(str, value))
+        for key, member in value.items():
+            yield from _entries(f"{name}__{key}", member)
+    elif isinstance(value, list | tuple) and not all(map(np.isscalar, value)):
+        yield name, len(value)
+        for index, member in enumerate(value):
+            yield from _entries(f"{name}__{index}", member)
+    elif isinstance(value, list | tuple):
+        yield name, _by_value(np.array(value))
+    else:
+        yield name, _by_value(value)
+
+
+def _by_value(value: Any) -> Any:
+    """Replace an array by a hash of its values: it can change in place, and joblib copies it."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.kind in "biuf":
+        return hashlib.sha256(value.astype("<f8").tobytes()).hexdigest()
+    members = value.ravel().tolist()
+    if all(map(np.isscalar, members)):
+        return hashlib.sha256(str([*map(str, members)]).encode()).hexdigest()
+    return members
+
+
+def _is_same(new: Any, old: Any) -> bool:
+    if isinstance(new, list) and isinstance(old, list):
+        return len(new) == len(old) and all(map(_is_same, new, old))
+    if np.isscalar(new) and np.isscalar(old):
+        return bool(new == old or (new != new and old != old))
+    return new is old or (digest(new) is not None and digest(new) == digest(old))

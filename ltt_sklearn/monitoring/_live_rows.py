@@ -1,18 +1,25 @@
-"""Live rows as an outcome: from X or from the decisions made at the time, with or without y."""
+"""Reading live rows: their decisions, their order, and the check that their groups are new."""
 
+import hashlib
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import gammaln
 
 from ltt_sklearn._calibration._snapshot import Snapshot
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows, read_decision
-from ltt_sklearn._model._task import Task
-from ltt_sklearn._model._wrapper import collect_metadata
+from ltt_sklearn._inputs._labels import show_group
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._wrapper import collect_metadata
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_array, count_rows, missing, take_rows
-from ltt_sklearn._utils._repeats import hash_rows
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn.rules._bound import BoundRule
+from ltt_sklearn._utils._resuming import hash_rows, scramble
+from ltt_sklearn._utils._validation import listed
+from ltt_sklearn.rules._base import BoundRule
 
 _METHODS = {"set": "predict_set", "interval": "predict_interval"}
 
@@ -176,3 +183,107 @@ def _is_marked(values: Array, task: Task) -> Array:
     if values.dtype.kind == "O" or not isinstance(task.declined_label(), str):
         is_marked[~is_marked] = values[~is_marked] == task.declined_label()
     return is_marked
+
+
+REMEMBERED = 10_000
+
+
+def reading_order(codes: Array, labels: list[Any] | None, n_seen: int) -> tuple[Array, Array]:
+    """Return each group's turn, and the number of rows seen once it is read.
+
+    A group is read at the first row after which no group is left unfinished. Groups that share that
+    row are shuffled: in the order of their first or last rows, the large ones would come together.
+    """
+    positions, last = np.arange(len(codes)), np.zeros(codes.max() + 1, np.int64)
+    np.maximum.at(last, codes, positions)
+    breaks = np.flatnonzero(np.maximum.accumulate(last[codes]) == positions)
+    ends = breaks[np.searchsorted(breaks, last)]
+    if labels is None:  # A monitor that was saved in format 2.
+        keys = scramble(last + n_seen)
+    else:
+        keys = _shuffle_keys(labels, np.bincount(codes), ends)
+    turns = np.empty_like(last)
+    turns[np.lexsort((keys, ends))] = np.arange(len(last))
+    return turns, ends + n_seen + 1
+
+
+def _shuffle_keys(labels: list[Any], sizes: Array, ends: Array) -> Array:
+    """Hash each group's label, salted with the labels and sizes of the groups read with it.
+
+    Without the salt, ids that count up would get the same shuffle in every stream.
+    """
+    digests = [hashlib.blake2b(str(label).encode(), digest_size=8).digest() for label in labels]
+    hashes = np.frombuffer(b"".join(digests), "<u8")
+    salts = np.zeros(ends.max() + 1, np.uint64)
+    np.add.at(salts, ends, scramble(hashes + sizes.astype(np.uint64)))
+    return scramble(hashes + salts[ends])
+
+
+class RecentGroups(Saved):
+    """The labels of the latest groups."""
+
+    def __init__(self) -> None:
+        self._queue: deque[Any] = deque()
+        self._labels: set[Any] = set()
+
+    def check_new(self, labels: list[Any]) -> None:
+        """Refuse groups that came before."""
+        if repeated := [show_group(label) for label in labels if label in self._labels]:
+            raise ValueError(
+                f"These groups were in an earlier update: {listed(repeated, 5)}. A group that is "
+                "counted twice raises false alarms. Pass groups in the order in which they "
+                "started, each with all its rows in one update. If one is unfinished, the groups "
+                "that started after it must wait too."
+            )
+
+    def add(self, labels: list[Any]) -> None:
+        """Remember new groups, and forget the oldest."""
+        self._queue.extend(labels[-REMEMBERED:])
+        self._labels.update(labels[-REMEMBERED:])
+        while len(self._queue) > REMEMBERED:
+            self._labels.discard(self._queue.popleft())
+
+
+_LOG_LEVEL = np.log(1e-9)
+
+
+def shuffle_keys_if_sorted(rows: Rows, decision: Decision, codes: Array | None) -> Array | None:
+    """Return a pseudo-random key for each unit of a sorted batch, and None for any other batch."""
+    units: Array | slice = slice(None)
+    if codes is not None:
+        units = np.unique(codes, return_index=True)[1]  # Each group's first row stands for it.
+    if not any(_is_sorted(column[units]) for column in _columns(rows, decision)):
+        return None
+    hashes = hash_live_rows(rows, decision)[units]
+    positions = np.arange(len(hashes), dtype=np.uint64)
+    return scramble(positions + scramble(hashes + positions).sum())
+
+
+def _columns(rows: Rows, decision: Decision) -> Iterator[Array]:
+    """Yield what a table of live rows might have been sorted by."""
+    if not isinstance(rows, UnlabelledRows) and rows.truth.ndim == 1:
+        yield rows.truth
+    if decision.values.ndim == 1:
+        yield decision.values
+    if decision.answered is not None:
+        yield decision.answered
+    if rows.outputs.ndim == 1:
+        yield rows.outputs
+    elif rows.outputs.ndim == 2 and rows.outputs.size:
+        yield rows.outputs[:, -1]
+        yield rows.outputs.max(axis=1)
+
+
+def _is_sorted(values: Array) -> bool:
+    """Tell whether the values rise, fall or fill one stretch each, beyond what chance explains."""
+    starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+    heads = values[starts]
+    rises = heads[1:] > heads[:-1]
+    if rises.all() or not rises.any():
+        log_orders = np.log(2)
+    elif 2 * len(heads) <= len(values) and len(np.unique(heads)) == len(heads):
+        log_orders = gammaln(len(heads) + 1)
+    else:
+        return False
+    sizes = np.diff(starts, append=len(values))
+    return bool(log_orders + gammaln(sizes + 1).sum() - gammaln(len(values) + 1) < _LOG_LEVEL)

@@ -9,12 +9,10 @@ import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._outcome import KINDS, Outcome
-from ltt_sklearn._model._task import Task
-from ltt_sklearn._utils._declarations import declared, is_built_in
-from ltt_sklearn._utils._typing import Array
-from ltt_sklearn._utils._validation import check_number, check_plugin
-from ltt_sklearn.risks._base import RiskFunction, needs_of, one_a_row
-from ltt_sklearn.risks._custom import FunctionRisk
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._validation import check_number, check_plugin, declared, is_built_in
+from ltt_sklearn.risks._base import FunctionRisk, RiskFunction, check_1d, needs_of
 from ltt_sklearn.risks._groups import PerGroup, grouping_of
 
 Growth = dict[str, dict[str, int]]  # As in RuleTags.
@@ -113,11 +111,11 @@ def checked_losses(
     """Return the losses, as booleans if binary and in [0, 1] if bounded, and the rows counted."""
     counted = risk.where(outcome)
     if counted is not None:
-        counted = one_a_row(risk, counted, len(outcome), "where")
+        counted = check_1d(risk, counted, len(outcome), "where")
         if counted.dtype != bool and not np.isin(counted, (0, 1)).all():
             raise ValueError(f"where of {risk!r} must return a boolean mask.")
         counted = counted.astype(bool, copy=False)
-    loss = one_a_row(risk, risk.loss(outcome), len(outcome), "loss")
+    loss = check_1d(risk, risk.loss(outcome), len(outcome), "loss")
     if loss.dtype == bool and constraint.bounds == (0, 1):
         return loss, counted
     loss = loss.astype(np.float64, copy=False)

@@ -10,12 +10,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from ltt_sklearn._model._labels import check_labels, encode_labels
-from ltt_sklearn._model._task import are_probabilities
-from ltt_sklearn._model._tensors import from_tensor
-from ltt_sklearn._utils._containers import as_array, column_names, count_rows
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._inputs._labels import check_labels, encode_labels
+from ltt_sklearn._inputs._task import are_probabilities
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._containers import as_array, column_names, count_rows, from_tensor
 from ltt_sklearn._utils._validation import as_floats, check_finite, check_option
 
 _Self = TypeVar("_Self", bound="_FunctionModel")

@@ -6,16 +6,25 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
-from ltt_sklearn._model._labels import encode_labels
-from ltt_sklearn._model._tensors import from_tensor
-from ltt_sklearn._utils._containers import as_array, check_columns, column_names, count_rows, unmask
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._inputs._labels import encode_labels
+from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._containers import (
+    as_array,
+    check_columns,
+    column_names,
+    count_rows,
+    from_tensor,
+    missing,
+    unmask,
+)
 from ltt_sklearn._utils._validation import as_floats, check_finite, check_option
 
 METHODS = ("predict_proba", "decision_function", "predict")
@@ -171,3 +180,86 @@ def private_copy(model: Any) -> Any:
             f"{type(model).__name__} cannot be copied. Wrap it in sklearn.frozen.FrozenEstimator "
             "to use it as it is, and never refit it."
         ) from error
+
+
+class ModelPair(Saved, RegressorMixin, BaseEstimator):
+    """The models of a low and a high quantile."""
+
+    def __init__(self, low: Any, high: Any) -> None:
+        self.low = low
+        self.high = high
+
+    @property
+    def n_features_in_(self) -> int:
+        """Number of features that the models were fitted on."""
+        return self.low.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """Names of the features that the models were fitted on."""
+        return self.low.feature_names_in_
+
+    def fit(self, X: Any, y: Any, **params: Any) -> "ModelPair":
+        """Train both models."""
+        for model in (self.low, self.high):
+            model.fit(X, y, **params)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Return the two predictions as columns."""
+        return np.column_stack([model_outputs(m, "predict", X) for m in (self.low, self.high)])
+
+    def __deepcopy__(self, memo: Any) -> "ModelPair":
+        return ModelPair(private_copy(self.low), private_copy(self.high))
+
+
+def as_model(estimator: Any) -> Any:
+    """Return a tuple or list of two regressors as one model, and anything else as it is."""
+    is_pair = isinstance(estimator, (list, tuple)) and len(estimator) == 2
+    if is_pair and all(hasattr(m, "predict") and model_classes(m) is None for m in estimator):
+        return ModelPair(*estimator)
+    return estimator
+
+
+def class_scores(outputs: Array, method: str, own: Array | None, classes: Array | None) -> Array:
+    """Return a column for each of ``classes``, from a model whose classes are ``own``."""
+    if outputs.ndim == 1:
+        outputs = Task("binary", method, np.arange(2), 1).table(outputs)
+    if own is None or classes is None:
+        return outputs
+    labels, wanted = own.tolist(), classes.tolist()
+    if set(labels) != set(wanted) or outputs.shape[1:] != own.shape:
+        raise ValueError(
+            f"The first model of the cascade has the classes {wanted[:20]}, and one has "
+            f"{labels[:20]} and outputs of shape {outputs.shape}. Give all the same labels, and "
+            "one column for each."
+        )
+    return outputs[:, [labels.index(label) for label in wanted]]
+
+
+def with_gaps(raw: Any) -> Array:
+    """Return scores as float64, with NaN for those that are missing."""
+    array = as_array(from_tensor(raw))
+    is_gap = missing(array)
+    filled = as_floats(np.where(is_gap, 0, array), "The scores", lowest=True)
+    return np.where(is_gap, np.nan, filled)
+
+
+def split_stages(raw: Any, n_stages: int) -> Array:
+    """Return precomputed outputs in the shape (n_rows, n_stages, n_columns); NaN may be in them."""
+    scores = with_gaps(raw)
+    is_stacked = scores.ndim == 3 and scores.shape[1] == n_stages
+    if not is_stacked and (scores.ndim != 2 or not scores.size or scores.shape[1] % n_stages):
+        raise ValueError(
+            f"The scores have shape {scores.shape}, but a cascade of {n_stages} models needs as "
+            "many columns for each model. Put them side by side: np.column_stack([small, large])."
+        )
+    scores = scores.reshape(len(scores), n_stages, -1)
+    names, width = column_names(raw), scores.shape[2]
+    for block in (names[start : start + width] for start in range(0, len(names), width)):
+        if block != names[:width] and set(block) == set(names[:width]):
+            raise ValueError(
+                f"One model's columns are {block[:20]}, and the first model's are "
+                f"{names[:width][:20]}. Put every model's classes in the same order."
+            )
+    return scores

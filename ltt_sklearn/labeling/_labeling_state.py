@@ -1,4 +1,4 @@
-"""The labelling of one pool: the labels so far, and the stage that asks for more."""
+"""The labels of one pool so far, and the check that a later call is about the same pool."""
 
 import hashlib
 from collections.abc import Mapping
@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._model._labels import check_label_columns
-from ltt_sklearn._model._outputs import model_classes
-from ltt_sklearn._model._tensors import from_tensor
-from ltt_sklearn._utils._containers import as_array
-from ltt_sklearn._utils._declarations import is_built_in
-from ltt_sklearn._utils._messages import counted
-from ltt_sklearn._utils._repeats import hash_rows
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
+from ltt_sklearn._inputs._labels import check_label_columns
+from ltt_sklearn._inputs._outputs import is_precomputed, join_precomputed, model_classes
+from ltt_sklearn._inputs._reader import run_in_batches
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._containers import as_array, count_rows, from_tensor
+from ltt_sklearn._utils._parallel import Workers
+from ltt_sklearn._utils._resuming import changed_setting, digest, hash_rows, record_settings
+from ltt_sklearn._utils._validation import counted, is_built_in
 from ltt_sklearn.labeling._chosen_rows import ChosenRows, ranking
-from ltt_sklearn.labeling._pool import ScoredPool
-from ltt_sklearn.labeling._random_rows import RandomRows, rehearse
+from ltt_sklearn.labeling._pool import Labels, ScoredPool, Stage, Terms
+from ltt_sklearn.labeling._random_rows import RandomRows, dry_run
 from ltt_sklearn.labeling._search import prefers_random_rows
-from ltt_sklearn.labeling._stage import Labels, Stage, Terms
-from ltt_sklearn.risks._stating import runs_user_code
+from ltt_sklearn.risks._constraints import runs_user_code
 from ltt_sklearn.rules import DecisionRule
+from ltt_sklearn.rules._base import BoundRule
 
-_REHEARSED_ROWS = 1000
+_DRY_RUN_ROWS = 1000
 
 
 def choose_stage(pool: ScoredPool, terms: Terms) -> Stage:
@@ -32,7 +32,7 @@ def choose_stage(pool: ScoredPool, terms: Terms) -> Stage:
     if scores is None:
         return RandomRows(pool, terms)
     if runs_user_code(pool.risks[0]) or not is_built_in(pool.rule):  # Spot-check what they declare.
-        rehearse(pool, np.arange(0, len(pool), len(pool) // _REHEARSED_ROWS + 1), terms.delta)
+        dry_run(pool, np.arange(0, len(pool), len(pool) // _DRY_RUN_ROWS + 1), terms.delta)
     return ChosenRows(pool, scores, terms)
 
 
@@ -141,3 +141,52 @@ class Labelling(Saved):
                 "and several labels a row rule=LabelSet()."
             ) from None
         return labels
+
+
+class StartingPoint(Saved):
+    """The settings and the metadata that the work began with, and a digest of X."""
+
+    def __init__(self, settings: dict[str, Any], X: Any, metadata: dict[str, Any]) -> None:
+        self.settings = record_settings(settings)
+        self.metadata = record_settings(_as_arrays(metadata))
+        self.digest = None if is_precomputed(settings["estimator"]) else digest(X)
+
+    def difference(
+        self,
+        settings: dict[str, Any],
+        X: Any,
+        metadata: dict[str, Any],
+        work: Labelling,
+        workers: Workers,
+    ) -> str | None:
+        """Say what has changed, if anything has."""
+        if name := changed_setting(self.settings, settings):
+            return f"{name} has changed"
+        if work.rule is None:
+            return "the release that saved it kept no record of the pool"
+        model, task = work.reader.model, work.reader.task
+        X = join_precomputed(model, X)
+        if count_rows(X) != work.n_rows:
+            return f"X has {count_rows(X):,} rows, and the pool had {work.n_rows:,}"
+        if name := changed_setting(self.metadata, _as_arrays(metadata)):
+            return f"{name} has changed"
+        if self.digest is not None and self.digest == digest(X):
+            return None
+        # Equal rows can have different digests, as in another container, so compare the outputs.
+        read_outputs = BoundRule(work.rule, task).tags.outputs
+        outputs = run_in_batches(read_outputs, model, task.method, X, workers)
+        if work.stage is None:
+            is_same = hash_pool(outputs) == work.pool_hash
+        else:
+            scored = work.stage.pool.outputs
+            is_same = outputs.shape == scored.shape and np.allclose(outputs, scored)
+        return None if is_same else "X is not the pool that was scored, in the same order"
+
+    def _from_format_2(self) -> None:
+        # Sorted, a nested value such as risk__alpha overrides that of the risk, which may be newer.
+        self.settings = record_settings(dict(sorted(self.settings.items())))
+        self.metadata = {}
+
+
+def _as_arrays(metadata: dict[str, Any]) -> dict[str, Any]:
+    return {name: as_array(values) for name, values in metadata.items() if values is not None}

@@ -14,7 +14,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, ParameterGrid, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 
-from ltt_sklearn._model._outputs import model_tags
+from ltt_sklearn._inputs._outputs import model_tags
 
 _USE_CV = "Use LTTCalibratorCV, or pass refit=False and fit the best settings on fresh rows."
 HOW_TO_PASS_METADATA = (

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._model._labels import (
+from ltt_sklearn._inputs._labels import (
     as_indicator,
     code_dtype,
     encode_labels,
     resolve_abstain_label,
 )
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._random import evenly_spaced
-from ltt_sklearn._utils._saving import Saved
-from ltt_sklearn._utils._typing import Array
 from ltt_sklearn._utils._validation import as_floats, check_finite
 
 _PROBABILITY_SLACK = 1e-3  # Rounded probabilities reach 1.00001.
