@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 from BARGAIN import BARGAIN_P, Oracle, Proxy
-from labeling_pools import DELTA, benchmark_pools, chosen_rows, measure, random_rows
+
+from tests.validity.labeling import DELTA, benchmark_pools, chosen_rows, measure, random_rows
 
 BUDGETS = (100, 300, 1000)
 

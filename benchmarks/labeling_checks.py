@@ -5,16 +5,16 @@ import time
 from unittest import mock
 
 import numpy as np
-from labeling_pools import (
+
+from ltt_sklearn.labeling import _boundary
+from tests.validity.controls import uncorrected_steps
+from tests.validity.labeling import (
     HARD_POOLS,
     chosen_rows,
     false_certificates,
     false_recall_certificates,
     logistic,
-    uncorrected_steps,
 )
-
-from ltt_sklearn.labeling import _boundary
 
 
 def validity(draws):

@@ -4,13 +4,13 @@ import argparse
 import warnings
 
 import numpy as np
-from hard_problems import NoMargin
 
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.model_selection import cross_validate_risk
 from ltt_sklearn.procedures import FixedSequence
 from ltt_sklearn.risks import Recall
+from tests.validity.controls import NoMargin
 
 
 def verdicts(calibrator, n_runs, n_rows=2000):

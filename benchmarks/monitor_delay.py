@@ -7,10 +7,10 @@ import time
 import numpy as np
 from mapie.exchangeability_testing import RiskMonitoring
 from mapie.exchangeability_testing.bounds import GammaExponentialMixtureBound
-from monitor_validity import flagged, flagger
 
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.risks import Precision, Recall
+from tests.validity.monitoring import flagged, flagger
 
 ALPHA, BEFORE, LEVEL = 0.1, 0.08, 0.05
 N_RUNS, N_AFTER = 300, 20_000

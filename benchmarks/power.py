@@ -9,11 +9,11 @@ import itertools
 import warnings
 
 import numpy as np
-from laws import reported_laws
 from mapie.risk_control import BinaryClassificationController, FWERFixedSequenceTesting
 
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.risks import Precision
+from tests.validity.laws import reported_laws
 
 
 def two_columns(scores):

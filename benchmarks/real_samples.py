@@ -11,7 +11,6 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from laws import binormal
 from scipy.special import expit
 
 from ltt_sklearn import LTTCalibrator
@@ -26,6 +25,7 @@ from ltt_sklearn.risks import (
     Precision,
     Recall,
 )
+from tests.validity.laws import binormal
 
 SIZES, GRID = (300, 1000, 3000), expit(np.linspace(9, -9, 200))
 

@@ -5,7 +5,6 @@ import itertools
 import warnings
 
 import numpy as np
-from laws import tuning_laws
 
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning
@@ -26,6 +25,7 @@ from ltt_sklearn.risks import (
     make_risk,
 )
 from ltt_sklearn.rules import AbstentionBand
+from tests.validity.laws import tuning_laws
 
 LINE = np.linspace(0.99, 0, 100)
 SQUARE = {"low": np.linspace(0.02, 0.5, 10), "high": np.linspace(0.98, 0.5, 10)}

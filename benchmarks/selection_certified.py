@@ -16,7 +16,6 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from hard_problems import NoMargin
 from scipy.stats import binom, binomtest
 from selection_paper import draw_classification
 from sklearn.base import clone
@@ -31,6 +30,7 @@ from ltt_sklearn.selection import Similarity
 from ltt_sklearn.selection._certified._streams import Streams
 from ltt_sklearn.selection._certified._trial import UNLABELED_PLANNING_SHARE, UNTESTED_SHARE
 from ltt_sklearn.selection._reader import read
+from tests.validity.controls import NoMargin
 
 DELTA = 0.1
 PLAIN_RUNS = 10  # The uncertified rule is measured in the first runs alone.

@@ -4,9 +4,11 @@ import argparse
 import re
 import sys
 
-from hard_problems import PROBLEMS, allowance
-from hard_samples import SAMPLES
 from joblib import Parallel, delayed
+
+from tests.validity.problems import PROBLEMS
+from tests.validity.samples import SAMPLES
+from tests.validity.simulation import allowance
 
 EVERY = PROBLEMS | SAMPLES
 

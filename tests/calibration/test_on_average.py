@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from in_expectation import true_risks
 
 from ltt_sklearn import Certificate
 from ltt_sklearn.procedures import Holm
@@ -22,6 +21,7 @@ from ltt_sklearn.risks import (
 )
 from ltt_sklearn.rules import AbstentionBand, ConfidenceAbstention
 from tests.helpers import calibrate, calibrated_scores, class_scores, label_scores
+from tests.validity.in_expectation import true_risks
 
 
 @pytest.mark.parametrize("n_rows", [9, 19, 20, 99, 5000])

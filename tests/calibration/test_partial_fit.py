@@ -6,7 +6,6 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
-from groups_and_batches import batches_are_false, one_large_batch_is_false, share_of
 from sklearn.linear_model import LogisticRegression
 
 from ltt_sklearn import LTTCalibrator
@@ -21,6 +20,8 @@ from tests.helpers import (
     label_scores,
     noisy_predictions,
 )
+from tests.validity.groups_and_batches import batches_are_false, one_large_batch_is_false
+from tests.validity.simulation import share_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")
 

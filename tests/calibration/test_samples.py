@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from hard_problems import allowance
-from hard_samples import SAMPLES
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import binom
 from sklearn import metrics
@@ -30,6 +28,8 @@ from tests.helpers import (
     class_scores,
     noisy_predictions,
 )
+from tests.validity.samples import SAMPLES
+from tests.validity.simulation import allowance
 
 RNG = np.random.default_rng(1)
 SCORES, Y = calibrated_scores(1500)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from groups_and_batches import separate_is_false, share_of
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -24,6 +23,8 @@ from tests.helpers import (
     label_scores,
     noisy_predictions,
 )
+from tests.validity.groups_and_batches import separate_is_false
+from tests.validity.simulation import share_of
 
 REGIONS = np.array(["east", "north", "<b>west"])
 

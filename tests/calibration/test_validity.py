@@ -1,7 +1,9 @@
 """Each default on least favourable problems; benchmarks/validity.py runs them at length."""
 
 import pytest
-from hard_problems import PROBLEMS, allowance
+
+from tests.validity.problems import PROBLEMS
+from tests.validity.simulation import allowance
 
 RUNS = 200
 # Left to the benchmark: two are slow, and the last one's naive excess takes more runs to show.

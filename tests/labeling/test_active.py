@@ -10,7 +10,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from labeling_pools import logistic
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -24,6 +23,7 @@ from ltt_sklearn.risks import Coverage, PerGroup, Precision, Recall
 from tests.helpers import ROOT
 from tests.saved_cases import split
 from tests.test_saved import load, table_of
+from tests.validity.labeling import logistic
 
 SAVED = ROOT / "tests" / "data" / "saved" / "format_2"
 POOL = logistic(4, -2, 3000, size=3000)

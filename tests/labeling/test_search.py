@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from labeling_pools import (
+
+from ltt_sklearn.labeling import _boundary
+from ltt_sklearn.labeling._search import SCOPES, ThresholdSearch, prefers_random_rows
+from tests.validity.controls import whole_delta_at_each_label
+from tests.validity.labeling import (
     DELTA,
     HARD_POOLS,
     chosen_rows,
@@ -14,11 +18,7 @@ from labeling_pools import (
     measure,
     random_rows,
     search_alone,
-    uncorrected_steps,
 )
-
-from ltt_sklearn.labeling import _boundary
-from ltt_sklearn.labeling._search import SCOPES, ThresholdSearch, prefers_random_rows
 
 POOL = logistic(4, -2, 2000, size=2000)
 both_scopes = pytest.mark.parametrize("scope", SCOPES)
@@ -44,8 +44,8 @@ def test_false_certificates_are_within_delta_only_with_the_correction(scope, mon
 
     limit = DELTA + 2.5 * np.sqrt(DELTA * (1 - DELTA) / 90)
     assert rate([7, 100, 100], draws=30) <= limit
-    monkeypatch.setattr(_boundary, "_steps", uncorrected_steps)
-    assert rate([100], draws=15) > limit
+    with whole_delta_at_each_label():
+        assert rate([100], draws=15) > limit
 
 
 @both_scopes

@@ -5,7 +5,6 @@ import warnings
 
 import numpy as np
 import pytest
-from labeling_pools import DELTA, false_recall_certificates, logistic
 from sklearn.linear_model import LogisticRegression
 from sklearn.multioutput import MultiOutputClassifier
 
@@ -14,6 +13,7 @@ from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.labeling import ActiveCalibrator, _random_rows
 from ltt_sklearn.risks import PerGroup, Precision, Recall, RiskFunction, RiskStructure, RiskTags
 from tests.helpers import class_scores, label_scores, noisy_predictions
+from tests.validity.labeling import DELTA, false_recall_certificates, logistic
 
 POOL = logistic(5, 0, 1500, size=1500)
 SCORES, Y = POOL.scores, POOL.y.astype(int)

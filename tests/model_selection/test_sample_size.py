@@ -1,4 +1,3 @@
-import model_selection_planning
 import numpy as np
 import pytest
 from scipy.stats import binom
@@ -20,6 +19,7 @@ from ltt_sklearn.risks import (
     make_risk,
 )
 from ltt_sklearn.rules import LabelSet
+from tests.validity import planning
 
 
 @pytest.mark.parametrize(
@@ -54,11 +54,11 @@ def test_one_test_has_the_power_asked_for(power):
     assert chance(n_rows - 1) < power <= min(map(chance, range(n_rows, n_rows + 30)))
 
 
-@pytest.mark.parametrize("plan", model_selection_planning.PLANS, ids=lambda plan: plan[0])
+@pytest.mark.parametrize("plan", planning.PLANS, ids=lambda plan: plan[0])
 def test_following_the_plan_certifies_as_often_as_promised(plan):
-    _, certified = model_selection_planning.follow_plan(plan, n_runs=100)
+    _, certified = planning.follow_plan(plan, n_runs=100)
     assert 0.8 - 2.5 * np.sqrt(0.8 * 0.2 / 100) <= certified
-    assert model_selection_planning.follow_plan(plan, n_runs=30, scale=0.3)[1] < 0.8
+    assert planning.follow_plan(plan, n_runs=30, scale=0.3)[1] < 0.8
 
 
 @pytest.mark.parametrize(

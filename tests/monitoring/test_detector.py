@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from monitor_validity import FALSE_ALARM, alarm_rate, cases
 
 from ltt_sklearn.monitoring._detector import MOST_POINTS, Detector, History
+from tests.validity.monitoring import FALSE_ALARM, alarm_rate, cases
 
 
 def by_definition(excess, bets, level):

@@ -1,8 +1,9 @@
 """Cascades and quantile intervals on least favourable problems; the benchmark has them all."""
 
 import pytest
-from cascades_and_quantiles import hard_problems
-from hard_problems import allowance
+
+from tests.validity.rules import hard_problems
+from tests.validity.simulation import allowance
 
 PROBLEMS, RUNS = hard_problems(), 60
 

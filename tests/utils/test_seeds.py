@@ -4,8 +4,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hard_problems import allowance
-from seeds import MOST_AT_ONE_SIZE, PROBLEMS
 from sklearn.naive_bayes import GaussianNB
 
 from ltt_sklearn import IICOSSelector, LTTCalibrator, exceptions
@@ -15,6 +13,8 @@ from ltt_sklearn.procedures import ParetoTesting, SplitFixedSequence
 from ltt_sklearn.risks import FalseDiscoveryRate, Recall
 from ltt_sklearn.selection import ConformalSelector, Similarity
 from tests.helpers import binary_table
+from tests.validity.seeds import MOST_AT_ONE_SIZE, PROBLEMS
+from tests.validity.simulation import allowance
 
 X, Y = binary_table(900)
 MODEL = GaussianNB().fit(*binary_table(300, seed=1))

@@ -1,8 +1,6 @@
 """Least favourable problems for groups, weights, amounts and F1. Each just misses its target."""
 
 import numpy as np
-from hard_problems import FLAT, GOOD, NO_CORRECTION, NO_MARGIN, HardProblem, always, is_false
-from laws import pieces
 
 from ltt_sklearn.p_values import HoeffdingBentkus
 from ltt_sklearn.risks import (
@@ -14,14 +12,18 @@ from ltt_sklearn.risks import (
     Recall,
     make_risk,
 )
+from tests.validity.controls import NO_CORRECTION, NO_MARGIN
+from tests.validity.laws import pieces
+from tests.validity.problems import FLAT, GOOD, HardProblem, always, is_false
 
 PRECISION, RECALL = Precision(0.8), Recall(0.8)
 PLAIN = {"max_rows_per_group": 1, "max_sample_weight": None, "sampling_rate": None}
+SAMPLING_METADATA = ("groups", "sample_weight", "group_weight")
 
 
 def ignoring(risk, draw, **settings):
     """Make a problem whose control takes the rows for a plain random sample."""
-    return HardProblem(risk, draw, always, PLAIN, settings, ignored=("groups", "sample_weight"))
+    return HardProblem(risk, draw, always, PLAIN, settings, ignored=SAMPLING_METADATA)
 
 
 def are_wrong(weight, size, rng):
@@ -87,7 +89,7 @@ def few_negatives_in_groups(rng):
 
 def heaviest_groups(rng):
     scores, y, groups = in_groups(np.full(500, 4), are_wrong(5, 500, rng), rng)
-    return scores, y, groups, ("sample_weight", np.where(y == 0, 5, 1))
+    return scores, y, groups, ("group_weight", np.where(y == 0, 5, 1))
 
 
 def groups_across_regions(rng):

@@ -5,14 +5,11 @@ that is the same in every fit is right on average over the sizes, and far wrong 
 typical sample of each size points to the worst sizes, and fresh samples measure those.
 """
 
-import argparse
-import sys
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from hard_problems import allowance
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from ltt_sklearn import IICOSSelector, LTTCalibrator, learn_then_test
@@ -165,19 +162,3 @@ PROBLEMS = {
     "Certified selector, by label": SortedProblem(certified_selector, range(600, 6000, 37)),
     "Certified selector, probes": SortedProblem(probes, range(3000, 3063)),
 }
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=4000, help="over all the sizes")
-    parser.add_argument("--suspects", type=int, default=10, help="sizes measured on their own")
-    arguments = parser.parse_args()
-    print("| Problem | Sizes | False certificates | At the worst size |\n|---|---|---|---|")
-    too_many = []
-    for name, problem in PROBLEMS.items():
-        mean = problem.mean_share(arguments.runs)
-        worst = max(problem.worst_shares(arguments.suspects, arguments.runs // 20))
-        print(f"| {name} | {len(problem.sizes)} | {mean:.3f} | {worst:.2f} |", flush=True)
-        if mean > allowance(arguments.runs) or worst > MOST_AT_ONE_SIZE:
-            too_many.append(name)
-    sys.exit(f"Too many false certificates: {too_many}" if too_many else 0)

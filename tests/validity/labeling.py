@@ -1,16 +1,9 @@
-"""Pools for the labelling benchmarks, and the ways to label and score them.
-
-The folder of real scores must hold coco-tresnetxl.npz (from github.com/aangelopoulos/ltt; labels
-by the COCO project), and the cifar10 and imdb files of github.com/cleanlab/label-errors (labels
-by each data set's authors).
-"""
+"""Pools with a known truth, and the ways to label and score them."""
 
 import warnings
-from functools import cache
 
 import numpy as np
 from scipy.special import expit
-from scipy.stats import binom, hypergeom
 
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning
@@ -55,34 +48,6 @@ def logistic(slope, shift, n_rows, *, size=50_000, noise=0.0, decimals=None, see
     scores = expit(slope * rng.normal(size=size) + shift)
     y = rng.random(size) < scores * (1 - noise)
     return Pool(scores if decimals is None else scores.round(decimals), y, n_rows)
-
-
-def benchmark_pools(folder=None):
-    """Return the pools that figures are reported on. No constant is tuned on them."""
-    pools = {f"Synthetic, shift {s}": logistic(4, s, 20_000, size=20_000) for s in (-2, -6)}
-    if folder is not None:
-        for name, file, column in [("CIFAR-10 cat", "cifar10", 3), ("IMDB", "imdb", 1)]:
-            scores = np.load(folder / f"{file}_test_set_pyx.npy")[:, column]
-            y = np.load(folder / f"{file}_test_set_original_labels.npy") == column
-            pools[name] = Pool(scores.clip(0, 1), y)
-        coco = np.load(folder / "coco-tresnetxl.npz")
-        for name, column in [("COCO person", 0), ("COCO car", 2)]:
-            pools[name] = Pool(coco["sgmd"][:, column], coco["labels"][:, column])
-    return pools
-
-
-def tuning_pools():
-    """Return the pools that the constants are tuned on."""
-    return {
-        "Rare": logistic(5, -9, 10_000, seed=1),
-        "Balanced": logistic(6, 0, 5_000, seed=2),
-        "Weak model": logistic(1.5, -0.5, 5_000, seed=3),
-        "Mostly positive": logistic(3, 3, 5_000, seed=4),
-        "Noisy labels": logistic(6, -4, 5_000, noise=0.03, seed=5),
-        "11 distinct scores": logistic(5, -1, 5_000, decimals=1, seed=6),
-        "1,000 rows": logistic(5, -3, 1_000, seed=7),
-        "300 rows, balanced": logistic(5, 0, 300, seed=8),
-    }
 
 
 HARD_POOLS = ("Every threshold misses by a hair", "Ties", "A good top, then a near miss")
@@ -139,20 +104,6 @@ def false_recall_certificates(scope, skip_rate, draws, n_rows=2000, budget=200):
     return false / draws
 
 
-@cache
-def uncorrected_steps(test, count):
-    """Return a boundary that spends all of delta at every row: the control for the real one."""
-    errors, rows = np.arange(min(count, test.horizon))[:, None], np.arange(1, test.horizon + 1)
-    if test.population is None:
-        chances = binom.pmf(errors, rows, test.alpha)
-    else:
-        n_errors = int(test.alpha * test.population + 1e-9) + 1
-        chances = np.exp(hypergeom.logpmf(errors, test.population, n_errors, rows))
-    passes = chances.cumsum(axis=0) <= test.delta
-    first = rows[passes.argmax(axis=1)[passes.any(axis=1)]] if test.horizon else rows
-    return first, np.full(len(first), test.delta)
-
-
 def label(search, is_error, batch):
     """Answer a search until it is finished, and return it."""
     while len(rows := search.ask(batch)):
@@ -180,12 +131,12 @@ def chosen_rows(scope, batch=10):
     return method
 
 
-def search_alone(scope, tuning=None):
-    """Return the method that always searches, with these constants."""
+def search_alone(scope):
+    """Return the method that always searches."""
 
     def method(scores, y, target, budget, rng):
         problem = {"alpha": 1 - target, "delta": DELTA, "budget": budget, "scope": scope}
-        return label(ThresholdSearch(scores, **problem, rng=rng, tuning=tuning), ~y, 10).threshold
+        return label(ThresholdSearch(scores, **problem, rng=rng), ~y, 10).threshold
 
     return method
 

@@ -3,18 +3,20 @@
 Each control removes one correction, and must alarm far too often.
 """
 
-import sys
 import warnings
-from contextlib import ExitStack, nullcontext
-from unittest import mock
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.monitoring import RiskMonitor
-from ltt_sklearn.monitoring._detector import Detector
-from ltt_sklearn.monitoring._live_rows import reading_order
 from ltt_sklearn.risks import F1, PerGroup, Precision
+from tests.validity.controls import (
+    groups_as_they_end,
+    sorted_batch_as_given,
+    whole_level_for_each_target,
+)
 
 FALSE_ALARM = 0.1
 N_REGIONS = 10
@@ -94,25 +96,6 @@ def weighted(calibrator, batch):
     return watch(calibrator, batch, max_sample_weight=2)
 
 
-def unshared():
-    start = Detector.start
-    return mock.patch.object(Detector, "start", lambda alpha, _: start(alpha, FALSE_ALARM))
-
-
-def unshuffled():
-    def as_they_end(codes, labels, n_seen):
-        return reading_order(codes, None, n_seen)
-
-    stack = ExitStack()
-    stack.enter_context(mock.patch("ltt_sklearn.monitoring._monitor.reading_order", as_they_end))
-    stack.enter_context(mock.patch("ltt_sklearn.monitoring._live_rows.scramble", lambda rows: rows))
-    return stack
-
-
-def as_given():
-    return mock.patch("ltt_sklearn.monitoring._live_rows._is_sorted", lambda values: False)
-
-
 def cases():
     """Return each case's calibrator, stream, way of watching and patch, by name."""
     precision = flagger(Precision(0.9))
@@ -120,6 +103,7 @@ def cases():
         PerGroup(Precision(0.9), by="region"), {"region": np.arange(8000) // 2 % N_REGIONS}
     )
     grouped = flagger(Precision(0.9), {"groups": np.arange(8000) // 2})
+    unshared = partial(whole_level_for_each_target, FALSE_ALARM)
     return {
         "precision 0.9": (precision, plain, watch, nullcontext),
         "precision 0.998": (flagger(Precision(0.998)), rare, watch, nullcontext),
@@ -133,8 +117,8 @@ def cases():
         "control: no sharing": (by_region, regions, watch, unshared),
         "control: no weights": (precision, without(sampled, "sample_weight"), watch, nullcontext),
         "control: no groups": (precision, without(clustered, "groups"), watch, nullcontext),
-        "control: no shuffle": (grouped, interleaved, watch, unshuffled),
-        "control: read as sorted": (precision, by_label, watch, as_given),
+        "control: no shuffle": (grouped, interleaved, watch, groups_as_they_end),
+        "control: read as sorted": (precision, by_label, watch, sorted_batch_as_given),
     }
 
 
@@ -143,12 +127,3 @@ def alarm_rate(case, n_runs, n_rows):
     rng = np.random.default_rng(0)
     with patch():
         return np.mean([run(calibrator, stream(rng, n_rows)) for _ in range(n_runs)])
-
-
-if __name__ == "__main__":
-    most = int(sys.argv[1]) if sys.argv[1:] else 500
-    for name, case in cases().items():
-        n_runs = most // 10 if "control" in name else 4 * most if name == "precision 0.9" else most
-        rate = alarm_rate(case, n_runs, 50_000)
-        error = np.sqrt(rate * (1 - rate) / n_runs)
-        print(f"| {name} | {n_runs:,} | {rate:.3f} ± {error:.3f} |", flush=True)

@@ -1,18 +1,14 @@
 """Least favourable problems with known true risk, for the validity benchmark and the tests."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from unittest import mock
 
 import numpy as np
-from laws import RANKS, Law, pieces
 from scipy.stats import norm
 
 from ltt_sklearn import LTTCalibrator
-from ltt_sklearn.exceptions import NotCertifiedWarning, SortedRowsWarning, WorseThanChanceWarning
-from ltt_sklearn.p_values import Betting, PValue
-from ltt_sklearn.procedures import FWERProcedure, HammingGraph, Holm, ProcedureTags, UniformBand
+from ltt_sklearn.p_values import Betting
+from ltt_sklearn.procedures import HammingGraph, Holm, UniformBand
 from ltt_sklearn.risks import (
     AbstentionRate,
     Accuracy,
@@ -30,31 +26,11 @@ from ltt_sklearn.risks import (
     make_risk,
 )
 from ltt_sklearn.rules import AbstentionBand, FunctionRule, PredictionSet
+from tests.validity.controls import NO_CORRECTION, NO_MARGIN
+from tests.validity.laws import RANKS, Law, pieces
+from tests.validity.simulation import DELTA, quietly
 
-DELTA = 0.1
 GOOD = 0.7999  # Just short of the target of 0.8.
-
-
-class Uncorrected(FWERProcedure):
-    """Test every λ at δ, on the grid that the default would use."""
-
-    def reject(self, p_values, delta):
-        return p_values <= delta
-
-    def __ltt_tags__(self):
-        return ProcedureTags(200, observed_grid=lambda constraints, tests: True)
-
-
-class NoMargin(PValue):
-    """Believe the estimate."""
-
-    def compute(self, summary, alpha, delta):
-        return (summary.mean > alpha).astype(float)
-
-
-NO_CORRECTION = {"procedure": Uncorrected()}
-# Where the risk is monotone, multiplicity is free, and the margin is the whole correction.
-NO_MARGIN = {"procedure": Uncorrected(), "p_value": NoMargin()}
 
 
 @dataclass
@@ -72,18 +48,11 @@ class HardProblem:
         settings = {"risk": self.risk, **self.settings, **(self.naive if naive else {})}
         calibrator = LTTCalibrator("precomputed", delta=DELTA, **settings)
         false = 0
-        # Explaining each refusal would take most of the time, and decides nothing.
-        with (
-            warnings.catch_warnings(),
-            mock.patch("ltt_sklearn._certification._issuing.diagnose", lambda _: []),
-        ):
-            warnings.simplefilter("ignore", NotCertifiedWarning)
-            warnings.simplefilter("ignore", WorseThanChanceWarning)  # Some problems are, by design.
-            warnings.simplefilter("ignore", SortedRowsWarning)
+        with quietly():
             for run in range(runs):
                 X, y, *metadata = self.draw(np.random.default_rng(run))
                 passed = {k: v for k, v in metadata if not (naive and k in self.ignored)}
-                results = calibrator.fit(X, y, **passed).results_
+                results = calibrator.set_params(random_state=run).fit(X, y, **passed).results_
                 grid = {key[6:]: v for key, v in results.items() if key.startswith("param_")}
                 false += np.any(results["certified"] & self.is_null(**grid))
         return false / runs
@@ -332,8 +301,3 @@ TASKS = {
     ),
 }
 PROBLEMS.update({name: replace(problem, cheap=False) for name, problem in TASKS.items()})
-
-
-def allowance(runs):
-    """Return δ plus three Monte Carlo standard errors."""
-    return DELTA + 3 * np.sqrt(DELTA * (1 - DELTA) / runs)
