@@ -27,9 +27,8 @@ from ltt_sklearn import IICOSSelector
 from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
 from ltt_sklearn.risks import FalseDiscoveryRate
 from ltt_sklearn.selection import Similarity
-from ltt_sklearn.selection._certified._streams import Streams
-from ltt_sklearn.selection._certified._trial import UNLABELED_PLANNING_SHARE, UNTESTED_SHARE
-from ltt_sklearn.selection._reader import read
+from ltt_sklearn.selection._inputs import read
+from ltt_sklearn.selection._learn_then_test import UNLABELED_PLANNING_SHARE, UNTESTED_SHARE, Streams
 from tests.validity.controls import NoMargin
 
 DELTA = 0.1

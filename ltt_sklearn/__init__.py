@@ -6,8 +6,8 @@ from ltt_sklearn._certification._certificate._data import Certificate, Claim
 from ltt_sklearn._inputs._functions import FunctionClassifier, FunctionRegressor
 from ltt_sklearn._saving import _load_saved  # noqa: F401  Pickles find it here.
 from ltt_sklearn._utils import VERSION as __version__  # noqa: F401
-from ltt_sklearn.selection._oracle import iicos_select
-from ltt_sklearn.selection._selector import IICOSSelector
+from ltt_sklearn.selection._rule import iicos_select
+from ltt_sklearn.selection._selectors import IICOSSelector
 
 __all__ = [
     "Certificate",

@@ -10,7 +10,7 @@ from ltt_sklearn._utils import Array
 from ltt_sklearn.model_selection._folds import unwrap
 from ltt_sklearn.plotting import _canvas
 from ltt_sklearn.selection import SelectionReport
-from ltt_sklearn.selection._trace import trace_stream
+from ltt_sklearn.selection._selectors import trace_stream
 
 
 class StreamDisplay(Saved):

@@ -11,7 +11,6 @@ from sklearn.metrics import log_loss
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number, check_size
-from ltt_sklearn.selection._target import Target, depth
 
 MAX_BINS = 10**7
 _BINS_PER_BANDWIDTH = 32
@@ -63,13 +62,20 @@ class LocalFDR(Saved, BaseEstimator, ABC):
             The estimate at each, in [0, 1].
         """
 
-    def _fit_table(self, scores: Array, is_target: Array, target: Target) -> tuple[Array, Array]:
-        """Return the table that a selector reads."""
+    def _fit_table(
+        self, scores: Array, is_target: Array, ends: tuple[float, float] | None
+    ) -> tuple[Array, Array]:
+        """Return the table that a selector reads. ``ends`` is None for a class target."""
         knots, lfdr = (np.array(part, dtype=float) for part in self.tabulate(scores, is_target))
         is_table = knots.ndim == 1 and knots.size and knots.shape == lfdr.shape
         if not (is_table and (np.diff(knots) >= 0).all() and ((lfdr >= 0) & (lfdr <= 1)).all()):
             raise ValueError(f"{self!r} must return rising knots, and a value in [0, 1] for each.")
         return knots, lfdr
+
+
+def depth(predictions: Array, ends: tuple[float, float]) -> Array:
+    """Return each prediction's distance from an interval's nearer end; it is negative outside."""
+    return np.minimum(predictions - ends[0], ends[1] - predictions)
 
 
 def _in_unit_range(scores: Array) -> bool:
@@ -129,13 +135,14 @@ class KernelLFDR(LocalFDR):
             return _base_rate(scores, is_target)
         return _kernel_table(scores, is_target, bandwidth, with_slope=False)
 
-    def _fit_table(self, scores: Array, is_target: Array, target: Target) -> tuple[Array, Array]:
+    def _fit_table(
+        self, scores: Array, is_target: Array, ends: tuple[float, float] | None
+    ) -> tuple[Array, Array]:
         if self.bandwidth is not None or type(self).tabulate is not KernelLFDR.tabulate:
-            return super()._fit_table(scores, is_target, target)
-        is_class = target["classes"] is not None
-        are_probabilities = is_class and _in_unit_range(scores)
+            return super()._fit_table(scores, is_target, ends)
+        are_probabilities = ends is None and _in_unit_range(scores)
         tabulate = self._tabulate_probabilities if are_probabilities else self.tabulate
-        ends = None if is_class or self.monotone else target["ends"]
+        ends = None if self.monotone else ends
         return _floored(tabulate(scores, is_target), scores, is_target, ends)
 
     def _tabulate_probabilities(self, scores: Array, is_target: Array) -> tuple[Array, Array]:

@@ -8,8 +8,15 @@ from numpy.typing import ArrayLike
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number, check_size
-from ltt_sklearn.selection._checks import as_column, as_features, as_mask, check_quota
-from ltt_sklearn.selection._kernels import Kernel, rbf, with_earlier_rows
+from ltt_sklearn.selection._rule import (
+    Kernel,
+    as_column,
+    as_features,
+    as_mask,
+    check_quota,
+    rbf,
+    with_earlier_rows,
+)
 
 MAX_CORRECT_SELECTIONS = 200_000  # Every pair of them is compared.
 

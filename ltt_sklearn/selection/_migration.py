@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from ltt_sklearn._certification._certify import find_certified
 from ltt_sklearn._certification._issuing import Findings, describe_method
-from ltt_sklearn.selection._costs import as_constraint
+from ltt_sklearn.selection._inputs import as_constraint
 
 if TYPE_CHECKING:
-    from ltt_sklearn.selection._selector import IICOSSelector
+    from ltt_sklearn.selection._selectors import IICOSSelector
 
 
 def add_certificate(selector: "IICOSSelector") -> None:

@@ -1,4 +1,4 @@
-"""A running selection."""
+"""A running selection, with optional feedback from labels."""
 
 import copy
 import math
@@ -6,19 +6,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import gammaln
 
+from ltt_sklearn._inputs._labels import as_target
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import count_rows
-from ltt_sklearn._utils._validation import counted, warn_user
+from ltt_sklearn._utils._containers import as_array, count_rows
+from ltt_sklearn._utils._validation import check_number, counted, warn_user
 from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
-from ltt_sklearn.selection._checks import check_not_sorted
-from ltt_sklearn.selection._feedback import describe_feedback, read_feedback
-from ltt_sklearn.selection._reader import Reader, as_batch, read
-from ltt_sklearn.selection._rule import advance
-from ltt_sklearn.selection._state import Arrivals, Rule, new_tally
-from ltt_sklearn.selection._target import target_score
-from ltt_sklearn.selection._wording import stall_in_stream
+from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.selection._inputs import (
+    Reader,
+    Target,
+    as_batch,
+    counts_false_picks,
+    in_target,
+    read,
+    target_score,
+)
+from ltt_sklearn.selection._rule import Arrivals, Rule, Tally, advance, excess_of, new_tally
 
 # A stall is a wait of this many rows, and this many times the usual wait.
 _PATIENCE_IN_ROWS, _PATIENCE_IN_WAITS = 500, 50
@@ -240,3 +246,141 @@ class SelectionStream(Saved):
             f"estimated_similarity={self.estimated_similarity:.4g}, "
             f"n_rejected={self.n_rejected}, done={self.done})"
         )
+
+
+def with_feedback(rule: Rule, max_excess: Any, risk: RiskFunction, has_delta: bool) -> Rule:
+    """Return the rule with a limit on the excess in place of its running mean."""
+    if has_delta:
+        raise ValueError(
+            "max_excess cannot be used with delta: the certificate is for the rule without "
+            "feedback. Leave max_excess out, or fit with delta=None."
+        )
+    if not counts_false_picks(risk):
+        raise ValueError(
+            f"max_excess counts false picks, so it cannot bound the cost in {risk!r}. Use "
+            "FalseDiscoveryRate or Precision as the risk, or leave max_excess out."
+        )
+    rule = rule.copy()
+    rule["max_excess"] = check_number(max_excess, "max_excess", 0)
+    return rule
+
+
+def read_feedback(
+    target: Target, tally: Tally, pending: dict[int, float], indices: Any, y: Any
+) -> dict[int, bool]:
+    """Return whether each of these picks is false, if all of them still lack a label."""
+    rows, y = np.atleast_1d(as_array(indices)), y if np.ndim(y) else [y]
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise ValueError(
+            f"indices must be integers from selected_indices, got {rows.dtype} values of shape "
+            f"{rows.shape}."
+        )
+    if len(rows) != len(y):
+        raise ValueError(f"Got {len(rows)} indices and {len(y)} labels. Give one label for each.")
+    if not len(rows):
+        return {}
+    values, counts = np.unique(rows, return_counts=True)
+    unexpected = [index for index in values.tolist() if index not in pending]
+    if unexpected and (unpicked := sorted(set(unexpected) - set(tally["indices"]))):
+        raise ValueError(
+            f"The rows {unpicked[:10]} were not selected. Give labels only for selected_indices, "
+            "which count from the start of the stream."
+        )
+    if repeated := unexpected + values[counts > 1].tolist():
+        raise ValueError(
+            f"The rows {repeated[:10]} are labelled twice. Give each label once; pending_indices "
+            "lists those still missing."
+        )
+    return dict(zip(rows.tolist(), (~in_target(target, as_target(y))).tolist(), strict=True))
+
+
+def describe_feedback(rule: Rule, tally: Tally, n_pending: int) -> str:
+    """State the bound on false picks, and how near the stream is to stopping."""
+    alpha, limit = rule["level"], rule["max_excess"]
+    return (
+        f"Labels outstanding: {n_pending:,}. False picks (expected, where the label is unknown): "
+        f"{tally['cost']:.1f}, an excess of {excess_of(rule, tally):.1f} over alpha={alpha:g}. "
+        f"The stream picks nothing while the excess is above {limit:g}.\n"
+        f"Always, for any model and any stream: R picks hold at most {alpha:g} R + {limit + 1:g} "
+        "false ones, plus one for each earlier pick whose label was unknown at the last pick.\n"
+        f"This replaces the selector's promise on the mean: the false share can be above {alpha:g} "
+        "on average, most of all in a short stream."
+    )
+
+
+_ORDERS_BEYOND_CHANCE = 1e9  # Rows with this many distinct orders are not sorted by luck.
+
+
+def check_not_sorted(scores: Array) -> None:
+    """Refuse rows that are sorted by score, unless ties or chance could explain their order."""
+    steps = np.diff(scores)
+    if (steps > 0).any() and (steps < 0).any():
+        return
+    ties = np.unique(scores, return_counts=True)[1]
+    log_orders = gammaln(len(scores) + 1) - gammaln(ties + 1).sum()
+    if log_orders > np.log(_ORDERS_BEYOND_CHANCE):
+        raise ValueError(
+            f"These {len(scores):,} rows are sorted by score. Under an n_select or a similarity, "
+            "the certificate covers only rows in their natural order. Pass them in the order in "
+            "which they arrived, or shuffle them."
+        )
+
+
+_LOOSEN = (
+    "Raise at_most or fraction in Similarity, or give it features that vary more: a few distinct "
+    "values can stop the rule for good."
+)
+_IMPROVE = "label more rows, or improve the model."
+_REFIT = (
+    "After a change, fit on fresh calibration rows: no guarantee covers a model or settings that "
+    "were tuned on the rows given to fit."
+)
+
+
+def why_no_forecast(rule: Rule, rows: Arrivals, is_started: bool) -> str:
+    """Say why an uncertified selector has no forecast, and how to fit it again."""
+    return f"{why_replays_fail(rule, rows, is_started)} {_REFIT}"
+
+
+def why_replays_fail(rule: Rule, rows: Arrivals, is_started: bool) -> str:
+    """Say why replays of ``rows`` never start or never finish, and which setting to change."""
+    if is_started:
+        return (
+            "In trial streams of calibration rows the rule stalls: soon no row keeps the "
+            f"similarity within {rule['max_similarity']:.3g}. {_LOOSEN}"
+        )
+    is_cheap = rows.cost <= rule["level"]
+    if is_cheap.any():
+        return (
+            f"The rule cannot start: the lowest local FDR is {rows.lfdr[is_cheap].min():.3g}, "
+            f"above max_lfdr={rule['max_lfdr']:g}. Raise max_lfdr, {_IMPROVE}"
+        )
+    return (
+        "The rule cannot start: the lowest expected cost of a row (by default, its local FDR) is "
+        f"{rows.cost.min():.3g}, above {rule['level']:.3g}. Raise the risk's alpha, {_IMPROVE}"
+    )
+
+
+def stall_in_stream(tally: Tally, n_idle: int, rule: Rule) -> str:
+    """Say why a stream is selecting nothing, and which setting to change."""
+    count, rejected = len(tally["indices"]), tally["n_rejected"]
+    if count:
+        state = f"has stalled after {count:,} selections: none in the last {n_idle:,} rows"
+    else:
+        state = f"has not started: no selection in {n_idle:,} rows"
+    if "max_excess" in rule and excess_of(rule, tally) > rule["max_excess"] / 2:
+        fix = (
+            f"It has {excess_of(rule, tally):.1f} false picks more than alpha allows, and stops at "
+            f"max_excess={rule['max_excess']:g}. Pass any outstanding labels to observe, or "
+            "improve the model."
+        )
+    elif rejected["similarity"] > count:
+        fix = _LOOSEN
+    else:
+        # Raising a cap of one half would only let in rows that are probably false.
+        is_cap_tight = rule["max_lfdr"] < 0.5 and not rejected["risk"]
+        setting = f"max_lfdr ({rule['max_lfdr']:g})" if is_cap_tight else "the risk's alpha"
+        fix = f"Raise {setting}, or check that these rows are like the calibration rows."
+        if rejected["similarity"]:
+            fix += f" {_LOOSEN}"
+    return f"The stream {state}. Rows turned down, by reason: {rejected}. {fix} {_REFIT}"

@@ -24,12 +24,14 @@ from ltt_sklearn.p_values import (
 from ltt_sklearn.procedures import FixedSequence, Holm, ParetoTesting, UniformBand
 from ltt_sklearn.risks import FalseDiscoveryRate, SelectionCost
 from ltt_sklearn.selection import Similarity
-from ltt_sklearn.selection._certified._probes import GAVE_UP, OUT_OF_ROWS, run_probes
-from ltt_sklearn.selection._certified._streams import Streams
-from ltt_sklearn.selection._certified._trial import split_rows
-from ltt_sklearn.selection._kernels import rbf
-from ltt_sklearn.selection._rule import advance
-from ltt_sklearn.selection._state import Arrivals, Rule, new_tally
+from ltt_sklearn.selection._learn_then_test import (
+    GAVE_UP,
+    OUT_OF_ROWS,
+    Streams,
+    run_probes,
+    split_rows,
+)
+from ltt_sklearn.selection._rule import Arrivals, Rule, advance, new_tally, rbf
 from tests.selection.helpers import FirstColumn, TrustTheModel, draw
 
 quiet = pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")

@@ -6,7 +6,7 @@ from scipy.stats import kstest
 from sklearn.linear_model import LogisticRegression
 
 from ltt_sklearn.selection import ConformalSelector, Interval
-from ltt_sklearn.selection._conformal import run_test, start_test
+from ltt_sklearn.selection._selectors import run_test, start_test
 from tests.selection.helpers import blobs, reference
 
 

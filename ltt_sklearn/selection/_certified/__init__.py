@@ -1,1 +1,0 @@
-"""The selector with a ``delta``: its own settings, put to Learn then Test."""

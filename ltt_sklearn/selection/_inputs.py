@@ -1,0 +1,574 @@
+"""From X and y to what the rule needs: target, scores, local FDR, costs and features."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logsumexp
+from sklearn.base import BaseEstimator
+from sklearn.utils.multiclass import type_of_target
+
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._outcome import Decision, Outcome, Rows
+from ltt_sklearn._inputs._labels import distinct_labels, encode_labels, infer_classes
+from ltt_sklearn._inputs._outputs import is_regression_model, model_classes, model_scores
+from ltt_sklearn._inputs._task import Task, classification_task
+from ltt_sklearn._inputs._wrapper import collect_metadata
+from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._containers import (
+    as_array,
+    check_columns,
+    check_rows,
+    column_names,
+    take_column,
+    take_rows,
+    unmask,
+)
+from ltt_sklearn._utils._validation import as_floats, check_number, declared, is_built_in
+from ltt_sklearn.risks import PerGroup, RiskFunction
+from ltt_sklearn.risks._base import needs_of
+from ltt_sklearn.risks._constraints import as_risks, state_risk
+from ltt_sklearn.selection._lfdr import LocalFDR, depth
+from ltt_sklearn.selection._rule import Arrivals
+from ltt_sklearn.selection._similarity import (
+    Similarity,
+    Space,
+    apply_source,
+    embed,
+    fit_source,
+    fit_space,
+    is_numeric,
+    is_plain_pipeline,
+    other_columns,
+    split_pipeline,
+)
+
+
+class Interval(Saved, BaseEstimator):
+    """The values of a numeric label that are wanted, both ends included.
+
+    Parameters
+    ----------
+    low : float, default=None
+        The least value wanted; None for no limit.
+    high : float, default=None
+        The greatest value wanted; None for no limit.
+
+    See Also
+    --------
+    ltt_sklearn.IICOSSelector : Takes it as ``target``.
+    ConformalSelector : Takes it as ``target``.
+
+    Examples
+    --------
+    >>> from ltt_sklearn.selection import Interval
+    >>> high_earners, mid_range = Interval(low=1000), Interval(low=400, high=600)
+    """
+
+    def __init__(self, low: float | None = None, high: float | None = None) -> None:
+        self.low = low
+        self.high = high
+
+    def _ends(self) -> tuple[float, float]:
+        low = -np.inf if self.low in (None, -np.inf) else check_number(self.low, "low")
+        high = np.inf if self.high in (None, np.inf) else check_number(self.high, "high")
+        if not low <= high or (np.isinf(low) and np.isinf(high)):
+            raise ValueError(f"An Interval needs low, high or both, with low <= high; got {self}.")
+        return low, high
+
+
+class _Layout(TypedDict, total=False):
+    column: str | int  # Of X, where precomputed scores have other columns beside them.
+
+
+class Target(_Layout):
+    """The target region and how to read the model's outputs, as plain data."""
+
+    method: str
+    shape: tuple[int, ...]  # Of one row's outputs.
+    classes: Array | None  # None for a numeric label.
+    wanted: list[int]  # Positions in `classes`.
+    ends: tuple[float, float]
+
+
+def resolve_target(
+    setting: Any, model: Any, method: str, outputs: Array, y: Any, columns: list[Any]
+) -> Target:
+    """Match the ``target`` setting to the model and the calibration labels."""
+    if y.ndim != 1:
+        raise ValueError(
+            f"y must have one column, got shape {y.shape}. To select on several outputs, pass one "
+            "score and one boolean label a row, with estimator='precomputed'."
+        )
+    classes = model_classes(model)
+    if isinstance(setting, Interval):
+        if classes is not None or outputs.ndim != 1:
+            raise ValueError(
+                "An Interval needs a regressor, or one precomputed score a row. For a classifier, "
+                "target is a label or a list of labels. If X has features beside the score, name "
+                "the score with score_column."
+            )
+        return Target(method=method, shape=(), classes=None, wanted=[], ends=setting._ends())
+    labels = list(setting) if isinstance(setting, set) or np.ndim(setting) else [setting]
+    if classes is None:
+        is_numeric = y.dtype.kind == "f" and type_of_target(y) == "continuous"
+        if is_regression_model(model) or is_numeric:
+            raise ValueError(
+                "For a numeric label, say which values are wanted: target=Interval(low=..., "
+                "high=...), from ltt_sklearn.selection."
+            )
+        width, named = (*outputs.shape, 2)[1], labels[0] if len(labels) == 1 else None
+        classes = infer_classes(distinct_labels(y), outputs, width, columns, named)
+    task = classification_task(classes, method)
+    task.check_outputs(outputs)
+    if setting is not None:
+        wanted = _positions(labels, classes.tolist())
+    elif task.positive is not None:
+        wanted = [task.positive]
+    else:
+        raise ValueError(
+            f"Name the labels to select with target, among {classes.tolist()[:20]}. Only binary "
+            "classification is supported without it."
+        )
+    return Target(
+        method=method, shape=outputs.shape[1:], classes=classes, wanted=wanted, ends=(0, 0)
+    )
+
+
+def _positions(labels: list[Any], known: list[Any]) -> list[int]:
+    if unknown := [label for label in labels if label not in known]:
+        raise ValueError(f"target holds {unknown[:5]}, not among the classes {known[:20]}.")
+    wanted = sorted({known.index(label) for label in labels})
+    if not 0 < len(wanted) < len(known):
+        raise ValueError(f"target must hold some of the classes {known[:20]}, but not all.")
+    return wanted
+
+
+def target_task(target: Target) -> Task:
+    """Return the task, with the first label wanted as the positive one."""
+    if target["classes"] is None:
+        return Task("regression", target["method"], np.empty(0))
+    classes = target["classes"]
+    return classification_task(classes, target["method"], classes[target["wanted"][0]])
+
+
+def in_target(target: Target, y: Array) -> Array:
+    """Return the paper's θ: whether each label is wanted."""
+    if y.ndim != 1:
+        raise ValueError(f"y must have one column, got shape {y.shape}.")
+    if target["classes"] is not None:
+        return np.isin(encode_labels(y, target["classes"]), target["wanted"])
+    values, (low, high) = as_floats(y, "y"), target["ends"]
+    if y.dtype == np.float32:  # So that a float32 0.7 is inside Interval(low=0.7).
+        low, high = float(np.float32(low)), float(np.float32(high))
+    return (low <= values) & (values <= high)
+
+
+def target_score(target: Target, outputs: Array, monotone: bool) -> Array:
+    """Return the paper's W, one score a row; if ``monotone``, rising towards the target."""
+    if outputs.shape[1:] != target["shape"]:
+        raise ValueError(
+            f"The scores have shape {outputs.shape}, but at calibration they had shape "
+            f"{('n_rows', *target['shape'])}. A single row keeps its first dimension: X[i:i + 1]."
+        )
+    classes, wanted, method = target["classes"], target["wanted"], target["method"]
+    if classes is None:
+        return depth(outputs, target["ends"]) if monotone else outputs
+    if outputs.ndim == 1:
+        return target_task(target).score(outputs)
+    if method == "decision_function":  # Margins do not add up as probabilities do.
+        return outputs[:, wanted].max(axis=1) - np.delete(outputs, wanted, axis=1).max(axis=1)
+    return outputs[:, wanted].sum(axis=1)
+
+
+def describe_sample(target: Target, is_target: Array) -> str:
+    """Say which labels are wanted, and how many calibration rows have them."""
+    counts = f"{is_target.sum():,} of {len(is_target):,}"
+    return f"Target: {_describe(target)}, in {counts} calibration rows."
+
+
+def _describe(target: Target) -> str:
+    if target["classes"] is not None:
+        return "y is " + " or ".join(map(repr, target["classes"][target["wanted"]].tolist()))
+    low, high = target["ends"]
+    if np.isinf(low) or np.isinf(high):
+        return f"y >= {low:g}" if np.isinf(high) else f"y <= {high:g}"
+    return f"{low:g} <= y <= {high:g}"
+
+
+_NAME_THE_SCORE = (
+    "If X has other columns beside the score, say which is the score with score_column=, by name "
+    "or position."
+)
+_ROWS_TO_JUDGE = 30  # In fewer rows, a column of margins may lie in [0, 1] by chance.
+
+
+def fit_scores(
+    model: Any, method: str, setting: Any, column: Any, X: Any, y: Array, reads_columns: bool
+) -> tuple[Target, Array]:
+    """Return the target region with the layout of the scores, and the calibration outputs."""
+    if column is not None:
+        column = _check_column(column, method)
+        outputs = _outputs(model, method, column, X)
+        target = resolve_target(setting, model, method, outputs, y, [])
+        target["column"] = column
+        return target, outputs
+    header = column_names(X) if method == "precomputed" else []
+    is_table = method == "precomputed" and max([len(header), *getattr(X, "shape", ())[1:]]) > 1
+    try:
+        outputs = _outputs(model, method, None, X)
+        target = resolve_target(setting, model, method, outputs, y, header)
+    except ValueError as error:
+        if not is_table:
+            raise
+        raise ValueError(f"{error} {_NAME_THE_SCORE}") from error
+    if method == "precomputed" and outputs.ndim == 2:
+        _check_class_scores(outputs, distinct_labels(y).tolist(), header, reads_columns)
+    return target, outputs
+
+
+def read_scores(model: Any, target: Target, columns: list[Any], X: Any) -> Array:
+    """Return the outputs for new rows, given the ``columns`` that X had at ``fit``."""
+    check_columns(columns, X)
+    column = target.get("column")
+    if isinstance(column, int) and columns and column_names(X) not in ([], columns):
+        raise ValueError(
+            f"score_column={column} is a position, so X must have the columns that it had at "
+            f"fit, {columns[:20]}; got {column_names(X)[:20]}."
+        )
+    return _outputs(model, target["method"], column, X)
+
+
+def finite_scores(model: Any, method: str, X: Any) -> Array:
+    """Run the model. Unlike a threshold, a selector gives -inf no meaning."""
+    outputs = model_scores(model, method, X)
+    if outputs.min(initial=0) == -np.inf:
+        raise ValueError(
+            f"The scores hold -inf in {np.count_nonzero(outputs == -np.inf):,} places, and a "
+            "selector needs finite scores: it can pick a row with any score, however low. If "
+            "those rows must never be picked, leave them out both at fit and when selecting. "
+            "If the scores are logarithms, pass the probabilities."
+        )
+    return outputs
+
+
+def _outputs(model: Any, method: str, column: str | int | None, X: Any) -> Array:
+    if column is not None:
+        try:
+            X = take_column(unmask(X), column)
+        except IndexError as error:
+            raise ValueError(
+                f"X has no column at score_column={column}. Pass a table with the score and the "
+                "other columns."
+            ) from error
+    return finite_scores(model, method, X)
+
+
+def _check_column(column: Any, method: str) -> str | int:
+    if method != "precomputed":
+        raise ValueError(
+            f"score_column={column!r} is for estimator='precomputed'. A model makes its own "
+            "scores: leave score_column out."
+        )
+    if isinstance(column, bool) or not isinstance(column, (str, numbers.Integral)):
+        raise TypeError(f"score_column must be one column's name or position, got {column!r}.")
+    return column if isinstance(column, str) else int(column)
+
+
+def _check_class_scores(
+    outputs: Array, labels: list[Any], header: list[Any], reads_columns: bool
+) -> None:
+    """Refuse a table that may be a score beside features, and not one score for each class."""
+    width, in_unit = outputs.shape[1], ((outputs >= -0.001) & (outputs <= 1.001)).all(axis=0)
+    has_names = header != list(range(width)) and set(map(str, labels)) <= set(map(str, header))
+    if has_names or (in_unit.all() and np.allclose(outputs.sum(axis=1), 1, atol=0.02)):
+        return
+    if np.allclose(logsumexp(outputs, axis=1), 0, atol=0.02):
+        return
+    is_too_wide = len(labels) <= 2 < width or 2 * len(labels) < width
+    is_mixed = in_unit.any() and not in_unit.all() and len(outputs) >= _ROWS_TO_JUDGE
+    if reads_columns or is_too_wide or is_mixed:
+        raise ValueError(
+            f"X has {width} columns that are not the probabilities of {width} classes, so a "
+            f"feature could be taken for the score. {_NAME_THE_SCORE} If each column scores one "
+            "class, pass a DataFrame whose column names are the labels."
+        )
+
+
+_IN_OR_OUT = classification_task(np.array([False, True]), "precomputed")
+
+
+def check_risk(setting: Any) -> RiskFunction:
+    """Return the one risk, if it is a mean over the selected rows of a cost fixed by each row."""
+    risk, *others = as_risks(setting)
+    if (weight := declared(risk).weight) is not None:
+        raise ValueError(
+            f"IICOSSelector counts each selection once, so it cannot honour weight={weight!r}. "
+            "Drop it, bound a cost for each row with SelectionCost, or certify the weighted rate "
+            "with LTTCalibrator."
+        )
+    shape = declared(risk).label
+    is_cost = shape is not None and (shape.part, shape.structure) == ("selected", "nested")
+    if others or not is_cost or isinstance(risk, PerGroup):
+        raise ValueError(
+            f"IICOSSelector bounds one mean cost of the rows that it selects, and {setting!r} is "
+            "not that. Use FalseDiscoveryRate(alpha), Precision(at_least) or SelectionCost(alpha, "
+            "false_cost=..., true_cost=...)."
+        )
+    return risk
+
+
+def counts_false_picks(risk: RiskFunction) -> bool:
+    """Tell whether the risk declares a cost of 1 outside the target, and of 0 inside it."""
+    shape = declared(risk).label
+    sides = shape and (shape.errors_in, shape.correct_in)
+    return sides == ("negative", "positive") and risk.binary and tuple(risk.bounds) == (0, 1)
+
+
+def as_constraint(risk: RiskFunction) -> Constraint:
+    """State the risk for a selection that grows with ``max_lfdr``."""
+    return state_risk(risk, "label", {"selected": {"max_lfdr": 1}})
+
+
+def selection_costs(risk: RiskFunction, data: dict[str, Any], n_rows: int) -> tuple[Array, Array]:
+    """Return G0 and G1: each row's loss if selected, when outside the target and when inside."""
+    everything = Decision("label", np.ones(n_rows, np.int8))
+    low, high = risk.bounds
+    costs = []
+    for truth in (np.zeros(n_rows, np.int8), everything.values):
+        outcome = Rows(_IN_OR_OUT, truth, truth, data).outcome(everything)
+        cost = np.asarray(risk.loss(outcome), dtype=np.float64)
+        if not is_built_in(risk):
+            _check_nested(risk, outcome, Rows(_IN_OR_OUT, truth, truth, data), cost)
+            _check_sides(risk, "positive" if truth.any() else "negative", cost)
+        if n_bad := np.count_nonzero((cost < low) | (cost > high)):
+            raise ValueError(
+                f"The costs of {risk!r} are outside their bounds [{low:g}, {high:g}] in {n_bad} "
+                "rows. Costs are never clipped: give a max_loss that holds for every possible "
+                "row, or cap them yourself."
+            )
+        costs.append(cost)
+    return costs[0], costs[1]
+
+
+def _check_nested(risk: RiskFunction, selected: Outcome, rows: Rows, cost: Array) -> None:
+    """Refuse a user's risk that does not count the selected rows, and those alone."""
+    passed_over = rows.outcome(Decision("label", np.zeros(len(rows), np.int8)))
+    counts_all, counts_none = risk.where(selected), risk.where(passed_over)
+    if (
+        cost.shape != (len(rows),)
+        or counts_none is None
+        or np.any(counts_none)
+        or not np.all(counts_all)
+    ):
+        raise ValueError(
+            f"{risk!r} is declared 'nested' in the selected rows, but does not give one cost for "
+            "each selected row and for no other. Correct its loss, its where or its __ltt_tags__."
+        )
+
+
+def _check_sides(risk: RiskFunction, side: str, cost: Array) -> None:
+    """Refuse a user's risk whose costs on one side of the target belie its declaration."""
+    shape, (low, high) = declared(risk).kinds["label"], risk.bounds
+    for stated, occurs in [(shape.errors_in, cost > low), (shape.correct_in, cost < high)]:
+        if stated not in (None, side) and occurs.any():
+            raise ValueError(
+                f"{risk!r} declares errors_in={shape.errors_in!r} and correct_in="
+                f"{shape.correct_in!r}, which its loss on {side} rows contradicts. Correct or "
+                "remove the declaration in __ltt_tags__."
+            )
+
+
+# How many rows are read again alone, for each of position, costs and features.
+_TRIES_AT_FIT, _TRIES_IN_A_STREAM = 5, 2
+# The relative change that rounding may explain; features may come from a half-precision network.
+_ROUNDING = {"costs": 1e-4, "similarity features": 1e-3}
+
+
+class Reader(TypedDict):
+    """All that calibration learned about single rows, as plain data beside the user's objects."""
+
+    model: Any
+    target: Target
+    monotone: bool
+    table: tuple[Array, Array]
+    risk: RiskFunction
+    space: Space | None
+    # The model's last step, where the space's source is the rest of it: one pass serves both.
+    last_step: Any
+    is_table: bool  # Whether X had two dimensions.
+    score_columns: list[Any]  # The columns of X, if it had names.
+    text_columns: list[Any]  # Of a pandas DataFrame; a lone row forgets their dtypes.
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows that have been read."""
+
+    arrivals: Arrivals
+    false_cost: Array
+    true_cost: Array
+    outputs: Array
+
+    def realized_cost(self, is_target: Array) -> Array:
+        """Return what selecting each row really costs."""
+        return np.where(is_target, self.true_cost, self.false_cost)
+
+
+def fit_reader(
+    model: Any,
+    target: Target,
+    risk: RiskFunction,
+    lfdr: LocalFDR,
+    similarity: Similarity | None,
+    X: Any,
+    outputs: Array,
+    is_target: Array,
+    rows: Array | None,
+) -> Reader:
+    """Learn the local FDR and the feature space from ``rows`` alone; None means all."""
+    own: Any = slice(None) if rows is None else rows
+    scores = target_score(target, outputs[own], lfdr.monotone)
+    dtypes = X.dtypes.items() if hasattr(X, "iloc") and X.ndim == 2 else ()
+    ends = target["ends"] if target["classes"] is None else None
+    reader = Reader(
+        model=model,
+        target=target,
+        monotone=lfdr.monotone,
+        table=lfdr._fit_table(scores, is_target[own], ends),
+        risk=risk,
+        space=None,
+        last_step=None,
+        is_table=len(getattr(X, "shape", ())) == 2,
+        score_columns=column_names(X),
+        text_columns=[name for name, dtype in dtypes if dtype.kind == "O"],
+    )
+    if similarity is not None:
+        seen, steps = X if rows is None else take_rows(X, rows), split_pipeline(model)
+        if similarity.features is None and steps is not None and not is_numeric(seen):
+            source, last_step = steps
+            reader["last_step"] = last_step if is_plain_pipeline(model) else None
+        elif similarity.features is None and (column := target.get("column")) is not None:
+            source = other_columns(X, column)
+        else:
+            source = fit_source(similarity.features, seen, is_target[own])
+        raw = apply_source(source, X)
+        standardize = bool(similarity.standardize)
+        reader["space"] = fit_space(source, raw, own, standardize, steps is not None)
+    return reader
+
+
+def as_batch(reader: Reader, X: Any) -> Any:
+    """Turn a lone row (a score, a vector or a DataFrame's row) into a batch of one."""
+    target = reader["target"]
+    if target["method"] == "precomputed" and not target["shape"] and "column" not in target:
+        return [X] if np.isscalar(X) else X
+    if not reader["is_table"] and "column" not in target:
+        return [X] if isinstance(X, str) else X
+    if sparse.issparse(X) or column_names(X) or np.ndim(X) != 1 or not len(X):
+        return X
+    if not hasattr(X, "iloc"):
+        return as_array(X)[None]
+    gaps = X.index[X.isna()].intersection(reader["text_columns"])
+    return X.to_frame().T.infer_objects().astype(dict.fromkeys(gaps, object))
+
+
+def read_outputs(reader: Reader, X: Any) -> Array:
+    """Run the model."""
+    return read_scores(reader["model"], reader["target"], reader["score_columns"], X)
+
+
+def local_fdr(reader: Reader, outputs: Array) -> Array:
+    """Look up the local FDR of each row."""
+    return np.interp(target_score(reader["target"], outputs, reader["monotone"]), *reader["table"])
+
+
+def read(reader: Reader, X: Any, params: dict[str, Any]) -> Batch:
+    """Read new rows, with the metadata in ``params``."""
+    batch, space = _read(reader, X, params, None), reader["space"]
+    # The calibration rows may not have shown that a user's function reads its whole batch.
+    has_function = "X" in needs_of(reader["risk"]) or (space and callable(space["source"]))
+    if has_function and len(batch.arrivals) > 1:
+        _check_row_by_row(reader, X, params, batch, _TRIES_IN_A_STREAM)
+    return batch
+
+
+def read_calibration(reader: Reader, X: Any, params: dict[str, Any], outputs: Array) -> Batch:
+    """Read the calibration rows, whose ``outputs`` are known."""
+    batch = _read(reader, X, params, outputs)
+    _check_row_by_row(reader, X, params, batch, _TRIES_AT_FIT)
+    return batch
+
+
+def _read(reader: Reader, X: Any, params: dict[str, Any], outputs: Array | None) -> Batch:
+    risk, space, features = reader["risk"], reader["space"], None
+    if unused := sorted(set(params) - set(needs_of(risk))):
+        raise TypeError(f"Got {', '.join(unused)}, which is not a cost of {risk!r}.")
+    X, n_rows = unmask(X), check_rows(X, **params)
+    check_columns(reader["score_columns"], X)
+    if outputs is None and reader["last_step"] is None:
+        outputs = read_outputs(reader, X)
+    raw = None if space is None else apply_source(space["source"], X)
+    if outputs is None:
+        outputs = finite_scores(reader["last_step"], reader["target"]["method"], raw)
+    if space is not None:
+        features = embed(space, raw, n_rows)
+    costs = selection_costs(risk, collect_metadata(X, needs_of(risk), params), n_rows)
+    return Batch(Arrivals.build(local_fdr(reader, outputs), *costs, features), *costs, outputs)
+
+
+def _check_row_by_row(
+    reader: Reader, X: Any, params: dict[str, Any], batch: Batch, n_tries: int
+) -> None:
+    """Refuse costs or features that differ when a row is read alone, as a stream may read it."""
+    among_all = _row_values(batch)
+    rows = _varied_rows(among_all, n_tries)
+    fix = "They must depend on that row alone: fix any scale, rank or quantile in advance."
+    try:
+        alone = [_row_values(_read_alone(reader, X, params, row)) for row in rows]
+    except Exception as error:
+        raise ValueError(
+            "The costs or similarity features can be computed for a batch, but not for one of "
+            f"its rows ({error}). {fix}"
+        ) from error
+    for name, values in among_all.items():
+        own = np.concatenate([each[name][:1] for each in alone])
+        slack = _ROUNDING[name]
+        if not np.allclose(own, values[rows], slack, slack * np.abs(values).max(initial=0)):
+            raise ValueError(
+                f"A row's {name} changed with the other rows in its batch, or are random. {fix}"
+            )
+
+
+def _row_values(batch: Batch) -> dict[str, Array]:
+    costs = np.column_stack([batch.false_cost, batch.true_cost])
+    return {"costs": costs, "similarity features": batch.arrivals.features}
+
+
+def _varied_rows(tables: dict[str, Array], n_tries: int) -> list[int]:
+    """Spread rows over the batch and over each table's distinct values, whatever order or ties."""
+    choices = [np.arange(len(tables["costs"]))]
+    for table in tables.values():
+        mix = table @ np.sqrt(np.arange(2, table.shape[1] + 2))  # Unequal rows rarely tie in it.
+        choices.append(np.unique(mix, return_index=True)[1])
+    picks = [rows[np.linspace(0, len(rows) - 1, n_tries).astype(int)] for rows in choices]
+    return np.unique(picks).tolist()
+
+
+def _read_alone(reader: Reader, X: Any, params: dict[str, Any], row: int) -> Batch:
+    """Read the costs and features of one row, without running the model."""
+
+    def read_copies(count: int) -> Batch:
+        rows = np.full(count, row)
+        some = {name: np.asarray(each)[rows] for name, each in params.items() if each is not None}
+        with np.errstate(all="ignore"):
+            outputs = np.zeros((count, *reader["target"]["shape"]))
+            return _read(reader, take_rows(X, rows), some, outputs)
+
+    try:
+        return read_copies(1)
+    except (ValueError, TypeError, IndexError):  # A function that squeezes its result needs two.
+        return read_copies(2)

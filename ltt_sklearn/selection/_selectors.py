@@ -1,0 +1,1004 @@
+"""The selector estimators: IICOSSelector and ConformalSelector."""
+
+import copy
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.validation import check_is_fitted
+
+from ltt_sklearn._certification._certificate._data import Certificate
+from ltt_sklearn._certification._certify import parameter_columns
+from ltt_sklearn._certification._estimator import Certifier, Figure, HeldOut, Observed, one_column
+from ltt_sklearn._certification._issuing import DataDigest, Findings, report
+from ltt_sklearn._core._grid import setting_at
+from ltt_sklearn._inputs._callers import find_callers
+from ltt_sklearn._inputs._labels import as_target
+from ltt_sklearn._inputs._outputs import model_classes, resolve_method
+from ltt_sklearn._inputs._reader import ModelReader, check_direction, warn_if_worse_than_chance
+from ltt_sklearn._inputs._task import seed_scores
+from ltt_sklearn._inputs._wrapper import ModelWrapper, forget_fit
+from ltt_sklearn._utils import Array, Setting
+from ltt_sklearn._utils._containers import as_array, check_columns, check_rows, column_names, unmask
+from ltt_sklearn._utils._random import Seed
+from ltt_sklearn._utils._validation import (
+    check_option,
+    check_plugin,
+    check_share,
+    import_extra,
+    warn_user,
+)
+from ltt_sklearn.exceptions import SelectionStallWarning
+from ltt_sklearn.risks import FalseDiscoveryRate, RiskFunction, SelectionCost
+from ltt_sklearn.risks._base import needs_of
+from ltt_sklearn.selection._certificate import (
+    certificate_for_batch,
+    complete_for_selector,
+    describe_forecast,
+    draft_for_selector,
+    explain,
+)
+from ltt_sklearn.selection._inputs import (
+    Reader,
+    as_constraint,
+    check_risk,
+    counts_false_picks,
+    describe_sample,
+    fit_reader,
+    fit_scores,
+    in_target,
+    local_fdr,
+    read,
+    read_calibration,
+    read_outputs,
+    read_scores,
+    target_score,
+    target_task,
+)
+from ltt_sklearn.selection._learn_then_test import (
+    choose_tools,
+    rule_at,
+    run_trial,
+    sets_max_lfdr,
+    split_rows,
+)
+from ltt_sklearn.selection._lfdr import KernelLFDR, LocalFDR
+from ltt_sklearn.selection._metrics import SelectionReport, build_report, final_figures
+from ltt_sklearn.selection._migration import add_certificate
+from ltt_sklearn.selection._rule import (
+    NOMINAL_QUOTA,
+    TIE,
+    Arrivals,
+    Rule,
+    advance,
+    bounds_every_pair,
+    check_quota,
+    check_up_to_one,
+    new_tally,
+    replay,
+)
+from ltt_sklearn.selection._similarity import Similarity
+from ltt_sklearn.selection._stream import SelectionStream, why_no_forecast, with_feedback
+
+
+class BaseSelector(ModelWrapper):
+    """Base of the estimators that select rows whose label is in ``target``."""
+
+    target: Any
+    score_column: str | int | None
+    response_method: str
+
+    def _fit_target(
+        self,
+        X: Any,
+        y: Any,
+        params: dict[str, Any],
+        promise: str | None,
+        reads_columns: bool = False,
+    ) -> tuple[Any, Array, Array, dict[str, Any], Seed]:
+        """Return the calibration rows, their outputs, which are wanted, metadata and seed.
+
+        ``promise`` names the setting that makes a finite-sample one. ``reads_columns`` says
+        whether costs or a similarity read X too.
+        """
+        self._refuse_weights_and_groups(params, promise)
+        X, y, data, seed = self._fit_model(X, y, params)
+        method = resolve_method(self.estimator_, self.response_method)
+        self._target, outputs = fit_scores(
+            self.estimator_, method, self.target, self.score_column, X, y, reads_columns
+        )
+        self._columns, self._cautions = column_names(X), []
+        if self._target["classes"] is not None:
+            self.classes_, task = self._target["classes"], target_task(self._target)
+            truth = task.encode(y)
+            if self.target is None and model_classes(self.estimator_) is None:
+                check_direction(task, outputs, truth, "target")
+            self._cautions = warn_if_worse_than_chance(task, outputs, truth)
+        seed = seed.with_scores(seed_scores(target_task(self._target), outputs))
+        return X, outputs, in_target(self._target, y), data, seed
+
+    def _refuse_weights_and_groups(self, params: dict[str, Any], promise: str | None) -> None:
+        given = {name for name in params if params[name] is not None}
+        if given & {"sample_weight", "group_weight"}:
+            raise ValueError(
+                f"sample_weight is not supported, nor is group_weight: {type(self).__name__} "
+                "needs unweighted calibration rows, drawn like the rows to select from. Calibrate "
+                "on a plain random sample, or use LTTCalibrator, which takes weights."
+            )
+        if "groups" in given and promise is not None:
+            raise ValueError(
+                f"groups is not supported with {promise}: its guarantee needs independent rows, "
+                "and rows of one group are not. Keep one random row of each group, both here "
+                "and when selecting, or use LTTCalibrator, which takes groups."
+            )
+        if "groups" in given and self._is_prefit:
+            raise TypeError(
+                "In a selector, groups only guides the split made by cv, and cv='prefit' makes "
+                "none. Leave it out, or use LTTCalibrator, which takes groups."
+            )
+
+    def _score_layout(self) -> tuple[ModelReader, list[str]]:
+        """Return what a certificate says about the scores, and the notes that go with it."""
+        column, task = self._target.get("column"), target_task(self._target)
+        names = self._columns if column is None else []
+        reader = ModelReader(self.estimator_, task, names, [], self._target["shape"])
+        return reader, [] if column is None else [f"The score is column {column!r} of X."]
+
+    def _from_format_1(self) -> None:
+        if "_target" in vars(self):
+            self._columns = vars(self).get("_reader", {}).get("score_columns", [])
+            self._cautions = []
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_label = False
+            tags.classifier_tags.multi_class &= self.target is not None
+        if tags.regressor_tags is not None:
+            tags.regressor_tags.poor_score = True  # There is no `score`: R² is beside the point.
+        return tags
+
+
+class RunningSelector(BaseSelector, Certifier):
+    """The methods of ``IICOSSelector`` that only read what ``fit`` learned."""
+
+    risk: RiskFunction | None
+    similarity: Similarity | None
+    n_select: int | None
+    delta: float | None
+    risk_: RiskFunction
+    expected_stopping_time_: float
+    _reader: Reader
+    _rule: Rule
+    _n_select: int | None
+
+    def start_stream(self, *, max_excess: float | None = None) -> SelectionStream:
+        """Start a stream, to be fed one row or one batch at a time.
+
+        Parameters
+        ----------
+        max_excess : float, default=None
+            Turns on feedback through :meth:`~ltt_sklearn.selection.SelectionStream.observe`.
+            If each label is known before the next pick, R picks then hold at most
+            ``alpha * R + max_excess + 1`` false ones, for any model and any stream. Each label
+            still unknown at the last pick adds at most one. This replaces the promise on the mean
+            false share, which a short stream can then miss. It is refused with ``delta`` and
+            with ``SelectionCost``.
+
+        Returns
+        -------
+        stream : SelectionStream
+            A fresh stream with its own state.
+        """
+        check_is_fitted(self)
+        rule = self._rule
+        if max_excess is not None:
+            rule = with_feedback(rule, max_excess, self.risk_, bool(self.results_))
+        wait = self.expected_stopping_time_ / (self._n_select or NOMINAL_QUOTA)
+        has_failed = bool(self.results_) and not self.certified_
+        refusal = self.summary() if has_failed else None
+        needs_order = self.certified_ and self._order_matters()
+        return SelectionStream(self._reader, rule, self._n_select, wait, refusal, needs_order)
+
+    def _order_matters(self) -> bool:
+        """Tell whether a certified rule's picks depend on the order of the rows."""
+        return self._rule["kernel"] is not None or self._n_select is not None
+
+    def select(self, X: Any, **params: Any) -> Array:
+        """Run one fresh stream over the rows, in order. The selector does not change.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            The stream.
+        **params : array-like of shape (n_rows,)
+            Costs that the risk names and that are not columns of X.
+
+        Returns
+        -------
+        selected : ndarray of bool of shape (n_rows,)
+            The decision on each row. There are fewer than ``n_select`` if the rows run out.
+        """
+        return self.start_stream()._decide(X, params)
+
+    def select_batch(self, X: Any, **params: Any) -> Array:
+        """Select from a whole pool, by running the rule from the lowest local FDR up.
+
+        The order of the rows matters only among equal scores. Both constraints hold as in a
+        stream, and the control is as asymptotic. With ``delta`` it is refused under a
+        ``similarity`` or an ``n_select``, because the certificate is for rows in their natural
+        order; otherwise it equals ``select``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            The pool.
+        **params : array-like of shape (n_rows,)
+            Costs that the risk names and that are not columns of X.
+
+        Returns
+        -------
+        selected : ndarray of bool of shape (n_rows,)
+            The decision on each row. There are fewer than ``n_select`` if no more rows fit.
+        """
+        check_is_fitted(self)
+        if self.results_:
+            if self._order_matters():
+                raise ValueError(
+                    "select_batch is refused with delta under a similarity or an n_select: the "
+                    "certificate covers rows in their natural order, and sorting changes which "
+                    "are picked. Use select, or ConformalSelector with method='bh' for a "
+                    "finite-sample guarantee on a batch."
+                )
+            return self.select(X, **params)
+        batch = read(self._reader, X, params)
+        scores = target_score(self._target, batch.outputs, True)
+        order = np.lexsort([-scores, batch.arrivals.lfdr])  # The local FDR has flat stretches.
+        chosen = advance(self._rule, new_tally(), batch.arrivals[order], self._n_select)
+        selected = np.zeros(len(order), bool)
+        selected[order[chosen]] = True
+        return selected
+
+    def evaluate(
+        self, X: Any, y: Any, selected: ArrayLike | None = None, **params: Any
+    ) -> SelectionReport:
+        """Measure a labelled stream over time, by this selector's target, costs and similarity.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            The stream.
+        y : array-like of shape (n_rows,)
+            Its labels, which play no part in selecting.
+        selected : array-like of bool of shape (n_rows,), default=None
+            The decisions to measure, such as a baseline's. None is ``select(X)``.
+        **params : array-like of shape (n_rows,)
+            Costs that the risk names and that are not columns of X.
+
+        Returns
+        -------
+        report : SelectionReport
+            The false selection proportion, cost and similarity after each row, and the
+            stopping time.
+        """
+        stream, labels = self.start_stream(), as_target(y)
+        check_rows(X, y=labels)
+        is_target, batch = in_target(self._target, labels), read(self._reader, X, params)
+        return build_report(
+            is_target,
+            stream._advance(batch.arrivals) if selected is None else selected,
+            batch.realized_cost(is_target),
+            self._rule["kernel"],
+            batch.arrivals.features,
+            self._n_select,
+            bounds_every_pair(self._rule),
+        )
+
+    def score_samples(self, X: Any) -> Array:
+        """Return 1 - local FDR, row by row. It carries no selection guarantee.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        chance : ndarray of shape (n_rows,)
+            The estimated chance that each row is in the target.
+        """
+        check_is_fitted(self)
+        return 1 - local_fdr(self._reader, read_outputs(self._reader, X))
+
+    def predict(self, X: Any) -> Array:
+        """Return the model's own prediction, row by row. It carries no selection guarantee.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        y : ndarray of shape (n_rows,)
+            In your own labels. Where there are only scores, it is the class with the highest,
+            or of two classes the likelier by the local FDR.
+        """
+        check_is_fitted(self)
+        classes = self._target["classes"]
+        if hasattr(self.estimator_, "classes_") and hasattr(self.estimator_, "predict"):
+            check_columns(self._columns, X)
+            return as_array(self.estimator_.predict(unmask(X))).ravel()
+        outputs = read_outputs(self._reader, X)
+        lfdr = local_fdr(self._reader, outputs)
+        if classes is None or len(classes) > 2:
+            return outputs if classes is None else classes[outputs.argmax(axis=1)]
+        (wanted,) = self._target["wanted"]
+        return classes[np.where(lfdr < 0.5, wanted, 1 - wanted)]
+
+    def _held_out(
+        self, X: Any, y: Any, params: dict[str, Any], risk: RiskFunction | None
+    ) -> HeldOut:
+        found, (constraint,) = self.evaluate(X, y, **params), self.constraints_
+        totals = (found.realized_cost * found.n_selected)[found.selected]
+        values = constraint.to_unit(np.diff(totals, prepend=0))
+        if constraint.bounded:  # Differences of running means carry rounding.
+            values = values.round() if constraint.binary else values.clip(0, 1)
+        # A certificate under a similarity is about the last selection of a full quota.
+        is_short = self.certified_ and self._rule["kernel"] is not None and not found.stopping_time
+        return HeldOut(
+            [Observed(constraint, one_column(values))], final_figures(found), not is_short
+        )
+
+    def _figures(self) -> dict[str, Figure]:
+        applies = {
+            "false_selection_proportion": True,
+            "cost": isinstance(self.risk, SelectionCost),
+            "similarity": self.similarity is not None,
+            "stopping_time": self.n_select is not None,
+        }
+        found = {
+            f"neg_{name}": Figure(name, needs=self._needs()) for name in applies if applies[name]
+        }
+        found["n_selected"] = Figure("n_selected", needs=self._needs())
+        return found if self.delta is None else {**found, "certified": Figure("certified")}
+
+
+class IICOSSelector(RunningSelector):
+    """Select rows from a stream or a pool, under bounds on their mean cost and similarity.
+
+    This is II-COS (Huo, Lu, Ren and Zou, NeurIPS 2024). Its control is asymptotic, and assumes
+    that the model's score tells all about the label. With ``delta``, Learn then Test certifies
+    the bound on the cost in finite samples, with no assumption on the model.
+
+    Parameters
+    ----------
+    estimator : estimator or "precomputed"
+        A classifier, regressor or Pipeline, or any object with a prediction method. With
+        "precomputed", X holds the scores.
+    risk : RiskFunction, default=None
+        The individual constraint: ``FalseDiscoveryRate(alpha)``, ``Precision(at_least)`` or
+        ``SelectionCost(alpha, ...)``. None is ``FalseDiscoveryRate(0.1)``.
+    target : label, list of labels or Interval, default=None
+        What is wanted. None is ``classes_[1]`` of a binary classifier.
+    similarity : Similarity, default=None
+        The interactive constraint. None leaves the individual constraint alone, which is SAST.
+    n_select : int, default=None
+        Stop after this many selections; None never stops. A certificate under a ``similarity``
+        needs it.
+    lfdr : LocalFDR, default=None
+        The estimate of the local false discovery rate. None is ``KernelLFDR()``, which is floored
+        by the false share of the calibration rows unless you state its ``bandwidth``.
+    max_lfdr : float, default=None
+        Never select a row whose local FDR is above this. None is ``max(0.5, alpha)`` for a false
+        share, unless ``lambda_grid`` sets it, and no cap for a cost. 1 is the paper's rule, which
+        spends any saved budget on rows that are almost surely false.
+    delta : float, default=None
+        The most that the chance of a false certificate may be. None certifies nothing, and
+        runs the paper's procedure.
+    lambda_grid : dict of lists or list of dicts, default=None
+        The settings to test: ``"max_lfdr"``, and under a ``similarity`` also ``"level"`` (the
+        working bound on the running mean cost) and ``"max_similarity"``. Without one, it may set
+        ``"max_cost"`` instead, a bound on each row's expected cost, as the default does for costs
+        that vary by row. Those left out keep the selector's own values. None makes a grid from
+        rows that are not tested.
+    p_value : PValue, default=None
+        None is ``Binomial()`` if both costs are numbers, and otherwise ``BestBet()``, or
+        ``HoeffdingBentkus()`` on very many rows.
+    procedure : FWERProcedure, default=None
+        None is a fixed sequence, from the setting forecast as likeliest to pass to the quickest.
+    score_column : str or int, default=None
+        With "precomputed", the name or position of the column of X that holds the score. The
+        other columns may then hold anything. None reads all of X as scores.
+    response_method : {"auto", "predict_proba", "decision_function", "predict"}, default="auto"
+        The model's method that gives the scores; "auto" takes the first that it has.
+    cv : "prefit", float or splitter, default="prefit"
+        "prefit" never trains. A share, or a splitter with one split, trains a clone on one part
+        of the rows and calibrates on the other.
+    on_failure : {"warn", "raise"}, default="warn"
+        What ``fit`` does when ``delta`` is set and nothing is certified. After a warning,
+        nothing is selected.
+    random_state : int, RandomState or None, default=None
+        Seeds the splits, the forecasts and the test streams. Selecting is never random.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted model: a copy, unless it is frozen.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, for a classifier.
+    risk_ : RiskFunction
+        The individual constraint.
+    lfdr_ : LocalFDR
+        The estimate of the local FDR that was used.
+    max_similarity_ : float or None
+        The bound K that ``similarity`` asks for.
+    expected_stopping_time_ : float
+        The forecast of the rows needed for ``n_select`` selections, or for 100 if that is None.
+        Infinite if the rule cannot start, stalls in trial runs, or failed to be certified.
+    certificate_ : Certificate
+        What is controlled and how surely, as plain data; without ``delta`` it is not certified.
+    constraints_ : list of Constraint
+        The individual constraint.
+    certified_ : bool
+        Whether there is a certificate; always False without ``delta``.
+    best_lambda_ : dict or None
+        The certified setting that is forecast to fill the quota soonest.
+    certified_lambdas_ : list of dict
+        All certified settings.
+    results_ : dict of ndarray
+        One entry for each setting tested, as for :class:`LTTCalibrator`; empty without ``delta``.
+        ``objective`` is minus the forecast stopping time, and ``n_unfinished`` counts the test
+        streams that ran out of rows.
+    p_value_ : PValue or None
+        The p-value that was used.
+    procedure_ : FWERProcedure or None
+        The procedure that was used.
+
+    See Also
+    --------
+    ltt_sklearn.selection.ConformalSelector : A finite-sample false discovery rate in a batch.
+    ltt_sklearn.selection.Similarity : The bound that makes the selections diverse.
+    ltt_sklearn.selection.SelectionStream : Row by row, with feedback from labels if you like.
+    iicos_select : The same rule on arrays of local FDRs.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from ltt_sklearn import IICOSSelector
+    >>> from ltt_sklearn.risks import FalseDiscoveryRate
+    >>> from ltt_sklearn.selection import Similarity
+    >>> X, y = make_classification(6000, n_features=4, class_sep=2, random_state=0)
+    >>> model = LogisticRegression().fit(X[:1000], y[:1000])
+    >>> selector = IICOSSelector(
+    ...     model, FalseDiscoveryRate(0.1), similarity=Similarity(fraction=0.6), n_select=50
+    ... ).fit(X[1000:4000], y[1000:4000])
+    >>> int(selector.select(X[4000:]).sum())
+    50
+    """
+
+    __metadata_request__fit = {"X_unlabeled": UNUSED}
+
+    def __init__(
+        self,
+        estimator: Any,
+        risk: RiskFunction | None = None,
+        *,
+        target: Any = None,
+        similarity: Similarity | None = None,
+        n_select: int | None = None,
+        lfdr: LocalFDR | None = None,
+        max_lfdr: float | None = None,
+        delta: float | None = None,
+        lambda_grid: Any = None,
+        p_value: Any = None,
+        procedure: Any = None,
+        score_column: str | int | None = None,
+        response_method: str = "auto",
+        cv: Any = "prefit",
+        on_failure: str = "warn",
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.risk = risk
+        self.target = target
+        self.similarity = similarity
+        self.n_select = n_select
+        self.lfdr = lfdr
+        self.max_lfdr = max_lfdr
+        self.delta = delta
+        self.lambda_grid = lambda_grid
+        self.p_value = p_value
+        self.procedure = procedure
+        self.score_column = score_column
+        self.response_method = response_method
+        self.cv = cv
+        self.on_failure = on_failure
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, X_unlabeled: Any = None, **params: Any) -> "IICOSSelector":
+        """Estimate the local FDR on the calibration rows and, with ``delta``, certify the rule.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes; it reaches the model untouched.
+        y : array-like of shape (n_rows,)
+            The labels, matched to X by position.
+        X_unlabeled : array-like of shape (n_unlabeled, ...), default=None
+            Other rows like the stream's, and not the stream itself. A certificate under a
+            ``similarity`` wants about 100 streams' worth; otherwise they only help to forecast.
+        **params : array-like of shape (n_rows,)
+            Costs that the risk names and that are not columns of X, and ``groups`` for ``cv``,
+            which ``delta`` refuses.
+
+        Returns
+        -------
+        self : IICOSSelector
+            The fitted selector.
+        """
+        self._start_fit()
+        self._check_settings()
+        risk = copy.deepcopy(self._risk())
+        lfdr = KernelLFDR() if self.lfdr is None else copy.deepcopy(self.lfdr)
+        rule = Rule(
+            level=as_constraint(risk).alpha,
+            max_lfdr=self._max_lfdr(risk),
+            max_similarity=None,
+            kernel=None,
+        )
+        callers = find_callers(self)
+        share = None
+        if self.delta is not None:
+            share = callers.share_of(check_share(self.delta, "delta"), has_groups=False)
+        promise = None if self.delta is None else "delta"
+        reads_columns = self.similarity is not None or bool(set(needs_of(risk)) - set(params))
+        X, outputs, is_target, data, seed = self._fit_target(X, y, params, promise, reads_columns)
+        own = None if self.delta is None else split_rows(len(is_target), seed)[0]
+        self._reader = fit_reader(
+            self.estimator_, self._target, risk, lfdr, self.similarity, X, outputs, is_target, own
+        )
+        metadata = {name: values for name, values in data.items() if name != "X"}
+        batch = read_calibration(self._reader, X, metadata, outputs)
+        if self.similarity is not None:
+            rows = slice(None) if own is None else own
+            features = batch.arrivals.features[rows]
+            rule, cautions = self.similarity._fit_rule(rule, features, is_target[rows], seed)
+            self._cautions = self._cautions + cautions
+            for caution in cautions:
+                warn_user(caution, UserWarning)
+        self.risk_, self.lfdr_, self.max_similarity_ = risk, lfdr, rule["max_similarity"]
+        self._n_select = check_quota(self.n_select)
+        unlabeled = batch.arrivals[:0] if X_unlabeled is None else self._read_unlabeled(X_unlabeled)
+        self.constraints_, self._rule = [as_constraint(risk)], rule
+        sample = f"{describe_sample(self._target, is_target)} Local FDR: {lfdr!r}."
+        self._basis = [*self._score_layout()[1], sample]
+        fields = {
+            "cautions": self._cautions,
+            "data_sha256": DataDigest().update(outputs, is_target).hexdigest(),
+        }
+        costs = batch.realized_cost(is_target)
+        if share is None:
+            self._fit_plain(batch.arrivals + unlabeled, costs, seed, fields)
+        else:
+            self._fit_certified(batch.arrivals, costs, unlabeled, seed, share, fields)
+        method = {**self.certificate_.method, **callers.describe(), **seed.describe()}
+        self.certificate_ = replace(self.certificate_, method=method)
+        if share is not None and not self.certified_:
+            self._announce_failure()
+        return self
+
+    def _fit_plain(self, rows: Arrivals, costs: Array, seed: Seed, fields: dict[str, Any]) -> None:
+        forecast, problems = replay(self._rule, rows, self._n_select, seed), []
+        if self.similarity is not None:
+            check_trial_picks(forecast.picks, rows, costs, self._rule["level"])
+        if math.isinf(forecast.stopping_time):
+            problems = [why_no_forecast(self._rule, rows, is_started=bool(len(forecast.picks)))]
+        self._basis += problems + describe_forecast(
+            forecast.stopping_time, self._n_select, forecast.is_extrapolated
+        )
+        self.expected_stopping_time_, self.results_ = forecast.stopping_time, {}
+        self.p_value_: Any = None
+        self.procedure_: Any = None
+        self._deploy(None, self._draft(None, None, **fields))
+        for problem in problems:
+            warn_user(problem, SelectionStallWarning)
+
+    def _fit_certified(
+        self,
+        rows: Arrivals,
+        costs: Array,
+        unlabeled: Arrivals,
+        seed: Seed,
+        share: float,
+        fields: dict[str, Any],
+    ) -> None:
+        (constraint,), delta = self.constraints_, check_share(self.delta, "delta")
+        self.p_value_, self.procedure_ = choose_tools(
+            self.p_value, self.procedure, constraint, len(rows)
+        )
+        trial = run_trial(
+            self._rule,
+            constraint,
+            self._n_select,
+            rows,
+            costs,
+            unlabeled,
+            lambda_grid=self.lambda_grid,
+            test=self.p_value_,
+            procedure=self.procedure_,
+            delta=share,
+            seed=seed,
+        )
+        findings = report(trial.tested, lambda tested: explain(trial))
+        findings.method.update(n_rows=len(rows), n_tested=trial.planner.n_labelled)
+        self.constraints_ = findings.constraints
+        self.results_ = findings.results | {"n_unfinished": trial.n_unfinished}
+        self._is_extrapolated = [outlook.is_extrapolated for outlook in trial.outlooks]
+        self._deploy(findings.best, self._draft(delta, findings, **fields))
+
+    def _draft(self, delta: float | None, findings: Findings | None, **fields: Any) -> Certificate:
+        reader = self._score_layout()[0]
+        return draft_for_selector(reader, self.risk_, delta, findings, **fields)
+
+    def _chosen(self) -> Setting:
+        setting = self.certificate_.setting  # It leaves out an infinite bound.
+        return {name: setting.get(name, math.inf) for name in parameter_columns(self.results_)}
+
+    def _deploy(self, index: int | None, certificate: Certificate) -> None:
+        notes = self._basis
+        if index is not None:
+            self._rule = rule_at(self._rule, setting_at(parameter_columns(self.results_), index))
+            self.expected_stopping_time_ = time = -float(self.results_["objective"][index])
+            notes = describe_forecast(time, self._n_select, self._is_extrapolated[index]) + notes
+        elif self.results_:
+            self._rule = rule_at(self._rule, {"max_lfdr": -math.inf})
+            self.expected_stopping_time_ = math.inf
+        self.certificate_ = complete_for_selector(
+            certificate,
+            self.constraints_[0],
+            self.risk_,
+            self._rule,
+            self._n_select,
+            self.results_,
+            index,
+            notes,
+        )
+
+    def _from_format_1(self) -> None:
+        super()._from_format_1()
+        add_certificate(self)
+
+    def _check_settings(self) -> None:
+        check_quota(self.n_select)
+        if self.similarity is not None:
+            check_plugin(self.similarity, "similarity", Similarity, "Write Similarity(at_most=K).")
+        if self.lfdr is not None:
+            check_plugin(self.lfdr, "lfdr", LocalFDR, "Use KernelLFDR() or LogisticLFDR().")
+        if self.delta is not None:
+            check_share(self.delta, "delta")
+            return
+        for name in ("lambda_grid", "p_value", "procedure"):
+            if getattr(self, name) is not None:
+                raise ValueError(f"{name} serves certification alone. Set delta too, such as 0.1.")
+
+    def _read_unlabeled(self, X: Any) -> Arrivals:
+        if absent := sorted(set(needs_of(self.risk_)) - {"X", *column_names(X)}):
+            raise ValueError(f"X_unlabeled needs the costs {absent} too: make them columns.")
+        try:
+            return read(self._reader, X, {}).arrivals
+        except ValueError as error:
+            raise ValueError(f"In X_unlabeled: {error}") from error
+
+    def _risk(self) -> RiskFunction:
+        return FalseDiscoveryRate(0.1) if self.risk is None else check_risk(self.risk)
+
+    def _max_lfdr(self, risk: RiskFunction) -> float:
+        if self.max_lfdr is not None:
+            return check_up_to_one(self.max_lfdr, "max_lfdr")
+        if sets_max_lfdr(self.lambda_grid) or not counts_false_picks(risk):
+            return 1.0
+        return max(0.5, as_constraint(risk).alpha)
+
+    def _needs(self) -> tuple[str, ...]:
+        return needs_of(self._risk())
+
+    def _requested_metadata(self) -> list[str]:
+        return [*super()._requested_metadata(), "X_unlabeled"]
+
+
+_PICKS_TO_JUDGE, _CLEARLY = 30, 4.0  # In distinct rows, and in standard errors.
+
+
+def check_trial_picks(picks: Array, rows: Arrivals, realized_cost: Array, level: float) -> None:
+    """Refuse a rule whose picks among the labelled rows clearly cost more than ``level``."""
+    picked, weights = np.unique(picks[picks < len(realized_cost)], return_counts=True)
+    if len(picked) < _PICKS_TO_JUDGE:
+        return
+    shares, costs = weights / weights.sum(), realized_cost[picked]
+    mean, error = shares @ costs, np.linalg.norm(shares * (costs - rows.cost[picked]))
+    if mean > level + _CLEARLY * error:
+        raise ValueError(
+            f"In trial streams of the calibration rows, the picks have a mean cost (by default, a "
+            f"false share) of {mean:.3g}, clearly above {level:.3g}. The Similarity favours "
+            "unusual rows, and the model's scores are too hopeful for those. Train the model on "
+            "the Similarity's features too, loosen the Similarity, or set delta. Then fit on "
+            "fresh calibration rows."
+        )
+
+
+def conformal_p_values(null_scores: Array, scores: Array, draws: Array | float) -> Array:
+    """Rank scores among the sorted null scores; ``draws`` in (0, 1] place each within its ties."""
+    below = np.searchsorted(null_scores, scores, side="left")
+    up_to = np.searchsorted(null_scores, scores, side="right")
+    return (len(null_scores) - up_to + draws * (1 + up_to - below)) / (len(null_scores) + 1)
+
+
+def benjamini_hochberg(p_values: Array, alpha: float) -> Array:
+    """Select the k smallest of m p-values, for the largest k with a k-th at most α k / m."""
+    ordered = np.sort(p_values)
+    limits = alpha * (1 + TIE) * np.arange(1, len(ordered) + 1) / len(ordered)
+    return p_values <= ordered[ordered <= limits].max(initial=0)
+
+
+def start_test(method: str, alpha: float) -> Any:
+    """Return a fresh online test, with the defaults of the R package onlineFDR."""
+    if method == "sast":
+        raise ValueError("SAST uses no p-values: it is IICOSSelector with similarity=None.")
+    if check_option(method, "method", ("bh", "lond", "saffron", "addis")) == "bh":
+        raise ValueError("method was set to 'bh' after fit. Call fit again.")
+    tests = import_extra("online_fdr.p_values", "baselines")
+    if method == "lond":
+        return tests.Lond(alpha)
+    if method == "saffron":
+        return tests.Saffron(alpha, wealth=alpha / 2, lambda_=0.5)
+    return tests.Addis(alpha, wealth=alpha / 2, lambda_=0.25, tau=0.5)
+
+
+def run_test(test: Any, p_values: Array, n_select: int | None) -> Array:
+    """Feed p-values to an online test until it has rejected ``n_select``."""
+    selected, count = np.zeros(len(p_values), bool), 0
+    for t, p_value in enumerate(p_values.tolist()):
+        if test.test_one(p_value):
+            selected[t], count = True, count + 1
+            if count == n_select:
+                break
+    return selected
+
+
+class ConformalSelector(BaseSelector):
+    """Select rows by conformal p-values: from a whole batch with "bh", or one by one.
+
+    A row's p-value is the rank of its score among the calibration rows outside the target.
+
+    "bh" is the Benjamini-Hochberg procedure on those p-values (Jin and Candès, 2023). Its false
+    discovery rate is at most ``alpha`` in finite samples, for any model. That is an expectation
+    over the calibration rows and the batch, and covers all of the picks together, not a part
+    that you keep afterwards.
+
+    LOND, SAFFRON and ADDIS are online tests, and the baselines for II-COS. No guarantee is
+    claimed for them: the p-values share the calibration rows, and the proofs for SAFFRON and
+    ADDIS assume independent ones. They need the ``baselines`` extra, and the last two take time
+    in proportion to rows times selections.
+
+    Parameters
+    ----------
+    estimator : estimator or "precomputed"
+        A classifier, regressor or Pipeline; with "precomputed", X holds the scores, and a single
+        column must rise towards the target, or be a prediction of a numeric label.
+    method : {"bh", "lond", "saffron", "addis"}, default="bh"
+        The test. The online ones have the defaults of the R package onlineFDR.
+    alpha : float, default=0.1
+        The target for the false discovery rate.
+    target : label, list of labels or Interval, default=None
+        What is wanted. None is ``classes_[1]`` of a binary classifier.
+    n_select : int, default=None
+        Stop after this many selections; None never stops. "bh" refuses it.
+    randomize : bool, default=True
+        Whether an online test breaks ties at random. Without it, tied scores give p-values far
+        from uniform, and ADDIS can exceed ``alpha``. "bh" is never random.
+    score_column : str or int, default=None
+        With "precomputed", the name or position of the column of X that holds the score. The
+        other columns may then hold anything. None reads all of X as scores.
+    response_method : {"auto", "predict_proba", "decision_function", "predict"}, default="auto"
+        The model's method that gives the scores; "auto" takes the first that it has.
+    cv : "prefit", float or splitter, default="prefit"
+        "prefit" never trains. A share, or a splitter with one split, trains a clone on one part
+        of the rows and calibrates on the other.
+    random_state : int, RandomState or None, default=None
+        Seeds the split and the ties.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted model.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, for a classifier.
+    null_scores_ : ndarray of shape (n_null_rows,)
+        The sorted scores of the calibration rows outside the target.
+    certificate_ : Certificate
+        With "bh" only: the promise and what it assumes, as plain data.
+
+    See Also
+    --------
+    ltt_sklearn.IICOSSelector : For a stream, a quota, costs or diversity.
+    ltt_sklearn.LTTCalibrator : One fixed threshold with a certified precision.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ltt_sklearn.selection import ConformalSelector
+    >>> y = np.arange(2000) % 2
+    >>> scores = np.random.default_rng(0).normal(5 * y)
+    >>> selector = ConformalSelector("precomputed", alpha=0.1).fit(scores, y)
+    >>> selector.select([0.3, 6.0, 4.2])
+    array([False,  True,  True])
+    """
+
+    _n_calibration: int | None = None  # Set by a fit with "bh".
+
+    def __init__(
+        self,
+        estimator: Any,
+        method: str = "bh",
+        *,
+        alpha: float = 0.1,
+        target: Any = None,
+        n_select: int | None = None,
+        randomize: bool = True,
+        score_column: str | int | None = None,
+        response_method: str = "auto",
+        cv: Any = "prefit",
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.method = method
+        self.alpha = alpha
+        self.target = target
+        self.n_select = n_select
+        self.randomize = randomize
+        self.score_column = score_column
+        self.response_method = response_method
+        self.cv = cv
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, **params: Any) -> "ConformalSelector":
+        """Record the scores of the calibration rows outside the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            Rows that the model was not trained on.
+        y : array-like of shape (n_rows,)
+            Their labels.
+        **params : dict
+            ``groups``, for the split made by ``cv``; "bh" refuses it.
+
+        Returns
+        -------
+        self : object
+            The fitted selector.
+        """
+        forget_fit(self)
+        is_batch, alpha = self.method == "bh", check_share(self.alpha, "alpha")
+        self._quota(is_batch)
+        if not is_batch:
+            start_test(self.method, alpha)
+        callers = find_callers(self)
+        if is_batch:
+            callers.share_of(None, has_groups=False)
+        promise = "method='bh'" if is_batch else None
+        _, outputs, is_target, _, seed = self._fit_target(X, y, params, promise)
+        if is_target.all() and not is_batch:
+            raise ValueError("Conformal p-values need calibration rows outside the target: got 0.")
+        self._seed, self._n_calibration = seed.value, len(outputs) if is_batch else None
+        self.null_scores_ = np.sort(target_score(self._target, outputs, True)[~is_target])
+        if is_batch:
+            reader, notes = self._score_layout()
+            notes.append(describe_sample(self._target, is_target))
+            digest = DataDigest().update(outputs, is_target).hexdigest()
+            self.certificate_ = certificate_for_batch(
+                reader, alpha, len(outputs), notes, cautions=self._cautions, data_sha256=digest
+            )
+            method = {**self.certificate_.method, **callers.describe(), **seed.describe()}
+            self.certificate_ = replace(self.certificate_, method=method)
+            if alpha * (1 + TIE) * (len(outputs) + 1) < 1:
+                warn_user(
+                    f"Nothing can be selected: alpha={alpha:g} needs at least "
+                    f"{math.ceil(1 / alpha - 1):,} calibration rows, and there are "
+                    f"{len(outputs):,}. Label more rows.",
+                    SelectionStallWarning,
+                )
+        return self
+
+    def p_values(self, X: Any) -> Array:
+        """Return each row's conformal p-value for the hypothesis that it is outside the target.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            A whole batch or stream. An online test breaks ties by the seed and the position.
+
+        Returns
+        -------
+        p_values : ndarray of shape (n_rows,)
+            In (0, 1]. With "bh", it is (1 + the calibration rows outside the target that score
+            at least as high) / (1 + all calibration rows).
+        """
+        check_is_fitted(self)
+        n_rows = check_rows(X)
+        outputs = read_scores(self.estimator_, self._target, self._columns, X)
+        scores = target_score(self._target, outputs, True)
+        if self._n_calibration is not None:
+            n_higher = len(self.null_scores_) - np.searchsorted(self.null_scores_, scores)
+            return (1 + n_higher) / (1 + self._n_calibration)
+        draws = 1 - Seed(self._seed).stream("ties").random(n_rows) if self.randomize else 1.0
+        return conformal_p_values(self.null_scores_, scores, draws)
+
+    def select(self, X: Any) -> Array:
+        """Select from a whole batch with "bh"; otherwise run one fresh stream over the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The batch, or the stream in order of arrival.
+
+        Returns
+        -------
+        selected : ndarray of bool of shape (n_rows,)
+            The decision on each row.
+        """
+        p_values, is_batch = self.p_values(X), self._n_calibration is not None
+        n_select = self._quota(is_batch)
+        if is_batch:
+            return benjamini_hochberg(p_values, self.certificate_.claims[0].target)
+        test = start_test(self.method, check_share(self.alpha, "alpha"))
+        return run_test(test, p_values, n_select)
+
+    def _quota(self, is_batch: bool) -> int | None:
+        if is_batch and self.n_select is not None:
+            raise ValueError(
+                f"method='bh' cannot take n_select={self.n_select!r}: its guarantee covers all of "
+                "its picks together, and a part of them can have a higher false discovery rate. "
+                "Leave n_select=None, or use IICOSSelector.select_batch for a quota."
+            )
+        return check_quota(self.n_select)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = tags.classifier_tags = tags.regressor_tags = None  # No `predict`.
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "null_scores_")
+
+
+def trace_stream(selector: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Run one fresh stream over the rows, and return the arguments of ``StreamDisplay``."""
+    if isinstance(selector, ConformalSelector):
+        raise TypeError("StreamDisplay needs an IICOSSelector: ConformalSelector runs no stream.")
+    if not isinstance(selector, IICOSSelector):
+        raise TypeError("StreamDisplay needs an IICOSSelector. For this, use RiskCurveDisplay.")
+    check_is_fitted(selector)
+    rows = read(selector._reader, X, params).arrivals
+    selected = selector.start_stream()._advance(rows)
+    # The state changes only at a selection, so feeding those alone retraces it.
+    stream, estimates = selector.start_stream(), []
+    for row in np.flatnonzero(selected):
+        stream._advance(rows[row : row + 1])
+        estimates.append((stream.estimated_risk, stream.estimated_similarity))
+    risk, similarity = np.reshape(estimates, (-1, 2)).T
+    return {
+        "selected": selected,
+        "constraint": selector.constraints_[0],
+        "estimated_risk": risk,
+        "estimated_similarity": similarity,
+        "max_similarity": selector.max_similarity_,
+        "n_select": selector._n_select,
+        "report": None if y is None else selector.evaluate(X, y, selected, **params),
+    }
