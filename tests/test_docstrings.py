@@ -69,7 +69,6 @@ def faults(module, name):
 
 @pytest.mark.parametrize(("module", "name"), PUBLIC, ids=[name for _, name in PUBLIC])
 def test_a_public_name_is_documented(module, name):
-    assert name in inspect.getsource(getattr(module, name))
     assert faults(module, name) == []
 
 

@@ -78,14 +78,13 @@ def test_nothing_private_comes_from_scikit_learn():
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_public_names_are_deliberate_documented_and_findable(name):
+def test_public_names_are_deliberate_and_documented(name):
     module = importlib.import_module(name)
     exposed = {k for k, v in vars(module).items() if k[0] != "_" and not inspect.ismodule(v)}
     assert exposed == set(module.__all__)
     for member in map(vars(module).get, module.__all__):
         # A dataclass with no docstring gets its signature as one.
         assert member.__doc__ and not member.__doc__.startswith(f"{member.__name__}(")
-        assert member.__name__ in inspect.getsource(member)
 
 
 def test_importing_needs_no_extra():

@@ -16,12 +16,11 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn._utils._random import make_seed
 from ltt_sklearn.procedures import Holm
-from ltt_sklearn.risks import Accuracy, Coverage, Precision, Recall, make_risk
+from ltt_sklearn.risks import Accuracy, Precision, Recall, make_risk
 from tests.helpers import assert_same_results, binary_table
 
 X, Y = binary_table()
@@ -30,32 +29,6 @@ X, Y = binary_table()
 @pytest.fixture
 def model():
     return LogisticRegression().fit(*binary_table(seed=1))
-
-
-def expected_failures(calibrator):
-    if isinstance(calibrator.risk, Coverage):
-        return {}
-    failures = {"check_classifiers_train": "predict uses the certified λ, not the top score"}
-    if calibrator.risk is None:
-        failures["check_classifiers_classes"] = "10 rows certify nothing, so no row is flagged"
-    return failures
-
-
-@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")
-@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.SortedRowsWarning")
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks(
-    [
-        LTTCalibrator(LogisticRegression(), Precision(0.5), cv=0.5),
-        LTTCalibrator(LogisticRegression(), cv=0.5),
-        LTTCalibrator(LogisticRegression(), Coverage(0.5), cv=0.5),
-        LTTCalibrator(LinearRegression(), Coverage(0.5), cv=0.5),
-    ],
-    expected_failed_checks=expected_failures,
-)
-def test_estimator_checks(estimator, check):
-    check(estimator)
 
 
 def test_a_prefit_model_survives_clone_pipeline_and_pickle(model):

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.monitoring._detector import MOST_POINTS, Detector, History
-from tests.validity.monitoring import FALSE_ALARM, alarm_rate, cases
+from tests.validity.monitoring import FALSE_ALARM, alarm_rate, cases, flagged
 
 
 def by_definition(excess, bets, level):
@@ -85,3 +86,18 @@ def test_false_alarms_are_rare_only_with_each_correction(
 ):
     assert alarm_rate(all_cases[name], 20, n_rows) <= 2 * FALSE_ALARM
     assert alarm_rate(all_cases[f"control: {control}"], n_control_runs, n_rows) > 2 * FALSE_ALARM
+
+
+@pytest.mark.parametrize(("name", "n_targets"), [("precision 0.9", 1), ("ten regions", 10)])
+def test_the_monitor_alarms_when_the_evidence_reaches_its_share_of_the_level(
+    all_cases, name, n_targets
+):
+    is_wrong = np.arange(1000) % 5 == 0
+    bets = Detector.start(0.1, FALSE_ALARM / n_targets).bets
+    early, due = (
+        by_definition(is_wrong / 0.1 - 1, bets, n_targets / level)[1]
+        for level in (2 * FALSE_ALARM, FALSE_ALARM)
+    )
+    regions = {"region": np.zeros(1000, int)} if n_targets > 1 else {}
+    monitor = RiskMonitor(all_cases[name][0], FALSE_ALARM)
+    assert early < monitor.update(None, **flagged(is_wrong, **regions)).alarm_at == due
