@@ -9,10 +9,10 @@ from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_size
 from ltt_sklearn.plotting import _canvas
-from ltt_sklearn.plotting._axis import ParameterAxis
-from ltt_sklearn.plotting._source import read_tested
+from ltt_sklearn.plotting._canvas import ParameterAxis
+from ltt_sklearn.plotting._source import read_results
 
-_MOST_CELLS = 10**7
+_MAX_CELLS = 10**7
 _NOT_CERTIFIED = "#DDDDDD"
 
 
@@ -118,7 +118,7 @@ class CertifiedRegionDisplay(Saved):
         x, y : str, default=None
             The parameters on the axes; by default the first two that vary.
         group : object, default=None
-            The group to draw, which ``PerGroup(separate=True)`` needs.
+            The segment to draw, which ``PerGroup(separate=True)`` needs.
         ax : matplotlib Axes, default=None
             Where to draw; None makes a figure.
         **mesh_options : dict
@@ -129,10 +129,10 @@ class CertifiedRegionDisplay(Saved):
         display : CertifiedRegionDisplay
             The drawn display.
         """
-        tested, *other_groups = read_tested(estimator, group)
-        if other_groups:
-            raise ValueError("Each group has its own region. Name one, as in group='north'.")
-        columns = tested.parameters
+        results = read_results(estimator, group)
+        if results.chosen is not None:
+            raise ValueError("Each segment has its own region. Name one, as in group='north'.")
+        columns = results.parameters
         if len(columns) < 2:
             raise ValueError("A region needs two parameters. For one, use RiskCurveDisplay.")
         if {x, y} - {None, *columns} or (x is not None and x == y):
@@ -140,20 +140,20 @@ class CertifiedRegionDisplay(Saved):
         codes = {name: ParameterAxis(column).index for name, column in columns.items()}
         others = sorted((n for n in columns if n not in (x, y)), key=lambda n: not codes[n].any())
         names = (x or others.pop(0), y or others.pop(0))
-        best, anchor = tested.best_index, tested.closest_index
-        rows = np.ones(len(tested.certified), bool)
+        closest = results.closest_index
+        rows = np.ones(len(results.certified), bool)
         for name in others:
-            rows &= codes[name] == codes[name][anchor]
+            rows &= codes[name] == codes[name][closest]
         display = cls(
             x=columns[names[0]][rows],
             y=columns[names[1]][rows],
-            certified=tested.certified[rows],
-            objective=tested.objective[rows],
-            best_index=None if best is None else int(rows[:best].sum()),
+            certified=results.certified[rows],
+            objective=results.objective[rows],
+            best_index=None if results.best_index is None else int(rows[:closest].sum()),
             names=names,
-            objective_name=tested.objective_name,
-            fixed=setting_at({name: columns[name] for name in others}, anchor),
-            estimates=np.array([each.estimate[rows] for each in tested.evidence]),
+            objective_name=results.objective_name,
+            fixed=setting_at({name: columns[name] for name in others}, closest),
+            estimates=results.estimates[:, rows],
         )
         return display.plot(ax, **mesh_options)
 
@@ -172,44 +172,48 @@ class CertifiedRegionDisplay(Saved):
         self : CertifiedRegionDisplay
             This display.
         """
-        across, up = ParameterAxis(self.x), ParameterAxis(self.y)
-        column, xs, row, ys = across.index, across.positions, up.index, up.positions
-        check_size(len(xs) * len(ys), _MOST_CELLS, "cells to draw", "Plot results_ as a scatter.")
-        measured = self.certified if self.estimates is None else self.estimates
-        values = np.vstack([measured, self.objective])
-        across.frame(values, self.best_index, lines=row)
-        up.frame(values, self.best_index, lines=column)
-        self.ax_ = ax = _canvas.axes_or_new(ax)
-        self.figure_, plt = ax.figure, _canvas.pyplot()
+        x, y = ParameterAxis(self.x), ParameterAxis(self.y)
+        shape = len(y.positions), len(x.positions)
+        check_size(shape[0] * shape[1], _MAX_CELLS, "cells to draw", "Plot results_ as a scatter.")
+        certified = np.asarray(self.certified)
+        values = np.vstack(
+            [certified if self.estimates is None else self.estimates, self.objective]
+        )
+        x.choose_view(values, self.best_index, other=y.index)
+        y.choose_view(values, self.best_index, other=x.index)
+        plt = _canvas.pyplot()
+        if ax is None:
+            _, ax = plt.subplots(figsize=(7, 4.5), layout="constrained")
+        self.ax_ = ax
+        self.figure_ = ax.figure
 
-        def cells(values: Any, shown: Array) -> Array:
-            table = np.ma.masked_all((len(ys), len(xs)))
-            table[row[shown], column[shown]] = np.broadcast_to(values, shown.shape)[shown]
-            return table
+        def draw_cells(values: Array, shown: Array, **options: Any) -> Any:
+            table = np.ma.masked_all(shape)
+            table[y.index[shown], x.index[shown]] = values[shown]
+            options.setdefault("rasterized", True)  # A vector file would hold each cell.
+            return ax.pcolormesh(x.edges(), y.edges(), table, **options)
 
-        edges, certified = (across.edges(), up.edges()), np.asarray(self.certified)
         grey = plt.matplotlib.colors.ListedColormap([_NOT_CERTIFIED])
-        ax.pcolormesh(*edges, cells(0.0, ~certified), cmap=grey, rasterized=True)
+        draw_cells(np.zeros(len(certified)), ~certified, cmap=grey)
         # A certified λ whose objective is undefined is still certified.
         finite = self.objective[certified & np.isfinite(self.objective)]
         colours = np.nan_to_num(self.objective, nan=finite.min() if len(finite) else 0.0)
-        mesh_options = {"rasterized": True, **mesh_options}  # A vector file would hold each cell.
-        self.mesh_ = ax.pcolormesh(*edges, cells(colours, certified), **mesh_options)
+        self.mesh_ = draw_cells(colours, certified, **mesh_options)
         entries = [(plt.Rectangle((0, 0), 1, 1, color=_NOT_CERTIFIED), "Not certified")]
         if certified.any():
-            label = f"{_canvas.sentence_case(self.objective_name)}, where certified"
-            ticks = finite[:1] if len(np.unique(finite)) == 1 else None  # No made-up range.
-            self.figure_.colorbar(self.mesh_, ax=ax, label=_canvas.literal(label), ticks=ticks)
+            label = _canvas.axis_label(f"{self.objective_name}, where certified")
+            ticks = finite[:1] if len(np.unique(finite)) == 1 else None  # One value, one tick.
+            self.figure_.colorbar(self.mesh_, ax=ax, label=label, ticks=ticks)
         if (best := self.best_index) is not None:
             style = {"ms": 15, "color": _canvas.RED, "mec": "white", "clip_on": False}
-            (star,) = ax.plot(xs[column[best]], ys[row[best]], "*", **style)
-            chosen = across.describe(self.names[0], best), up.describe(self.names[1], best)
+            (star,) = ax.plot(x.coordinates[best], y.coordinates[best], "*", **style)
+            chosen = x.describe(self.names[0], best), y.describe(self.names[1], best)
             entries.append((star, f"Chosen: {', '.join(chosen)}"))
-        across.apply(ax, "x", self.names[0])
-        up.apply(ax, "y", self.names[1])
+        x.apply(ax, "x", self.names[0])
+        y.apply(ax, "y", self.names[1])
         title = "Certified settings" if certified.any() else "Nothing was certified"
         if self.fixed:
             title += f" at {format_setting(self.fixed, exact=True)}"
-        ax.set_title(_canvas.literal(title))
-        _canvas.legend_below(ax, entries)
+        ax.set_title(_canvas.escape(title))
+        _canvas.add_legend(ax, entries, below=True)
         return self

@@ -1,136 +1,156 @@
-"""What the displays read from a fitted estimator. No other file of this package reads one."""
+"""What the displays read from a fitted estimator. No other file here reads its results."""
 
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+import numbers
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._certification._certificate._data import Certificate
 from ltt_sklearn._certification._certify import find_certified, parameter_columns
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn.model_selection._folds import unwrap
 
-
-@dataclass(frozen=True, eq=False)
-class ConstraintResults:
-    """One constraint on the tested rows: its metric, the rows that count and its test at each λ."""
-
-    constraint: Constraint
-    estimate: Array
-    count: Array
-    p_value: Array
+# With more than MAX_SEGMENTS segments, only the N_WEAKEST get a curve.
+MAX_SEGMENTS = 20
+N_WEAKEST = 5
 
 
 @dataclass(frozen=True, eq=False)
 class GridResults:
-    """The λ that an estimator tested, and the outcome. Each array has one value for each λ."""
+    """The λ that an estimator tested, and the outcome. The last axis of each array is the λ.
+
+    Segments that were calibrated separately are concatenated. Each has an estimate of NaN at the
+    others' λ, and its own choice in ``chosen``; ``best_index`` is then None.
+    """
 
     parameters: dict[str, Array]
-    evidence: list[ConstraintResults]
+    constraints: list[Constraint]
+    estimates: Array  # This and the next two have shape (n_constraints, n_settings).
+    counts: Array
+    p_values: Array
     certified: Array
     best_index: int | None
+    chosen: list[int | None] | None  # For each constraint.
     closest_index: int  # The chosen λ or, with none, the one with the smallest p-value.
-    objective: Array  # As people state it: a cost is positive.
+    objective: Array  # A cost is positive.
     objective_name: str
     delta: float | None
     grid_is_observed: bool
 
 
-def read_tested(estimator: Any, group: Any = None) -> list[GridResults]:
-    """Read a fitted estimator that certifies: its one grid, or one for each separate group."""
+class _Segment(NamedTuple):
+    """The rows of ``results_`` to draw for one separate segment, or for the whole estimator."""
+
+    constraints: list[Constraint]
+    rows: Array
+    closest_row: int
+    is_certified: bool
+
+
+def read_results(estimator: Any, group: Any = None) -> GridResults:
+    """Read a fitted estimator. ``group`` picks one of its separately calibrated segments."""
     fitted, _ = unwrap(estimator)
     check_is_fitted(fitted)
-    results, constraints, chosen = fitted.results_, fitted.constraints_, fitted.best_lambda_
+    results = fitted.results_
+    certificate = fitted.certificate_
     if not results:
         raise ValueError(
             "This selector has delta=None, so it tested no settings. Draw it with StreamDisplay."
         )
-    if "group" not in results:
-        if group is not None:
-            raise ValueError("group needs PerGroup(..., separate=True). Leave it None.")
-        return [_read_grid(fitted.certificate_, results, constraints, chosen)]
+    if certificate.groups:
+        segments = _read_separate_segments(fitted, group)
+    elif group is None:
+        rows = np.arange(len(results["certified"]))
+        segments = [_read_segment(fitted, fitted.constraints_, rows, fitted.best_lambda_)]
+    else:
+        raise ValueError("group needs PerGroup(..., separate=True). Leave it None.")
 
+    rows = np.concatenate([segment.rows for segment in segments])
+    owners = [segment for segment in segments for _ in segment.constraints]
+    constraints = [each for segment in segments for each in segment.constraints]
+    is_own = np.array([np.isin(rows, owner.rows) for owner in owners])
+    closest = [int(np.argmax(rows == owner.closest_row)) for owner in owners]
+    chosen = [k if owner.is_certified else None for k, owner in zip(closest, owners, strict=True)]
+
+    def table(column: str, fill: float) -> Array:
+        return np.where(is_own, [results[f"{c.name}_{column}"][rows] for c in constraints], fill)
+
+    sign = -1 if certificate.method["objective_is_cost"] else 1
+    objective = sign * results["objective"][rows]
+    return GridResults(
+        parameters={name: column[rows] for name, column in parameter_columns(results).items()},
+        constraints=constraints,
+        estimates=table("estimate", np.nan),
+        counts=table("count", 0),
+        p_values=table("p_value", np.nan),
+        certified=results["certified"][rows],
+        best_index=chosen[0] if len(segments) == 1 else None,
+        chosen=chosen if len(segments) > 1 else None,
+        closest_index=closest[0],
+        objective=np.where(np.isfinite(objective), objective, np.nan),
+        objective_name=certificate.method["objective"],
+        delta=certificate.delta,
+        grid_is_observed=certificate.method["grid"] == "observed",
+    )
+
+
+def indices_by_risk(
+    constraints: list[Constraint], risk: int | str | None = None
+) -> list[list[int]]:
+    """Return the indices of each risk's constraints. ``risk`` picks one risk or one segment."""
+    found: dict[int, list[int]] = {}
+    for k, each in enumerate(constraints):
+        is_index = isinstance(risk, numbers.Integral) and risk == each.risk_index
+        if is_index or risk in (None, each.name, each.name.partition("[")[0]):
+            found.setdefault(each.risk_index, []).append(k)
+    if not found:
+        raise ValueError(
+            f"risk must be None, an index from 0 to {constraints[-1].risk_index}, or one of the "
+            f"names {[c.name for c in constraints[:20]]}; got {risk!r}."
+        )
+    return list(found.values())
+
+
+def _read_separate_segments(fitted: Any, group: Any) -> list[_Segment]:
+    """Return the segment named ``group``, or else all of them or, of many, the weakest."""
     rows: dict[Any, list[int]] = {}
-    for row, label in enumerate(results["group"].tolist()):
+    for row, label in enumerate(fitted.results_["group"].tolist()):
         rows.setdefault(label, []).append(row)
     if not rows:
-        raise ValueError("No group reached min_size, so there is nothing to draw.")
+        raise ValueError("No segment reached min_size, so there is nothing to draw.")
     if group is not None and group not in rows:
         raise ValueError(f"group must be one that was tested, {list(rows)[:20]}; got {group!r}.")
     n_risks = len(fitted.risks_)
-    return [
-        _read_grid(
-            fitted.certificate_,
-            _take(results, np.array(own)),
-            constraints[k * n_risks : (k + 1) * n_risks],
-            (chosen or {}).get(label),
-        )
-        for k, (label, own) in enumerate(rows.items())
-        if group is None or label == group
-    ]
+    settings = fitted.best_lambda_ or {}
+    segments = []
+    for k, (label, own) in enumerate(rows.items()):
+        if group is None or label == group:
+            constraints = fitted.constraints_[k * n_risks : (k + 1) * n_risks]
+            segments.append(_read_segment(fitted, constraints, np.array(own), settings.get(label)))
+    if len(segments) <= MAX_SEGMENTS:
+        return segments
+    p_values = np.nan_to_num(fitted.results_["p_value"])
+    segments.sort(key=lambda segment: (segment.is_certified, -p_values[segment.closest_row]))
+    return segments[:N_WEAKEST]
 
 
-def _read_grid(
-    certificate: Certificate,
-    results: dict[str, Array],
-    constraints: list[Constraint],
-    chosen: Setting | None,
-) -> GridResults:
-    best, method = find_certified(results, chosen), certificate.method
-    if "look" in results:  # Of partial_fit: the one that certified the choice, or the latest.
-        results = _take(results, results["look"] == results["look"][best or 0])
-    if certificate.delta is None:  # Its grid ends in the rule's safest λ, which may be infinite.
+def _read_segment(
+    fitted: Any, constraints: list[Constraint], rows: Array, setting: Setting | None
+) -> _Segment:
+    """Find the chosen ``setting`` among these rows of the results, and drop those not drawn."""
+    results = fitted.results_
+    index = find_certified({name: column[rows] for name, column in results.items()}, setting)
+    row = rows[index or 0]
+    if "n_looks" in fitted.certificate_.method:
+        # Keep the look that certified the choice, or else the latest, which comes first.
+        rows = rows[results["look"][rows] == results["look"][row]]
+    if fitted.certificate_.guarantee == "in expectation":
+        # The grid ends in the rule's safest λ, which may be infinite.
         (values,) = parameter_columns(results).values()
-        is_finite = np.isfinite(values)
-        results = _take(results, is_finite) if best is None or is_finite[best] else results
-    best = find_certified(results, chosen)
-    objective = np.where(np.isfinite(results["objective"]), results["objective"], np.nan)
-    return GridResults(
-        parameters=parameter_columns(results),
-        evidence=[
-            ConstraintResults(
-                c, *(results[f"{c.name}_{key}"] for key in ("estimate", "count", "p_value"))
-            )
-            for c in constraints
-        ],
-        certified=results["certified"],
-        best_index=best,
-        closest_index=int(results["p_value"].argmin()) if best is None else best,
-        objective=-objective if method["objective_is_cost"] else objective,
-        objective_name=method["objective"],
-        delta=certificate.delta,
-        grid_is_observed=method["grid"] == "observed",
-    )
-
-
-def _take(results: dict[str, Array], rows: Array) -> dict[str, Array]:
-    return {name: column[rows] for name, column in results.items()}
-
-
-def join_groups(groups: list[GridResults]) -> tuple[GridResults, list[int | None]]:
-    """Put separate groups in one table, with NaN at each other's λ; also give each claim's λ."""
-    starts = np.cumsum([0, *(len(each.certified) for each in groups)])
-    evidence, chosen = [], []
-    for group, start, stop in zip(groups, starts, starts[1:], strict=False):
-        pad = partial(np.pad, pad_width=(start, starts[-1] - stop))
-        for each in group.evidence:
-            estimate, p_value = (
-                pad(a, constant_values=np.nan) for a in (each.estimate, each.p_value)
-            )
-            evidence.append(ConstraintResults(each.constraint, estimate, pad(each.count), p_value))
-            chosen.append(None if group.best_index is None else int(start) + group.best_index)
-    joined = replace(
-        groups[0],
-        parameters={
-            name: np.concatenate([each.parameters[name] for each in groups])
-            for name in groups[0].parameters
-        },
-        evidence=evidence,
-        certified=np.concatenate([each.certified for each in groups]),
-        best_index=None,
-        objective=np.concatenate([each.objective for each in groups]),
-    )
-    return joined, chosen
+        if index is None or np.isfinite(values[row]):
+            rows = rows[np.isfinite(values[rows])]
+    if index is None:
+        row = rows[results["p_value"][rows].argmin()]
+    return _Segment(constraints, rows, row, is_certified=index is not None)

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn.model_selection import RiskReport, cross_validate_risk
 from ltt_sklearn.plotting import _canvas
-from ltt_sklearn.plotting._risks import by_risk
+from ltt_sklearn.plotting._canvas import PanelsMixin
+from ltt_sklearn.plotting._source import indices_by_risk
 
 
-class RiskSpreadDisplay(Saved):
+class RiskSpreadDisplay(PanelsMixin, Saved):
     """A histogram of each held-out risk over repeated splits, with its target.
 
     Splits that miss a target by more than their test rows' noise have their own colour: it is
@@ -23,8 +23,8 @@ class RiskSpreadDisplay(Saved):
     report : RiskReport
         From :func:`~ltt_sklearn.model_selection.cross_validate_risk`.
     risk : int or str, default=None
-        One risk's position, or its name in the results; None draws a panel for each risk.
-        ``PerGroup`` shows each split's worst group, unless one is named.
+        One risk's index, or its name in the results; None draws a panel for each risk.
+        ``PerGroup`` shows each split's worst segment, unless one is named.
 
     Attributes
     ----------
@@ -79,9 +79,9 @@ class RiskSpreadDisplay(Saved):
         X : array-like of shape (n_rows, ...)
             Whatever the model takes.
         y : array-like of shape (n_rows,) or (n_rows, n_labels)
-            The truth.
+            The true labels or values.
         risk : int or str, default=None
-            One risk's position, or its name in the results; None draws a panel for each risk.
+            One risk's index, or its name in the results; None draws a panel for each risk.
         ax : matplotlib Axes or sequence of them, default=None
             One for each risk, or one whose space they share; None makes a figure.
         **options : dict
@@ -111,44 +111,47 @@ class RiskSpreadDisplay(Saved):
             This display.
         """
         report = self.report
-        risks = [
-            [report.constraints[k] for k in rows] for rows in by_risk(report.constraints, self.risk)
-        ]
-        self.axes_ = _canvas.panels(ax, [4.5] if len(risks) == 1 else [3.0] * len(risks))
-        self.ax_, self.figure_ = self.axes_[0], self.axes_[0].figure
+        risks = indices_by_risk(report.constraints, self.risk)
+        self._set_axes(ax, [4.5] if len(risks) == 1 else [3.0] * len(risks))
         drawn = [self._draw(*panel, bins) for panel in zip(self.axes_, risks, strict=True)]
         self.values_ = drawn[0]
-        n_certified, n_splits = report.results["certified"].sum(), len(report.results["missed"])
-        certifies = report.delta is not None or report.in_expectation
-        prefix = f"Certified in {n_certified:,} of " if certifies else ""
-        self.ax_.set_title(f"{prefix}{n_splits:,} splits")
+        title = f"{len(report.results['missed']):,} splits"
+        if report.delta is not None or report.in_expectation:
+            title = f"Certified in {report.results['certified'].sum():,} of {title}"
+        self.ax_.set_title(title)
         return self
 
-    def _draw(self, ax: Any, constraints: list[Constraint], bins: Any) -> Array:
+    def _draw(self, ax: Any, indices: list[int], bins: Any) -> Array:
         """Draw one risk's histogram, and return its values."""
-        report, first = self.report, constraints[0]
-        targets = {each.target: each for each in constraints}
+        report = self.report
+        constraints = [report.constraints[k] for k in indices]
+        first = constraints[0]
         worst = np.fmin if first.higher_is_better else np.fmax
         values = worst.reduce([report.results[f"{c.name}_estimate"] for c in constraints])
-        is_known, missed = ~np.isnan(values), report.results["missed"]
-        edges = np.histogram_bin_edges(np.append(values[is_known], list(targets)), bins)
+        is_known = ~np.isnan(values)
+        missed = report.results["missed"]
+        targets = np.unique([each.target for each in constraints])
+        edges = np.histogram_bin_edges(np.append(values[is_known], targets), bins)
         stacks = [values[is_known & ~missed], values[is_known & missed]]
-        colours = [_canvas.BLUE, _canvas.RED]
-        _, _, bars = ax.hist(stacks, edges, stacked=True, color=colours, ec="white")
+        _, _, bars = ax.hist(
+            stacks, edges, stacked=True, color=[_canvas.BLUE, _canvas.RED], ec="white"
+        )
         allowed = "" if report.delta is None else f" (δ = {report.delta:g})"
         miss = "Clear miss" if len(report.constraints) == 1 else "Clear miss of any target"
         entries = [
             (bars[0], "On target, or within the test rows' noise"),
             (bars[1], f"{miss}: {report.share_missed:.1%} of splits{allowed}"),
-            *(_canvas.draw_target(ax, each, vertical=True) for each in targets.values()),
+            *_canvas.draw_targets(ax, constraints, vertical=True),
         ]
         if report.in_expectation and len(constraints) == 1 and is_known.any():
             mean = values[is_known].mean()
             line = ax.axvline(mean, color=_canvas.GREEN, lw=2)
-            entries.append((line, f"Mean: {mean:.4g} (the promise is in expectation)"))
-        subject = first.subject() if len(constraints) == 1 else f"{first.metric} in the worst group"
-        ax.set(xlabel=_canvas.literal(f"Held-out {subject}"), ylabel="Splits")
+            entries.append((line, f"Mean: {mean:.4g} (the guarantee is in expectation)"))
+        subject = (
+            first.subject() if len(constraints) == 1 else f"{first.metric} in the worst segment"
+        )
+        ax.set(xlabel=_canvas.escape(f"Held-out {subject}"), ylabel="Splits")
         ax.yaxis.get_major_locator().set_params(integer=True)
         ax.set_ylim(0, max(ax.get_ylim()[1], 1))
-        _canvas.legend_below(ax, entries)
+        _canvas.add_legend(ax, entries, below=True)
         return values

@@ -149,7 +149,7 @@ def test_the_spread_holds_every_certified_split():
     worst = np.minimum(report.results["recall[0]_estimate"], report.results["recall[1]_estimate"])
     np.testing.assert_array_equal(display.values_, worst)
     assert sum(bar.get_height() for bar in display.ax_.patches) == 12
-    assert display.ax_.get_xlabel() == "Held-out recall in the worst group"
+    assert display.ax_.get_xlabel() == "Held-out recall in the worst segment"
     assert display.ax_.lines[0].get_xdata()[0] == pytest.approx(0.8)
 
 

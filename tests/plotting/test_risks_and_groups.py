@@ -83,7 +83,7 @@ def test_of_a_thousand_groups_the_weakest_are_named():
     display = RiskCurveDisplay.from_estimator(fitted, bound="simultaneous")
     assert legend(display.ax_)[:6] == [
         *(f"g {group}" for group in weak),
-        "All 1,000 groups (the 5 weakest are named)",
+        "All 1,000 segments (the 5 weakest are named)",
     ]
     assert len(display.ax_.get_children()) < 40
     assert np.flatnonzero(np.isfinite(display.bounds[:, 0])).tolist() == weak
