@@ -175,6 +175,7 @@ def test_a_look_that_fails_is_announced_and_stays_spent():
     assert strict.certificate_.method["n_looks"] == 1
 
 
+@pytest.mark.slow
 def test_stopping_at_the_first_pass_is_within_delta():
     assert share_of(batches_are_false, 30, problem="rows", n_batches=12) <= 0.1
     assert share_of(batches_are_false, 30, problem="rows", n_batches=12, way="refit") > 0.25

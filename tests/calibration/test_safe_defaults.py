@@ -69,6 +69,7 @@ def test_a_fit_with_no_shuffle_is_the_same_on_every_run():
     assert first == second and "random_state" not in first.method
 
 
+@pytest.mark.slow
 def test_an_integer_seed_is_valid_on_one_class_sorted_by_score():
     """The labels are the same in every sample, so only the scores can change the shuffle."""
     calibrator = LTTCalibrator(

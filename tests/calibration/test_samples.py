@@ -364,8 +364,9 @@ def test_no_matrix_of_groups_by_settings_is_held():
         "One negative in ten kept",
     ],
 )
+@pytest.mark.slow
 def test_false_certificates_stay_within_delta_only_with_the_correction(name):
-    """A small grid keeps this quick; benchmarks/validity.py runs the default one at length."""
+    """A small grid keeps this quick; benchmarks.validity runs the default one at length."""
     problem, runs = SAMPLES[name], 40
     problem = replace(problem, settings={**problem.settings, "lambda_grid": [0.8, 0.5, 0.3, 0]})
     assert problem.false_share(runs) <= allowance(runs)

@@ -203,6 +203,7 @@ def test_predictions_need_each_rows_group(mixed):
 
 
 @pytest.mark.parametrize("problem", ["recall", "recall, rows sorted"])
+@pytest.mark.slow
 def test_a_miss_in_any_group_is_within_delta(problem):
     assert share_of(separate_is_false, 80, problem=problem) <= 0.1 + 2 * (0.09 / 80) ** 0.5
     assert share_of(separate_is_false, 30, problem=problem, corrected=False) > 0.25

@@ -1,4 +1,4 @@
-"""Each default on least favourable problems; benchmarks/validity.py runs them at length."""
+"""Each default on least favourable problems; benchmarks.validity runs them at length."""
 
 import pytest
 
@@ -15,6 +15,7 @@ LONG = (
 
 
 @pytest.mark.parametrize("name", [name for name in PROBLEMS if name not in LONG])
+@pytest.mark.slow
 def test_false_certificates_stay_within_delta_only_with_the_correction(name):
     problem = PROBLEMS[name]
     assert problem.false_share(RUNS) <= allowance(RUNS)

@@ -37,7 +37,8 @@ def finish_pilot(search, is_error):
 
 
 @both_scopes
-def test_false_certificates_are_within_delta_only_with_the_correction(scope, monkeypatch):
+@pytest.mark.slow
+def test_false_certificates_are_within_delta_only_with_the_correction(scope):
     def rate(batches, draws):
         problem = (scope, 0.4, 200, 100, batches, draws)
         return np.mean([false_certificates(name, *problem) for name in HARD_POOLS])

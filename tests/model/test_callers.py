@@ -82,10 +82,12 @@ def false_share(prefix, refit):
 
 
 @pytest.mark.parametrize("prefix", WRAPPERS)
+@pytest.mark.slow
 def test_a_refit_is_within_delta(prefix):
     assert false_share(prefix, refit=True) <= 0.1 + 2 * np.sqrt(0.09 / 50)
 
 
+@pytest.mark.slow
 def test_the_winner_is_false_far_more_often_at_the_whole_delta():
     assert false_share("", refit=False) > 0.35
 

@@ -37,6 +37,7 @@ FITS = {
 
 
 @pytest.mark.parametrize("beside", ["overall", "other groups"])
+@pytest.mark.slow
 def test_a_risk_beside_per_group_stays_within_delta(beside):
     """The overall risk errs when the rare group is absent, and the group's when it is present.
 

@@ -37,6 +37,7 @@ def test_each_split_equals_a_fit_by_hand():
     assert len(pd.DataFrame(results)) == 3
 
 
+@pytest.mark.slow
 def test_a_valid_calibrator_is_not_blamed_for_the_test_rows_noise():
     report = cross_validate_risk(
         LTTCalibrator("precomputed", Recall(0.8)), SCORES, Y, cv=200, test_size=0.1

@@ -55,6 +55,7 @@ def test_one_test_has_the_power_asked_for(power):
 
 
 @pytest.mark.parametrize("plan", planning.PLANS, ids=lambda plan: plan[0])
+@pytest.mark.slow
 def test_following_the_plan_certifies_as_often_as_promised(plan):
     _, certified = planning.follow_plan(plan, n_runs=100)
     assert 0.8 - 2.5 * np.sqrt(0.8 * 0.2 / 100) <= certified

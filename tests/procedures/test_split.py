@@ -124,6 +124,7 @@ def test_per_risk_intersects_at_half_of_delta():
         calibrate(*data, risks, procedure=PerRisk([Holm()]))
 
 
+@pytest.mark.slow
 def test_single_start_comes_near_delta_at_the_boundary():
     """Proposition 4: the error rate is the chance that the first null's p-value is at most δ."""
     rng, grid = np.random.default_rng(0), [0.1, 0.2, 0.3001, 0.4]

@@ -11,6 +11,7 @@ PROBLEMS, RUNS = hard_problems(), 60
 @pytest.mark.parametrize(
     "name", ["Cascade of 2, sorted by label", "Cascade of 3", "Quantile intervals"]
 )
+@pytest.mark.slow
 def test_false_certificates_stay_within_delta_only_with_the_correction(name):
     problem, control = PROBLEMS[name]
     assert problem.false_share(RUNS) <= allowance(RUNS)

@@ -204,6 +204,7 @@ def test_raising_a_loss_never_lowers_the_default_p_value_for_costs(seed, alpha, 
 
 @quiet
 @pytest.mark.parametrize(("diverse", "n_runs"), [(False, 200), (True, 70)])
+@pytest.mark.slow
 def test_false_certificates_stay_within_delta_and_do_not_without_the_test(diverse, n_runs):
     """The model is confident and useless, and every setting misses α by a hair."""
     options = {"lfdr": TrustTheModel(), "n_select": 2}

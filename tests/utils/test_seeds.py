@@ -1,4 +1,4 @@
-"""An integer seed on sorted rows; benchmarks/seeds.py runs the simulations at length."""
+"""An integer seed on sorted rows; benchmarks.validity runs the simulations at length."""
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,7 @@ HARD_SIZES = {
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.slow
 def test_false_certificates_on_sorted_rows_stay_within_delta(name):
     problem = PROBLEMS[name]
     assert problem.mean_share(60) <= allowance(60)

@@ -23,9 +23,11 @@ from ltt_sklearn.procedures import (
     PerRisk,
     SequentialGraphical,
     SplitFixedSequence,
+    UniformBand,
 )
 from ltt_sklearn.risks import (
     F1,
+    AbstentionRate,
     Accuracy,
     Coverage,
     FalseDiscoveryRate,
@@ -36,7 +38,7 @@ from ltt_sklearn.risks import (
     SelectionCost,
     make_risk,
 )
-from ltt_sklearn.rules import Cascade, QuantileInterval
+from ltt_sklearn.rules import AbstentionBand, Cascade, QuantileInterval
 from ltt_sklearn.selection import Similarity
 from tests.validity.problems import is_false, is_flagged
 from tests.validity.seeds import TrustedScore
@@ -256,6 +258,14 @@ def searched(is_error):
     return search.fit(*misses(is_error)).best_estimator_
 
 
+def uniform_sample(is_error):
+    scores, y = np.where(is_error, -np.inf, 0.9), np.ones(N, int)  # No threshold finds these.
+    active = ActiveCalibrator(
+        "precomputed", RECALL, budget=N, ask_size=N, delta=DELTA, pos_label=1, random_state=0
+    )
+    return active.fit(scores, y.take)
+
+
 def selector(risk=None, grid=None, **settings):
     def fit(is_error):
         scores, y = flags(is_error)
@@ -288,6 +298,7 @@ ON_A_PART = {
     "precision with groups": (copies(PRECISION, flags, GROUPS), best_bet, DELTA),
     "Ladder, two starts": (ladder_with_two_starts, best_bet, DELTA / 2),
     "LTTCalibratorCV": (searched, binomial, DELTA),
+    "ActiveCalibrator, recall": (uniform_sample, binomial, DELTA),
     "selector": (selector(), binomial, DELTA),
     "selector, costs": (
         selector(SelectionCost(ALPHA, lambda X: np.ones(len(X)), max_loss=1), {"max_cost": [0.5]}),
@@ -354,6 +365,19 @@ def test_the_band_is_crossed_with_a_chance_just_within_its_level(risk, settings,
             strictest = results["param_threshold"][results["certified"]].max()
             rows_needed.append(np.sum(scores >= strictest))
     assert 0.6 * level < chance_of_crossing(rows_needed, alpha) <= level
+
+
+def test_the_band_on_every_pair_of_scores_allows_the_errors_of_the_best_number_of_strips():
+    n_rows, strips = 60, np.arange(3, 2000)
+    most, at_twice = (
+        binom.ppf(level / strips, n_rows, 0.5 - 1 / strips).max() - 1
+        for level in (DELTA, 2 * DELTA)
+    )
+    settings = {"rule": AbstentionBand(), "procedure": UniformBand(), "lambda_grid": None}
+    fit = calibrator(AbstentionRate(0.5), **settings).fit
+    results = fit(np.linspace(0.01, 0.99, n_rows), np.arange(n_rows) % 2).results_
+    declined = np.rint(n_rows * results["abstention_rate_estimate"])
+    assert declined[results["certified"]].max() == most < at_twice
 
 
 def test_chosen_rows_are_certified_with_a_chance_just_within_delta():

@@ -1,0 +1,1 @@
+"""One command for each page of docs/benchmarks, such as ``python -m benchmarks.power``."""

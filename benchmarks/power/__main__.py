@@ -1,0 +1,34 @@
+"""How useful the certified rules are: the tables of docs/benchmarks/power.md."""
+
+from benchmarks.command import run
+from benchmarks.power import (
+    batches,
+    easy_target,
+    labeling,
+    monitoring,
+    other_defaults,
+    planning,
+    precision,
+    real_scores,
+    rules,
+    samples,
+)
+
+PARTS = {
+    "precision": precision.main,
+    "other_defaults": other_defaults.main,
+    "easy_target": easy_target.main,
+    "real_scores": real_scores.main,
+    "groups": samples.with_groups,
+    "amounts": samples.with_amounts,
+    "sampling_rate": samples.with_sampling_rate,
+    "batches": batches.main,
+    "cascades": rules.cost,
+    "intervals": rules.width,
+    "labeling": labeling.main,
+    "planning": planning.main,
+    "monitoring": monitoring.main,
+}
+
+if __name__ == "__main__":
+    run(__doc__, PARTS)
