@@ -37,6 +37,13 @@ def check_share(value: Any, name: str) -> float:
     return check_number(value, name, 0, 1)
 
 
+def check_up_to_one(value: Any, name: str) -> float:
+    """Return ``value`` as a float in (0, 1]."""
+    if check_number(value, name) == 1:
+        return 1.0
+    return check_share(value, f"{name}, unless it is 1,")
+
+
 def check_count(value: Any, name: str) -> int:
     """Return ``value`` as a positive int."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:

@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ltt_sklearn._certification._certificate._data import Certificate, Claim
 from ltt_sklearn._certification._diagnosis import FRESH_ROWS, evidence_at
 from ltt_sklearn._certification._issuing import (
@@ -16,22 +14,19 @@ from ltt_sklearn._certification._issuing import (
     promise,
     versions,
 )
-from ltt_sklearn._certification._rows_needed import rows_needed
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._inputs._reader import ModelReader
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import round_up
 from ltt_sklearn.risks import RiskFunction
-from ltt_sklearn.selection._inputs import as_constraint, counts_false_picks
-from ltt_sklearn.selection._learn_then_test import (
-    UNLABELED_PLANNING_SHARE,
-    UNTESTED_SHARE,
-    Trial,
+from ltt_sklearn.selection._calibration import (
+    CalibrationRun,
     rule_at,
 )
-from ltt_sklearn.selection._rule import NOMINAL_QUOTA, Rule, bounds_every_pair
-from ltt_sklearn.selection._stream import why_replays_fail
+from ltt_sklearn.selection._inputs import as_constraint, counts_false_picks
+from ltt_sklearn.selection._rule import DEFAULT_N_SELECT, Candidates, Rule, bounds_every_pair
+from ltt_sklearn.selection._stream import LOOSEN_SIMILARITY
 
 _ASSUMES = (
     "the rows given to fit are independent, drawn like the stream, and did not shape the model or "
@@ -97,7 +92,7 @@ def draft_for_selector(
         is_certified = findings.best is not None
         failure = (
             f"Nothing was certified at delta={delta:g}, so nothing is selected. The aim was that "
-            f"{_individual(risk)}."
+            f"{_risk_statement(risk)}."
         )
         objective = {"objective": "forecast stopping time", "objective_is_cost": True}
         own = {
@@ -128,8 +123,9 @@ def complete_for_selector(
     notes: list[str],
 ) -> Certificate:
     """Add the rule in use, its claim and what the claim leaves out."""
-    claim, has_state = claim_at(constraint, results, index), rule["kernel"] is not None
-    statement, limits = _individual(risk), []
+    has_similarity = rule["kernel"] is not None
+    statement = _risk_statement(risk)
+    limits = []
     bound = f"{rule['max_similarity'] or 0:.4g}"
     similarity = (
         "the mean similarity between correct selections, as a ratio of expectations, is at most "
@@ -140,8 +136,8 @@ def complete_for_selector(
     if bounds_every_pair(rule):
         plain = uncertified = f"Always: no two selections have a similarity above {bound}."
     if draft.delta is None:
-        limits = [plain, _MAY_EXCEED] if has_state else [_MAY_EXCEED]
-    elif index is not None and has_state:
+        limits = [plain, _MAY_EXCEED] if has_similarity else [_MAY_EXCEED]
+    elif index is not None and has_similarity:
         statement = f"at selection {n_select:,}, {statement}"
         limits = [
             _OVER_STREAMS,
@@ -150,12 +146,13 @@ def complete_for_selector(
         ]
     elif index is not None:
         when = "time or number" if constraint.alpha >= 0 else "number"
-        statement, limits = f"at every fixed {when} of selections, {statement}", [_OVER_STREAMS]
+        statement = f"at every fixed {when} of selections, {statement}"
+        limits = [_OVER_STREAMS]
     setting = {name: rule.get(name) for name in ("level", "max_lfdr", "max_cost", "max_similarity")}
     setting = {} if rule["max_lfdr"] < 0 else setting  # Nothing was certified.
     return replace(
         draft,
-        claims=(replace(claim, statement=statement),),
+        claims=(replace(claim_at(constraint, results, index), statement=statement),),
         notes=(*limits, *notes),
         setting={name: value for name, value in setting.items() if value not in (None, math.inf)},
         decision=_decision(rule),
@@ -169,7 +166,7 @@ def describe_forecast(
     """Say how long a stream will take, if it is expected to finish."""
     if math.isinf(stopping_time):
         return []
-    quota = n_select or NOMINAL_QUOTA
+    quota = n_select or DEFAULT_N_SELECT
     text = f"Forecast: about {round_up(stopping_time):,} rows for {quota:,} selections"
     if n_select is None:
         text += "; the stream never stops"
@@ -178,7 +175,7 @@ def describe_forecast(
     return [f"{text}."]
 
 
-def _individual(risk: RiskFunction) -> str:
+def _risk_statement(risk: RiskFunction) -> str:
     is_rate = counts_false_picks(risk)
     subject = "false selection proportion" if is_rate else "mean cost of the selections"
     return f"the expected {subject} is at most {as_constraint(risk).alpha:.6g}"
@@ -195,132 +192,77 @@ def _decision(rule: Rule) -> str:
     return text if rule["kernel"] is None else f"{text}, and the similarity within max_similarity"
 
 
-_PRIOR_ROWS = 30  # The weight of the forecast beside the tested rows.
-_POWER = 0.9  # Of the test alone; planning on other rows costs some of it.
-
-
-def explain(trial: Trial) -> list[str]:
-    """Return sentences on the closest setting and on what fell short."""
-    tested, planner = trial.tested, trial.planner
-    problem, verdict, constraint = tested.problem, tested.verdict, planner.constraint
-    order, p_values = problem.safest_first(), verdict.p_values[0]
-    if math.isinf(trial.outlooks[order[0]].wait):
-        return _never_finishes(trial)
-    summary, j = verdict.summaries[0], int(order[p_values[order].argmin()])
-    if p_values[j] <= tested.delta / len(order):
+def explain(run: CalibrationRun) -> list[str]:
+    """Say why nothing was certified: the closest setting, and what stopped it."""
+    tested = run.tested
+    order = tested.problem.safest_first()
+    if math.isinf(run.forecasts[order[0]].wait):
+        rule = run.planner.rule
+        grid = tested.problem.grid
+        if grid.origin == "user":
+            rule = rule_at(rule, {name: values.max() for name, values in grid.values.items()})
+        has_started = any(forecast.n_picks for forecast in run.forecasts)
         return [
-            _closest(trial, j),
-            f"That is strong evidence, but {type(tested.procedure).__name__} did not reach "
-            "it. On fresh rows, use Holm(), which needs no order, or a larger sample with "
-            "procedure=None, which forecasts the order from untested rows.",
+            explain_stall(rule, run.planner.rows, has_started),
+            f"The local FDR was estimated on {len(run.planner.realized_cost):,} labelled rows.",
         ]
-    forecasts = _PRIOR_ROWS * np.array([outlook.risk for outlook in trial.outlooks])
-    n_finished, totals = summary.count - trial.n_unfinished, summary.total - trial.n_unfinished
-    means = (totals + forecasts) / (n_finished + _PRIOR_ROWS)
-    # The setting that more rows would carry soonest need not have the smallest p-value today.
-    j = int(max(order, key=lambda j: planner.promise(replace(trial.outlooks[j], risk=means[j]))))
-    closest, mean = _closest(trial, j), float(means[j])
-    level = verdict.levels[0, j] if verdict.levels[0, j] > 0 else tested.delta / len(order)
-    needed = rows_needed(
-        problem.tests[0],
-        constraint.unit_alpha,
-        mean,
-        lambda n_rows: float(level),
-        power=_POWER,
-        variance=_variance(trial, j, mean),
-        delta=tested.delta,
-    )
-    estimate = f"its {constraint.metric} there is about {constraint.to_metric(mean):.3g}"
-    if needed is None:
-        return [closest, *_model_short(trial, j, mean, estimate)]
-    return [closest, f"{_rows_short(trial, j, needed)} That assumes that {estimate}."]
-
-
-def _never_finishes(trial: Trial) -> list[str]:
-    planner, grid = trial.planner, trial.tested.problem.grid
-    loosest = {name: values.max() for name, values in grid.values.items()}
-    own = rule_at(planner.rule, loosest) if grid.origin == "user" else planner.rule
-    is_started = any(outlook.n_picks for outlook in trial.outlooks)
-    n_wanted = round(np.sum(1 - planner.rows.lfdr[: len(planner.realized_cost)]))
-    cause = "The model"
-    if is_started:
-        cause = "The similarity bound"
-    elif n_wanted < _PRIOR_ROWS:
-        cause = "The model, or the number of labelled rows,"
-    lines = [
-        f"{cause} falls short on the {len(planner.rows):,} untested rows.",
-        why_replays_fail(own, planner.rows, is_started),
-    ]
-    if n_wanted < _PRIOR_ROWS:
-        lines.append(
-            f"Labelled rows may be the cause: the untested ones have about {n_wanted} in the "
-            f"target, and it takes {_PRIOR_ROWS} or more to estimate the local FDR."
-        )
-    return lines
-
-
-def _model_short(trial: Trial, j: int, mean: float, estimate: str) -> list[str]:
-    planner, constraint = trial.planner, trial.planner.constraint
-    count = trial.tested.verdict.summaries[0].count[j] - trial.n_unfinished[j] + _PRIOR_ROWS
-    variance = _variance(trial, j, mean)
-    noise = math.sqrt((mean * (1 - mean) if variance is None else variance) / count)
-    outlook = (
-        "more rows are unlikely to help"
-        if mean - noise > constraint.unit_alpha
-        else "it would take many more labelled rows to tell whether it can be met"
-    )
-    bounds = "the target or the Similarity" if planner.has_state else "the target"
-    lines = [
-        f"The model falls short: {estimate}, against a target of {constraint.target:g}, so "
-        f"{outlook}. Improve the model, or loosen {bounds}."
-    ]
-    grid = trial.tested.problem.grid
-    if not (planner.has_state or constraint.binary or "max_cost" in grid.values):
-        lines.append(
-            "The costs may be the cause instead: a grid of max_lfdr alone does not prefer cheap "
-            "rows. Fit on fresh rows with lambda_grid=None."
-        )
-    return lines
-
-
-def _closest(trial: Trial, j: int) -> str:
-    tested, n_unfinished = trial.tested, trial.n_unfinished[j]
-    text = (
+    p_values = tested.verdict.p_values[0]
+    counts = tested.verdict.summaries[0].count
+    j = int(min(order, key=lambda j: (p_values[j], counts[j] == 0)))
+    closest = (
         f"The closest setting was {format_setting(tested.problem.grid[j])}: it had "
-        f"{evidence_at(tested, 0, j)}, so p = {tested.verdict.p_values[0, j]:.2g}."
+        f"{evidence_at(tested, 0, j)}, so p = {p_values[j]:.3g}."
     )
-    if n_unfinished:
-        text += f" {n_unfinished:,} test streams ran out of rows and count as the worst."
-    return text
+    if run.n_unfinished[j]:
+        closest += f" {run.n_unfinished[j]:,} test streams did not finish, and count as the worst."
+    return [closest, _cause(run, j)]
 
 
-def _variance(trial: Trial, j: int, mean: float) -> float | None:
-    constraint, summary = trial.planner.constraint, trial.tested.verdict.summaries[0]
-    if constraint.binary:
-        return None
-    is_unknown = constraint.bounded and summary.count[j] < _PRIOR_ROWS
-    return mean * (1 - mean) if is_unknown else float(summary.variance[j])
-
-
-def _rows_short(trial: Trial, j: int, needed: int) -> str:
-    outlook, has_state = trial.outlooks[j], trial.planner.has_state
-    n_finished = trial.tested.verdict.summaries[0].count[j] - trial.n_unfinished[j]
-    needed = max(needed, math.ceil(1.25 * n_finished))  # As many as before did not do.
-    allowed = needed * outlook.margin(needed) * 1.1
-    labelled = round_up(allowed * outlook.wait / (1 - UNTESTED_SHARE))
-    unlabeled = round_up(allowed * outlook.warm_up / (1 - UNLABELED_PLANNING_SHARE))
-    lacks_unlabeled = unlabeled > trial.n_unlabeled
-    lines = []
-    if labelled > trial.n_labelled or not lacks_unlabeled:
-        labelled = max(labelled, round_up(1.25 * trial.n_labelled))
-        lines.append(
-            f"Labelled rows fall short: about {labelled:,} are needed, all of them fresh, and "
-            f"there are {trial.n_labelled:,}."
+def _cause(run: CalibrationRun, j: int) -> str:
+    """Say whether the procedure, the model or the number of rows stopped setting ``j``."""
+    tested = run.tested
+    planner = run.planner
+    if tested.verdict.p_values[0, j] <= tested.delta / len(run.forecasts):
+        return (
+            f"That is strong evidence, but {type(tested.procedure).__name__} did not reach it. "
+            "Use Holm(), which needs no order, or more rows with procedure=None."
         )
-    if lacks_unlabeled:
-        lines.append(
-            f"Unlabeled rows fall short: about {unlabeled:,} are needed as X_unlabeled, and there "
-            f"are {trial.n_unlabeled:,}; a smaller n_select takes fewer."
+    summary = tested.verdict.summaries[0]
+    n_finished = summary.count[j] - run.n_unfinished[j]
+    total_loss = summary.total[j] - run.n_unfinished[j]
+    if n_finished and total_loss >= planner.constraint.unit_alpha * n_finished:
+        text = "The model falls short of the target on these rows. Improve it, or loosen the target"
+        if planner.has_similarity:
+            return f"{text} or the Similarity."
+        if not planner.constraint.binary and "max_cost" not in tested.problem.grid.values:
+            return f"{text}. Or use lambda_grid=None: max_lfdr alone does not prefer cheap rows."
+        return f"{text}."
+    fix = "Label more rows, or improve the model."
+    forecast = run.forecasts[j]
+    if planner.n_unlabeled * forecast.wait < planner.n_labelled * forecast.warm_up:
+        fix = "Unlabeled rows are the limit: pass more as X_unlabeled, or lower n_select."
+    return (
+        f"There are too few {tested.problem.constraints[0].noun} to certify it. {fix} "
+        "ltt_sklearn.model_selection.required_sample_size says how many selections a test needs."
+    )
+
+
+def explain_stall(rule: Rule, rows: Candidates, has_started: bool) -> str:
+    """Say why simulated streams never start or never finish, and which setting to change."""
+    if has_started:
+        return (
+            "In simulated streams of calibration rows the rule stalls: soon no row keeps the "
+            f"similarity within {rule['max_similarity']:.3g}. {LOOSEN_SIMILARITY}"
         )
-    what = "test selections" if has_state else "selections"
-    return f"{' '.join(lines)} It takes about {round_up(needed):,} {what}."
+    is_cheap = rows.cost <= rule["level"]
+    if is_cheap.any():
+        cause = (
+            f"local FDR is {rows.lfdr[is_cheap].min():.3g}, above max_lfdr={rule['max_lfdr']:g}. "
+            "Raise max_lfdr"
+        )
+    else:
+        cause = (
+            f"expected cost of a row (by default, its local FDR) is {rows.cost.min():.3g}, above "
+            f"{rule['level']:.3g}. Raise the risk's alpha"
+        )
+    return f"The rule cannot start: the lowest {cause}, label more rows, or improve the model."

@@ -31,19 +31,14 @@ from ltt_sklearn._utils._validation import as_floats, check_number, declared, is
 from ltt_sklearn.risks import PerGroup, RiskFunction
 from ltt_sklearn.risks._base import needs_of
 from ltt_sklearn.risks._constraints import as_risks, state_risk
-from ltt_sklearn.selection._lfdr import LocalFDR, depth
-from ltt_sklearn.selection._rule import Arrivals
+from ltt_sklearn.selection._lfdr import LocalFDR, interval_margin
+from ltt_sklearn.selection._rule import Candidates
 from ltt_sklearn.selection._similarity import (
+    FeatureSpace,
     Similarity,
-    Space,
     apply_source,
-    embed,
-    fit_source,
-    fit_space,
-    is_numeric,
-    is_plain_pipeline,
-    other_columns,
-    split_pipeline,
+    fit_features,
+    transform_features,
 )
 
 
@@ -80,11 +75,11 @@ class Interval(Saved, BaseEstimator):
         return low, high
 
 
-class _Layout(TypedDict, total=False):
+class _OptionalColumn(TypedDict, total=False):
     column: str | int  # Of X, where precomputed scores have other columns beside them.
 
 
-class Target(_Layout):
+class Target(_OptionalColumn):
     """The target region and how to read the model's outputs, as plain data."""
 
     method: str
@@ -94,7 +89,7 @@ class Target(_Layout):
     ends: tuple[float, float]
 
 
-def resolve_target(
+def _resolve_target(
     setting: Any, model: Any, method: str, outputs: Array, y: Any, columns: list[Any]
 ) -> Target:
     """Match the ``target`` setting to the model and the calibration labels."""
@@ -120,7 +115,8 @@ def resolve_target(
                 "For a numeric label, say which values are wanted: target=Interval(low=..., "
                 "high=...), from ltt_sklearn.selection."
             )
-        width, named = (*outputs.shape, 2)[1], labels[0] if len(labels) == 1 else None
+        width = outputs.shape[1] if outputs.ndim > 1 else 2
+        named = labels[0] if len(labels) == 1 else None
         classes = infer_classes(distinct_labels(y), outputs, width, columns, named)
     task = classification_task(classes, method)
     task.check_outputs(outputs)
@@ -156,54 +152,54 @@ def target_task(target: Target) -> Task:
 
 
 def in_target(target: Target, y: Array) -> Array:
-    """Return the paper's θ: whether each label is wanted."""
+    """Return whether each label is in the target."""
     if y.ndim != 1:
         raise ValueError(f"y must have one column, got shape {y.shape}.")
     if target["classes"] is not None:
         return np.isin(encode_labels(y, target["classes"]), target["wanted"])
-    values, (low, high) = as_floats(y, "y"), target["ends"]
+    values = as_floats(y, "y")
+    low, high = target["ends"]
     if y.dtype == np.float32:  # So that a float32 0.7 is inside Interval(low=0.7).
         low, high = float(np.float32(low)), float(np.float32(high))
     return (low <= values) & (values <= high)
 
 
 def target_score(target: Target, outputs: Array, monotone: bool) -> Array:
-    """Return the paper's W, one score a row; if ``monotone``, rising towards the target."""
+    """Return one score for each row. If ``monotone``, it rises towards the target."""
     if outputs.shape[1:] != target["shape"]:
         raise ValueError(
             f"The scores have shape {outputs.shape}, but at calibration they had shape "
             f"{('n_rows', *target['shape'])}. A single row keeps its first dimension: X[i:i + 1]."
         )
-    classes, wanted, method = target["classes"], target["wanted"], target["method"]
-    if classes is None:
-        return depth(outputs, target["ends"]) if monotone else outputs
+    wanted = target["wanted"]
+    if target["classes"] is None:
+        return interval_margin(outputs, target["ends"]) if monotone else outputs
     if outputs.ndim == 1:
         return target_task(target).score(outputs)
-    if method == "decision_function":  # Margins do not add up as probabilities do.
+    if target["method"] == "decision_function":  # Margins do not add up as probabilities do.
         return outputs[:, wanted].max(axis=1) - np.delete(outputs, wanted, axis=1).max(axis=1)
     return outputs[:, wanted].sum(axis=1)
 
 
 def describe_sample(target: Target, is_target: Array) -> str:
     """Say which labels are wanted, and how many calibration rows have them."""
-    counts = f"{is_target.sum():,} of {len(is_target):,}"
-    return f"Target: {_describe(target)}, in {counts} calibration rows."
-
-
-def _describe(target: Target) -> str:
-    if target["classes"] is not None:
-        return "y is " + " or ".join(map(repr, target["classes"][target["wanted"]].tolist()))
     low, high = target["ends"]
-    if np.isinf(low) or np.isinf(high):
-        return f"y >= {low:g}" if np.isinf(high) else f"y <= {high:g}"
-    return f"{low:g} <= y <= {high:g}"
+    if target["classes"] is not None:
+        text = "y is " + " or ".join(map(repr, target["classes"][target["wanted"]].tolist()))
+    elif np.isinf(high):
+        text = f"y >= {low:g}"
+    elif np.isinf(low):
+        text = f"y <= {high:g}"
+    else:
+        text = f"{low:g} <= y <= {high:g}"
+    return f"Target: {text}, in {is_target.sum():,} of {len(is_target):,} calibration rows."
 
 
 _NAME_THE_SCORE = (
     "If X has other columns beside the score, say which is the score with score_column=, by name "
     "or position."
 )
-_ROWS_TO_JUDGE = 30  # In fewer rows, a column of margins may lie in [0, 1] by chance.
+_MIN_ROWS_FOR_RANGE_CHECK = 30  # In fewer rows, a column of margins may lie in [0, 1] by chance.
 
 
 def fit_scores(
@@ -213,14 +209,14 @@ def fit_scores(
     if column is not None:
         column = _check_column(column, method)
         outputs = _outputs(model, method, column, X)
-        target = resolve_target(setting, model, method, outputs, y, [])
+        target = _resolve_target(setting, model, method, outputs, y, [])
         target["column"] = column
         return target, outputs
     header = column_names(X) if method == "precomputed" else []
     is_table = method == "precomputed" and max([len(header), *getattr(X, "shape", ())[1:]]) > 1
     try:
         outputs = _outputs(model, method, None, X)
-        target = resolve_target(setting, model, method, outputs, y, header)
+        target = _resolve_target(setting, model, method, outputs, y, header)
     except ValueError as error:
         if not is_table:
             raise
@@ -242,7 +238,7 @@ def read_scores(model: Any, target: Target, columns: list[Any], X: Any) -> Array
     return _outputs(model, target["method"], column, X)
 
 
-def finite_scores(model: Any, method: str, X: Any) -> Array:
+def _finite_scores(model: Any, method: str, X: Any) -> Array:
     """Run the model. Unlike a threshold, a selector gives -inf no meaning."""
     outputs = model_scores(model, method, X)
     if outputs.min(initial=0) == -np.inf:
@@ -264,7 +260,7 @@ def _outputs(model: Any, method: str, column: str | int | None, X: Any) -> Array
                 f"X has no column at score_column={column}. Pass a table with the score and the "
                 "other columns."
             ) from error
-    return finite_scores(model, method, X)
+    return _finite_scores(model, method, X)
 
 
 def _check_column(column: Any, method: str) -> str | int:
@@ -282,14 +278,15 @@ def _check_class_scores(
     outputs: Array, labels: list[Any], header: list[Any], reads_columns: bool
 ) -> None:
     """Refuse a table that may be a score beside features, and not one score for each class."""
-    width, in_unit = outputs.shape[1], ((outputs >= -0.001) & (outputs <= 1.001)).all(axis=0)
+    width = outputs.shape[1]
+    in_unit = ((outputs >= -0.001) & (outputs <= 1.001)).all(axis=0)
     has_names = header != list(range(width)) and set(map(str, labels)) <= set(map(str, header))
     if has_names or (in_unit.all() and np.allclose(outputs.sum(axis=1), 1, atol=0.02)):
         return
     if np.allclose(logsumexp(outputs, axis=1), 0, atol=0.02):
         return
     is_too_wide = len(labels) <= 2 < width or 2 * len(labels) < width
-    is_mixed = in_unit.any() and not in_unit.all() and len(outputs) >= _ROWS_TO_JUDGE
+    is_mixed = in_unit.any() and not in_unit.all() and len(outputs) >= _MIN_ROWS_FOR_RANGE_CHECK
     if reads_columns or is_too_wide or is_mixed:
         raise ValueError(
             f"X has {width} columns that are not the probabilities of {width} classes, so a "
@@ -322,7 +319,7 @@ def check_risk(setting: Any) -> RiskFunction:
 
 
 def counts_false_picks(risk: RiskFunction) -> bool:
-    """Tell whether the risk declares a cost of 1 outside the target, and of 0 inside it."""
+    """Return True if the risk declares a cost of 1 outside the target, and of 0 inside it."""
     shape = declared(risk).label
     sides = shape and (shape.errors_in, shape.correct_in)
     return sides == ("negative", "positive") and risk.binary and tuple(risk.bounds) == (0, 1)
@@ -333,16 +330,17 @@ def as_constraint(risk: RiskFunction) -> Constraint:
     return state_risk(risk, "label", {"selected": {"max_lfdr": 1}})
 
 
-def selection_costs(risk: RiskFunction, data: dict[str, Any], n_rows: int) -> tuple[Array, Array]:
-    """Return G0 and G1: each row's loss if selected, when outside the target and when inside."""
+def _selection_costs(risk: RiskFunction, data: dict[str, Any], n_rows: int) -> tuple[Array, Array]:
+    """Return the cost of selecting each row if it is outside the target, and if it is inside."""
     everything = Decision("label", np.ones(n_rows, np.int8))
     low, high = risk.bounds
     costs = []
     for truth in (np.zeros(n_rows, np.int8), everything.values):
-        outcome = Rows(_IN_OR_OUT, truth, truth, data).outcome(everything)
+        rows = Rows(_IN_OR_OUT, truth, truth, data)
+        outcome = rows.outcome(everything)
         cost = np.asarray(risk.loss(outcome), dtype=np.float64)
         if not is_built_in(risk):
-            _check_nested(risk, outcome, Rows(_IN_OR_OUT, truth, truth, data), cost)
+            _check_nested(risk, outcome, rows, cost)
             _check_sides(risk, "positive" if truth.any() else "negative", cost)
         if n_bad := np.count_nonzero((cost < low) | (cost > high)):
             raise ValueError(
@@ -356,14 +354,9 @@ def selection_costs(risk: RiskFunction, data: dict[str, Any], n_rows: int) -> tu
 
 def _check_nested(risk: RiskFunction, selected: Outcome, rows: Rows, cost: Array) -> None:
     """Refuse a user's risk that does not count the selected rows, and those alone."""
-    passed_over = rows.outcome(Decision("label", np.zeros(len(rows), np.int8)))
-    counts_all, counts_none = risk.where(selected), risk.where(passed_over)
-    if (
-        cost.shape != (len(rows),)
-        or counts_none is None
-        or np.any(counts_none)
-        or not np.all(counts_all)
-    ):
+    counted_if_rejected = risk.where(rows.outcome(Decision("label", np.zeros(len(rows), np.int8))))
+    skips_rejected = counted_if_rejected is not None and not np.any(counted_if_rejected)
+    if cost.shape != (len(rows),) or not skips_rejected or not np.all(risk.where(selected)):
         raise ValueError(
             f"{risk!r} is declared 'nested' in the selected rows, but does not give one cost for "
             "each selected row and for no other. Correct its loss, its where or its __ltt_tags__."
@@ -371,8 +364,9 @@ def _check_nested(risk: RiskFunction, selected: Outcome, rows: Rows, cost: Array
 
 
 def _check_sides(risk: RiskFunction, side: str, cost: Array) -> None:
-    """Refuse a user's risk whose costs on one side of the target belie its declaration."""
-    shape, (low, high) = declared(risk).kinds["label"], risk.bounds
+    """Refuse a user's risk whose costs on one side of the target contradict its declaration."""
+    shape = declared(risk).kinds["label"]
+    low, high = risk.bounds
     for stated, occurs in [(shape.errors_in, cost > low), (shape.correct_in, cost < high)]:
         if stated not in (None, side) and occurs.any():
             raise ValueError(
@@ -382,33 +376,31 @@ def _check_sides(risk: RiskFunction, side: str, cost: Array) -> None:
             )
 
 
-# How many rows are read again alone, for each of position, costs and features.
-_TRIES_AT_FIT, _TRIES_IN_A_STREAM = 5, 2
 # The relative change that rounding may explain; features may come from a half-precision network.
 _ROUNDING = {"costs": 1e-4, "similarity features": 1e-3}
 
 
-class Reader(TypedDict):
-    """All that calibration learned about single rows, as plain data beside the user's objects."""
+class FittedInputs(TypedDict):
+    """What ``fit`` learned about reading rows, as plain data beside the user's own objects."""
 
     model: Any
     target: Target
     monotone: bool
     table: tuple[Array, Array]
     risk: RiskFunction
-    space: Space | None
+    space: FeatureSpace | None
     # The model's last step, where the space's source is the rest of it: one pass serves both.
     last_step: Any
     is_table: bool  # Whether X had two dimensions.
     score_columns: list[Any]  # The columns of X, if it had names.
-    text_columns: list[Any]  # Of a pandas DataFrame; a lone row forgets their dtypes.
+    text_columns: list[Any]  # Of a pandas DataFrame; a single row forgets their dtypes.
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows that have been read."""
+    """The model's outputs on some rows, their costs, and the rule's view of them."""
 
-    arrivals: Arrivals
+    candidates: Candidates
     false_cost: Array
     true_cost: Array
     outputs: Array
@@ -418,7 +410,7 @@ class Batch:
         return np.where(is_target, self.true_cost, self.false_cost)
 
 
-def fit_reader(
+def fit_inputs(
     model: Any,
     target: Target,
     risk: RiskFunction,
@@ -427,117 +419,109 @@ def fit_reader(
     X: Any,
     outputs: Array,
     is_target: Array,
-    rows: Array | None,
-) -> Reader:
-    """Learn the local FDR and the feature space from ``rows`` alone; None means all."""
-    own: Any = slice(None) if rows is None else rows
-    scores = target_score(target, outputs[own], lfdr.monotone)
-    dtypes = X.dtypes.items() if hasattr(X, "iloc") and X.ndim == 2 else ()
+    rows: Array | slice,
+) -> FittedInputs:
+    """Learn the local FDR and the feature space from ``rows`` alone."""
+    scores = target_score(target, outputs[rows], lfdr.monotone)
     ends = target["ends"] if target["classes"] is None else None
-    reader = Reader(
+    table = lfdr._fit_table(scores, is_target[rows], ends)
+    space = last_step = None
+    if similarity is not None:
+        space, last_step = fit_features(similarity, model, target.get("column"), X, is_target, rows)
+    dtypes = X.dtypes.items() if hasattr(X, "iloc") and X.ndim == 2 else ()
+    return FittedInputs(
         model=model,
         target=target,
         monotone=lfdr.monotone,
-        table=lfdr._fit_table(scores, is_target[own], ends),
+        table=table,
         risk=risk,
-        space=None,
-        last_step=None,
+        space=space,
+        last_step=last_step,
         is_table=len(getattr(X, "shape", ())) == 2,
         score_columns=column_names(X),
         text_columns=[name for name, dtype in dtypes if dtype.kind == "O"],
     )
-    if similarity is not None:
-        seen, steps = X if rows is None else take_rows(X, rows), split_pipeline(model)
-        if similarity.features is None and steps is not None and not is_numeric(seen):
-            source, last_step = steps
-            reader["last_step"] = last_step if is_plain_pipeline(model) else None
-        elif similarity.features is None and (column := target.get("column")) is not None:
-            source = other_columns(X, column)
-        else:
-            source = fit_source(similarity.features, seen, is_target[own])
-        raw = apply_source(source, X)
-        standardize = bool(similarity.standardize)
-        reader["space"] = fit_space(source, raw, own, standardize, steps is not None)
-    return reader
 
 
-def as_batch(reader: Reader, X: Any) -> Any:
-    """Turn a lone row (a score, a vector or a DataFrame's row) into a batch of one."""
-    target = reader["target"]
+def as_batch(inputs: FittedInputs, X: Any) -> Any:
+    """Turn a single row (a score, a vector or a DataFrame's row) into a batch of one."""
+    target = inputs["target"]
     if target["method"] == "precomputed" and not target["shape"] and "column" not in target:
         return [X] if np.isscalar(X) else X
-    if not reader["is_table"] and "column" not in target:
+    if not inputs["is_table"] and "column" not in target:
         return [X] if isinstance(X, str) else X
     if sparse.issparse(X) or column_names(X) or np.ndim(X) != 1 or not len(X):
         return X
     if not hasattr(X, "iloc"):
         return as_array(X)[None]
-    gaps = X.index[X.isna()].intersection(reader["text_columns"])
+    gaps = X.index[X.isna()].intersection(inputs["text_columns"])
     return X.to_frame().T.infer_objects().astype(dict.fromkeys(gaps, object))
 
 
-def read_outputs(reader: Reader, X: Any) -> Array:
+def read_outputs(inputs: FittedInputs, X: Any) -> Array:
     """Run the model."""
-    return read_scores(reader["model"], reader["target"], reader["score_columns"], X)
+    return read_scores(inputs["model"], inputs["target"], inputs["score_columns"], X)
 
 
-def local_fdr(reader: Reader, outputs: Array) -> Array:
+def local_fdr(inputs: FittedInputs, outputs: Array) -> Array:
     """Look up the local FDR of each row."""
-    return np.interp(target_score(reader["target"], outputs, reader["monotone"]), *reader["table"])
+    return np.interp(target_score(inputs["target"], outputs, inputs["monotone"]), *inputs["table"])
 
 
-def read(reader: Reader, X: Any, params: dict[str, Any]) -> Batch:
-    """Read new rows, with the metadata in ``params``."""
-    batch, space = _read(reader, X, params, None), reader["space"]
-    # The calibration rows may not have shown that a user's function reads its whole batch.
-    has_function = "X" in needs_of(reader["risk"]) or (space and callable(space["source"]))
-    if has_function and len(batch.arrivals) > 1:
-        _check_row_by_row(reader, X, params, batch, _TRIES_IN_A_STREAM)
+def read_batch(
+    inputs: FittedInputs, X: Any, params: dict[str, Any], outputs: Array | None = None
+) -> Batch:
+    """Read rows and their metadata. Only ``fit`` passes ``outputs``, which it already has."""
+    batch = _read(inputs, X, params, outputs)
+    space = inputs["space"]
+    has_function = "X" in needs_of(inputs["risk"]) or (space and callable(space["source"]))
+    if outputs is not None:
+        _check_row_by_row(inputs, X, params, batch, n_tries=5)
+    elif has_function and len(batch.candidates) > 1:
+        # The calibration rows may not have shown that a user's function reads its whole batch.
+        _check_row_by_row(inputs, X, params, batch, n_tries=2)
     return batch
 
 
-def read_calibration(reader: Reader, X: Any, params: dict[str, Any], outputs: Array) -> Batch:
-    """Read the calibration rows, whose ``outputs`` are known."""
-    batch = _read(reader, X, params, outputs)
-    _check_row_by_row(reader, X, params, batch, _TRIES_AT_FIT)
-    return batch
-
-
-def _read(reader: Reader, X: Any, params: dict[str, Any], outputs: Array | None) -> Batch:
-    risk, space, features = reader["risk"], reader["space"], None
+def _read(inputs: FittedInputs, X: Any, params: dict[str, Any], outputs: Array | None) -> Batch:
+    risk = inputs["risk"]
     if unused := sorted(set(params) - set(needs_of(risk))):
-        raise TypeError(f"Got {', '.join(unused)}, which is not a cost of {risk!r}.")
-    X, n_rows = unmask(X), check_rows(X, **params)
-    check_columns(reader["score_columns"], X)
-    if outputs is None and reader["last_step"] is None:
-        outputs = read_outputs(reader, X)
-    raw = None if space is None else apply_source(space["source"], X)
+        raise TypeError(f"Got unexpected metadata: {', '.join(unused)}. It is no cost of {risk!r}.")
+    n_rows = check_rows(X, **params)
+    X = unmask(X)
+    check_columns(inputs["score_columns"], X)
+    if outputs is None and inputs["last_step"] is None:
+        outputs = read_outputs(inputs, X)
+    raw = features = None
+    if (space := inputs["space"]) is not None:
+        raw = apply_source(space["source"], X)
+        features = transform_features(space, raw, n_rows)
     if outputs is None:
-        outputs = finite_scores(reader["last_step"], reader["target"]["method"], raw)
-    if space is not None:
-        features = embed(space, raw, n_rows)
-    costs = selection_costs(risk, collect_metadata(X, needs_of(risk), params), n_rows)
-    return Batch(Arrivals.build(local_fdr(reader, outputs), *costs, features), *costs, outputs)
+        outputs = _finite_scores(inputs["last_step"], inputs["target"]["method"], raw)
+    costs = _selection_costs(risk, collect_metadata(X, needs_of(risk), params), n_rows)
+    return Batch(Candidates.build(local_fdr(inputs, outputs), *costs, features), *costs, outputs)
 
 
 def _check_row_by_row(
-    reader: Reader, X: Any, params: dict[str, Any], batch: Batch, n_tries: int
+    inputs: FittedInputs, X: Any, params: dict[str, Any], batch: Batch, n_tries: int
 ) -> None:
     """Refuse costs or features that differ when a row is read alone, as a stream may read it."""
-    among_all = _row_values(batch)
-    rows = _varied_rows(among_all, n_tries)
+    in_batch = _row_values(batch)
+    rows = _varied_rows(in_batch, n_tries)
     fix = "They must depend on that row alone: fix any scale, rank or quantile in advance."
     try:
-        alone = [_row_values(_read_alone(reader, X, params, row)) for row in rows]
+        alone = [_row_values(_read_alone(inputs, X, params, row)) for row in rows]
     except Exception as error:
         raise ValueError(
             "The costs or similarity features can be computed for a batch, but not for one of "
             f"its rows ({error}). {fix}"
         ) from error
-    for name, values in among_all.items():
-        own = np.concatenate([each[name][:1] for each in alone])
-        slack = _ROUNDING[name]
-        if not np.allclose(own, values[rows], slack, slack * np.abs(values).max(initial=0)):
+    for name, values in in_batch.items():
+        single = np.concatenate([each[name][:1] for each in alone])
+        tolerance = _ROUNDING[name]
+        if not np.allclose(
+            single, values[rows], tolerance, tolerance * np.abs(values).max(initial=0)
+        ):
             raise ValueError(
                 f"A row's {name} changed with the other rows in its batch, or are random. {fix}"
             )
@@ -545,11 +529,11 @@ def _check_row_by_row(
 
 def _row_values(batch: Batch) -> dict[str, Array]:
     costs = np.column_stack([batch.false_cost, batch.true_cost])
-    return {"costs": costs, "similarity features": batch.arrivals.features}
+    return {"costs": costs, "similarity features": batch.candidates.features}
 
 
 def _varied_rows(tables: dict[str, Array], n_tries: int) -> list[int]:
-    """Spread rows over the batch and over each table's distinct values, whatever order or ties."""
+    """Return rows that are spread over the batch, and over the distinct values of each table."""
     choices = [np.arange(len(tables["costs"]))]
     for table in tables.values():
         mix = table @ np.sqrt(np.arange(2, table.shape[1] + 2))  # Unequal rows rarely tie in it.
@@ -558,15 +542,15 @@ def _varied_rows(tables: dict[str, Array], n_tries: int) -> list[int]:
     return np.unique(picks).tolist()
 
 
-def _read_alone(reader: Reader, X: Any, params: dict[str, Any], row: int) -> Batch:
+def _read_alone(inputs: FittedInputs, X: Any, params: dict[str, Any], row: int) -> Batch:
     """Read the costs and features of one row, without running the model."""
 
     def read_copies(count: int) -> Batch:
         rows = np.full(count, row)
         some = {name: np.asarray(each)[rows] for name, each in params.items() if each is not None}
         with np.errstate(all="ignore"):
-            outputs = np.zeros((count, *reader["target"]["shape"]))
-            return _read(reader, take_rows(X, rows), some, outputs)
+            outputs = np.zeros((count, *inputs["target"]["shape"]))
+            return _read(inputs, take_rows(X, rows), some, outputs)
 
     try:
         return read_copies(1)

@@ -14,8 +14,9 @@ from ltt_sklearn._utils._validation import check_number, check_size
 
 MAX_BINS = 10**7
 _BINS_PER_BANDWIDTH = 32
-_KERNEL_REACH, _TABLE_REACH = 9, 4  # In bandwidths.
-_MOST_LOG_ODDS = float(logit(1 - 1e-6))
+_KERNEL_REACH = 9  # In bandwidths.
+_TABLE_REACH = 4
+_MAX_LOG_ODDS = float(logit(1 - 1e-6))
 
 
 class LocalFDR(Saved, BaseEstimator, ABC):
@@ -73,7 +74,7 @@ class LocalFDR(Saved, BaseEstimator, ABC):
         return knots, lfdr
 
 
-def depth(predictions: Array, ends: tuple[float, float]) -> Array:
+def interval_margin(predictions: Array, ends: tuple[float, float]) -> Array:
     """Return each prediction's distance from an interval's nearer end; it is negative outside."""
     return np.minimum(predictions - ends[0], ends[1] - predictions)
 
@@ -140,14 +141,15 @@ class KernelLFDR(LocalFDR):
     ) -> tuple[Array, Array]:
         if self.bandwidth is not None or type(self).tabulate is not KernelLFDR.tabulate:
             return super()._fit_table(scores, is_target, ends)
-        are_probabilities = ends is None and _in_unit_range(scores)
-        tabulate = self._tabulate_probabilities if are_probabilities else self.tabulate
-        ends = None if self.monotone else ends
-        return _floored(tabulate(scores, is_target), scores, is_target, ends)
+        if ends is None and _in_unit_range(scores):
+            table = self._tabulate_probabilities(scores, is_target)
+        else:
+            table = self.tabulate(scores, is_target)
+        return _apply_floor(table, scores, is_target, None if self.monotone else ends)
 
     def _tabulate_probabilities(self, scores: Array, is_target: Array) -> tuple[Array, Array]:
         """Tabulate scores that are a class's probabilities; the knots are probabilities too."""
-        log_odds = logit(scores.clip(0, 1)).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
+        log_odds = logit(scores.clip(0, 1)).clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS)
         if np.ptp(log_odds) == 0:
             return self.tabulate(scores, is_target)
         knots, lfdr = _kernel_table(log_odds, is_target, None, with_slope=True)
@@ -157,7 +159,7 @@ class KernelLFDR(LocalFDR):
         return expit(kept), np.interp(kept, knots, lfdr)
 
 
-def _floored(
+def _apply_floor(
     table: tuple[Array, Array], scores: Array, is_target: Array, ends: tuple[float, float] | None
 ) -> tuple[Array, Array]:
     """Raise a table to the least (false + 1) / (rows + 1) over the cuts at or below each score.
@@ -166,7 +168,7 @@ def _floored(
     """
 
     def rising(values: Array) -> Array:
-        return values if ends is None else depth(values, ends)
+        return values if ends is None else interval_margin(values, ends)
 
     cuts, place = np.unique(rising(scores), return_inverse=True)
     n_rows = np.bincount(place)[::-1].cumsum()[::-1]
@@ -183,10 +185,12 @@ def _kernel_table(
     scores: Array, is_target: Array, bandwidth: float | None, with_slope: bool
 ) -> tuple[Array, Array]:
     """Tabulate the kernel-weighted share outside the target, or a line fitted around each knot."""
-    low, span = scores.min(), np.ptp(scores)
+    low = scores.min()
+    span = np.ptp(scores)
     unit = (scores - low) / span
     width = 0.9 * unit.std(ddof=1) * len(unit) ** -0.2 if bandwidth is None else bandwidth / span
-    step, reach = width / _BINS_PER_BANDWIDTH, _KERNEL_REACH * _BINS_PER_BANDWIDTH
+    step = width / _BINS_PER_BANDWIDTH
+    reach = _KERNEL_REACH * _BINS_PER_BANDWIDTH
     n_bins = int(1 / step) + 2
     check_size(n_bins, MAX_BINS, "bins for KernelLFDR", "Use a larger bandwidth.")
     share, left = np.modf(unit / step)
@@ -198,9 +202,10 @@ def _kernel_table(
         counts += np.bincount(bins[rows] + 1, share[rows], n_bins)
         return np.convolve(counts, np.exp(-0.5 * distance**2) * distance**power)
 
-    outside, inside = moment(~is_target, 0), moment(is_target, 0)
-    near = np.flatnonzero(outside + inside >= np.exp(-0.5 * _TABLE_REACH**2))
-    weight = (outside + inside)[near]
+    outside = moment(~is_target, 0)
+    total = outside + moment(is_target, 0)
+    near = np.flatnonzero(total >= np.exp(-0.5 * _TABLE_REACH**2))
+    weight = total[near]
     lfdr = outside[near] / weight
     if with_slope:
         centre, square = (moment(slice(None), power)[near] / weight for power in (1, 2))
@@ -253,7 +258,8 @@ def _logistic_curve(values: Array, is_target: Array) -> tuple[float, Array, Arra
     """Return the log loss of a logistic fit, and its table over the range of ``values``."""
     # A light penalty keeps the curve finite when the score separates the classes. Stretching the
     # scores lightens the default one, whose parameter has no one name across scikit-learn versions.
-    centre, scale = values.mean(), values.std() / 10
+    centre = values.mean()
+    scale = values.std() / 10
     column = ((values - centre) / scale)[:, None]
     model = LogisticRegression(tol=1e-8, max_iter=1000).fit(column, is_target)
     even = np.linspace(column.min(), column.max(), 1024)

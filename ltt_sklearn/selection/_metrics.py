@@ -1,24 +1,19 @@
 """How a selection fared, once the labels are known."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ltt_sklearn._inputs._labels import as_target
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number, check_size
-from ltt_sklearn.selection._rule import (
-    Kernel,
-    as_column,
-    as_features,
-    as_mask,
-    check_quota,
-    rbf,
-    with_earlier_rows,
-)
+from ltt_sklearn.selection._rule import as_column, as_features, check_n_select
+from ltt_sklearn.selection._similarity import Kernel, rbf, similarity_to_earlier_rows
 
-MAX_CORRECT_SELECTIONS = 200_000  # Every pair of them is compared.
+MAX_COMPARED_SELECTIONS = 200_000  # Every pair of them is compared.
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,16 +106,17 @@ def evaluate_selection(
     >>> report.false_selection_proportion, report.stopping_time
     (array([0. , 0. , 0.5, 0.5]), 3)
     """
-    is_target = as_mask(is_target, "is_target", "such as y == 'hired'")
+    is_target = _as_mask(is_target, "is_target", "such as y == 'hired'")
     n_rows = len(is_target)
-    cost = np.where(
-        is_target,
-        as_column(true_cost, "true_cost", n_rows),
-        as_column(false_cost, "false_cost", n_rows),
-    )
-    kernel = None if features is None else rbf(check_number(gamma, "gamma", 0))
-    matrix = np.empty((n_rows, 0)) if features is None else as_features(features, n_rows)
-    return build_report(is_target, selected, cost, kernel, matrix, check_quota(n_select))
+    true_cost = as_column(true_cost, "true_cost", n_rows)
+    false_cost = as_column(false_cost, "false_cost", n_rows)
+    cost = np.where(is_target, true_cost, false_cost)
+    kernel = None
+    matrix = np.empty((n_rows, 0))
+    if features is not None:
+        kernel = rbf(check_number(gamma, "gamma", 0))
+        matrix = as_features(features, n_rows)
+    return build_report(is_target, selected, cost, kernel, matrix, check_n_select(n_select))
 
 
 def build_report(
@@ -133,17 +129,17 @@ def build_report(
     largest: bool = False,
 ) -> SelectionReport:
     """Measure a selection, given each row's realised cost."""
-    mask = as_mask(selected, "selected", "as select returns")
+    mask = _as_mask(selected, "selected", "as select returns")
     if len(mask) != len(is_target):
         raise ValueError(f"selected has {len(mask)} rows, and the labels have {len(is_target)}.")
-    count, correct = np.cumsum(mask), mask & is_target
-    n_correct = np.cumsum(correct)
+    count = np.cumsum(mask)
     similarity = np.full(len(mask), np.nan)
     if kernel is not None:
-        compared = mask if largest else correct
-        fix, n = "Evaluate a shorter stream.", np.cumsum(compared)
-        check_size(int(compared.sum()), MAX_CORRECT_SELECTIONS, "selections to compare", fix)
-        values = with_earlier_rows(kernel, features[compared], largest)
+        compared = mask if largest else mask & is_target
+        n = np.cumsum(compared)
+        fix = "Evaluate a shorter stream."
+        check_size(int(compared.sum()), MAX_COMPARED_SELECTIONS, "selections to compare", fix)
+        values = similarity_to_earlier_rows(kernel, features[compared], largest)
         if largest:
             similarity[n > 1] = np.maximum.accumulate(values)[n[n > 1] - 1]
         else:
@@ -152,19 +148,16 @@ def build_report(
     return SelectionReport(
         selected=mask,
         n_selected=count,
-        false_selection_proportion=(count - n_correct) / np.maximum(count, 1),
+        false_selection_proportion=np.cumsum(mask & ~is_target) / np.maximum(count, 1),
         realized_cost=np.cumsum(np.where(mask, cost, 0)) / np.maximum(count, 1),
         similarity=similarity,
         stopping_time=int(np.argmax(count == n_select)) + 1 if is_full else None,
     )
 
 
-def final_figures(report: SelectionReport) -> dict[str, float]:
-    """Return the figures at the end of a stream; NaN where one is undefined."""
-    return {
-        "false_selection_proportion": float(report.false_selection_proportion[-1]),
-        "cost": float(report.realized_cost[-1]),
-        "similarity": float(report.similarity[-1]),
-        "stopping_time": float(report.stopping_time or np.nan),
-        "n_selected": float(report.n_selected[-1]),
-    }
+def _as_mask(values: Any, name: str, hint: str) -> Array:
+    """Return one boolean for each row, from booleans or from 0 and 1."""
+    array = as_target(values)
+    if array.ndim != 1 or array.dtype.kind not in "biuf" or not np.isin(array, (0, 1)).all():
+        raise ValueError(f"{name} must hold one boolean for each row, {hint}.")
+    return array.astype(bool)

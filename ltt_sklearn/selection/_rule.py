@@ -1,99 +1,35 @@
-"""The II-COS decision rule: its state, the rule for one stream, and simulated streams."""
+"""The II-COS decision rule: its state, the rule for one stream, and forecasts by simulation."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.distance import cdist
-from sklearn.metrics.pairwise import pairwise_kernels
 
-from ltt_sklearn._inputs._labels import as_target
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import check_rows
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._validation import as_floats, check_count, check_number, check_share
+from ltt_sklearn._utils._validation import (
+    as_floats,
+    check_count,
+    check_number,
+    check_share,
+    check_up_to_one,
+)
+from ltt_sklearn.selection._similarity import Kernel, approximate_rbf, kernel_matrix, rbf
 
-_CELLS_AT_ONCE = 2**21
-
-
-class Kernel(TypedDict):
-    """A kernel as plain data, so that it can be saved."""
-
-    metric: str | Callable[..., Any]
-    params: dict[str, Any]
-    on_matrices: bool  # A function of two matrices, as for SVC, and not of two rows.
-
-
-def rbf(gamma: float) -> Kernel:
-    """Describe ``exp(-gamma * squared distance)``."""
-    return Kernel(metric="rbf", params={"gamma": gamma}, on_matrices=False)
+TOLERANCE = 1e-12  # A running mean that equals its bound must pass, however its sum was rounded.
+DEFAULT_N_SELECT = 100  # The number of selections to forecast for, when n_select is None.
 
 
-def gram(kernel: Kernel, a: Array, b: Array) -> Array:
-    """Return g between each row of ``a`` and each of ``b``."""
-    metric, params = kernel["metric"], kernel["params"]
-    if metric == "rbf":
-        # scikit-learn's input checks would cost ten times the arithmetic, at every selection.
-        values = cdist(a, b, "sqeuclidean")
-        values *= -params["gamma"]
-        return np.exp(values, out=values)
-    if callable(metric) and kernel["on_matrices"]:
-        values = np.asarray(metric(a, b, **params), dtype=float)
-    else:
-        values = pairwise_kernels(a, b, metric=metric, filter_params=True, **params)
-    if not np.isfinite(values).all():
-        raise ValueError(
-            f"The kernel gave {np.sum(~np.isfinite(values))} NaN or infinite similarities. "
-            "It must be finite for every pair of rows."
-        )
-    return values
-
-
-def rough_rbf(gamma: float, a: Array, b: Array) -> Array:
-    """Return the rbf kernel in float32, several times faster, and too low except for rounding.
-
-    The exponent is one matrix product. Its error is in proportion to the squared lengths of the
-    rows, so those are overstated by more than that. An overflow gives 0, infinity or NaN.
-    """
-    n_columns, centre = a.shape[1], b[0]
-    scale = -gamma * (1 + (n_columns + 8) * 2.0**-22)
-    left = np.ones((len(a), n_columns + 2), np.float32)
-    right = np.ones((n_columns + 2, len(b)), np.float32)
-    a, b = a - centre, b - centre
-    with np.errstate(all="ignore"):
-        left[:, :-2], left[:, -2] = a * (2 * gamma) ** 0.5, scale * np.einsum("ij,ij->i", a, a)
-        right[:-2], right[-1] = b.T * (2 * gamma) ** 0.5, scale * np.einsum("ij,ij->i", b, b)
-        values = left @ right
-        return np.exp(values, out=values)
-
-
-def with_earlier_rows(kernel: Kernel, features: Array, largest: bool = False) -> Array:
-    """Return each row's total similarity to the rows before it, or its ``largest``."""
-    step, parts = max(1, _CELLS_AT_ONCE // max(1, len(features))), [np.zeros(0)]
-    for start in range(0, len(features), step):
-        block = gram(kernel, features[start : start + step], features[: start + step])
-        earlier = np.tri(len(block), block.shape[1], k=start - 1, dtype=bool)
-        if largest:
-            parts.append(block.max(axis=1, where=earlier, initial=-np.inf))
-        else:
-            parts.append(np.where(earlier, block, 0).sum(axis=1))
-    return np.concatenate(parts)
-
-
-TIE = 1e-12  # A running mean that equals its bound must pass, however its sum was rounded.
-
-
-class _Options(TypedDict, total=False):
+class _OptionalSettings(TypedDict, total=False):
     aggregate: str  # "max" bounds the similarity of every pair, in place of the mean.
     max_cost: float  # Bound on each row's expected cost.
-    max_excess: float  # Feedback: a limit on the excess of false picks replaces the running mean.
+    max_excess: float  # With feedback, a limit on the excess of false picks replaces the mean.
 
 
-class Rule(_Options):
+class Rule(_OptionalSettings):
     """The settings of the rule, as plain data."""
 
     level: float  # Bound on the running mean of the expected cost; infinite turns it off.
@@ -102,57 +38,57 @@ class Rule(_Options):
     kernel: Kernel | None
 
 
-class Tally(TypedDict):
-    """All that the rule remembers, as plain data. Only the two counters see unselected rows."""
+class StreamState(TypedDict):
+    """The state of one stream, as plain data. Rejected rows are only counted."""
 
     n_seen: int
     n_rejected: dict[str, int]
     indices: list[int]
     cost: float  # The paper's V. With feedback, a known label replaces the row's expected cost.
-    weight: float  # The sum of 1 - L over the selections.
-    pair_similarity: float  # TS; with aggregate="max", the largest similarity.
-    pair_weight: float  # NS; with aggregate="max", 1 once there is a pair.
+    weight: float  # The sum of 1 - local FDR over the selections.
+    pair_similarity: float  # The paper's TS; with aggregate="max", the largest similarity.
+    pair_weight: float  # The paper's NS; with aggregate="max", 1 once there is a pair.
     features: Array  # Of each selection; kept only under a similarity constraint.
     weights: Array
 
 
 @dataclass(frozen=True)
-class Arrivals:
-    """Rows as the rule sees them. Labels are no part of it."""
+class Candidates:
+    """What the rule needs to know about some rows. It holds no labels."""
 
     lfdr: Array
-    cost: Array  # Expected: L * G0 + (1 - L) * G1.
-    features: Array  # With no columns where there is no similarity constraint.
+    cost: Array  # The expected cost of selecting each row.
+    features: Array  # Has no columns if there is no similarity constraint.
 
     @classmethod
     def build(
         cls, lfdr: Array, false_cost: Any, true_cost: Any, features: Array | None
-    ) -> "Arrivals":
-        """Combine local FDRs with the costs G0 and G1."""
-        cost = lfdr * false_cost + (1 - lfdr) * true_cost
-        return cls(lfdr, cost, np.empty((len(lfdr), 0)) if features is None else features)
+    ) -> "Candidates":
+        """Compute the expected costs from the costs of a false and of a correct selection."""
+        if features is None:
+            features = np.empty((len(lfdr), 0))
+        return cls(lfdr, lfdr * false_cost + (1 - lfdr) * true_cost, features)
 
     def __len__(self) -> int:
         return len(self.lfdr)
 
-    def __getitem__(self, index: slice | Array) -> "Arrivals":
-        """Return rows by a slice or by positions; ``take`` is several times faster than [ ]."""
-        features = (
-            self.features[index] if isinstance(index, slice) else self.features.take(index, 0)
-        )
-        return Arrivals(self.lfdr[index], self.cost[index], features)
+    def __getitem__(self, index: slice | Array) -> "Candidates":
+        if isinstance(index, slice):
+            return Candidates(self.lfdr[index], self.cost[index], self.features[index])
+        # On a matrix, `take` is several times faster than indexing.
+        return Candidates(self.lfdr[index], self.cost[index], self.features.take(index, 0))
 
-    def __add__(self, other: "Arrivals") -> "Arrivals":
-        return Arrivals(
+    def __add__(self, other: "Candidates") -> "Candidates":
+        return Candidates(
             np.concatenate([self.lfdr, other.lfdr]),
             np.concatenate([self.cost, other.cost]),
             np.concatenate([self.features, other.features]),
         )
 
 
-def new_tally() -> Tally:
-    """Return the state of a stream that has seen nothing."""
-    return Tally(
+def new_state() -> StreamState:
+    """Return the state of a stream that has seen no rows."""
+    return StreamState(
         n_seen=0,
         n_rejected={"max_lfdr": 0, "risk": 0, "similarity": 0},
         indices=[],
@@ -166,317 +102,285 @@ def new_tally() -> Tally:
 
 
 def bounds_every_pair(rule: Rule) -> bool:
-    """Tell whether K bounds the largest similarity, and not the mean."""
+    """Return True if ``max_similarity`` bounds the largest similarity, and not the mean."""
     return rule.get("aggregate") == "max"
 
 
-def excess_of(rule: Rule, tally: Tally) -> float:
-    """Return the total cost of the selections, less what the level allows for that many."""
-    return tally["cost"] - rule["level"] * len(tally["indices"])
+_FIRST_BLOCK_SIZE = 256
+_MAX_BLOCK_SIZE = 8192
+_FEEDBACK_CAP = 3  # With feedback, no pick has a local FDR above this many times alpha.
 
 
-# A similarity from the look-ahead may be too high by this share, and by this much in underflow.
-_LOOK_AHEAD_ERROR, _UNDERFLOW = 2e-5, 1e-30
-_LOOK_AHEAD, _RBF_LOOK_AHEAD = 64, 256  # In rows.
-_MOST_MISSES = 8  # Failures that the look-ahead let through, before it is made again.
+def advance(rule: Rule, state: StreamState, rows: Candidates, n_select: int | None) -> list[int]:
+    """Decide rows in order until the stream holds ``n_select``; return the positions selected.
+
+    Each decision depends on the last, so the cost check is one comparison of Python floats a
+    row. The kernel, which is nearly all of the work, is evaluated for many rows at once.
+
+    ``state`` is updated at the end. Its ``indices`` are extended in place, and all other entries
+    are replaced, so that a shallow copy and the old length are enough to undo the call.
+    """
+    count = len(state["indices"])
+    total_cost = state["cost"]
+    allowance = _cost_allowance(rule, total_cost, count)
+    pairs = None
+    if rule["kernel"] is not None and rule["max_similarity"] is not None:
+        pairs = _Pairs(rule["kernel"], rule["max_similarity"], bounds_every_pair(rule), state)
+
+    chosen = []
+    n_read = n_eligible = n_too_similar = 0
+    block_size = _FIRST_BLOCK_SIZE
+    while n_read < len(rows) and count != n_select:
+        block = rows[n_read : n_read + block_size]
+        positions = np.flatnonzero(block.lfdr <= rule["max_lfdr"])
+        eligible = block if len(positions) == len(block) else block[positions]
+        if pairs is not None:
+            pairs.start_block(eligible)
+        for i, cost in enumerate(eligible.cost.data):
+            if cost > allowance:
+                continue
+            if pairs is not None and not pairs.try_add(i, allowance):
+                n_too_similar += 1
+                continue
+            chosen.append(n_read + positions.item(i))
+            count += 1
+            total_cost += cost
+            allowance = _cost_allowance(rule, total_cost, count)
+            if count == n_select:  # The rest of the block stays unread.
+                block = block[: positions.item(i) + 1]
+                positions = positions[: i + 1]
+                break
+        n_read += len(block)
+        n_eligible += len(positions)
+        block_size = min(2 * block_size, _MAX_BLOCK_SIZE)
+
+    rejected = state["n_rejected"].copy()
+    rejected["max_lfdr"] += n_read - n_eligible
+    rejected["risk"] += n_eligible - n_too_similar - len(chosen)
+    rejected["similarity"] += n_too_similar
+    state["n_rejected"] = rejected
+    state["indices"].extend([state["n_seen"] + position for position in chosen])
+    state["n_seen"] += n_read
+    state["cost"] = total_cost
+    if pairs is not None and chosen:
+        pairs.save(state)
+    return chosen
 
 
-class Pairs(ABC):
-    """The selections so far, and whether another row may join them.
+def _cost_allowance(rule: Rule, total_cost: float, count: int) -> float:
+    """Return the largest expected cost that the next selection may have."""
+    level = rule["level"]
+    if "max_excess" in rule:
+        excess = max(total_cost - level * count, 0)
+        return min(rule["max_lfdr"], _FEEDBACK_CAP * level) * (1 - excess / rule["max_excess"])
+    budget = level * (count + 1)
+    allowance = max(level, budget + TOLERANCE * abs(budget) - total_cost)
+    return min(allowance, rule["max_cost"]) if "max_cost" in rule else allowance
 
-    A row's *pull* is what its similarities to the selections come to. Lower bounds on it, the
-    *floors*, are computed ahead for the next rows within the cost allowance, and serve only to
-    turn down clear failures. Any other row is decided from its own one-row pull, so batching
-    changes no bit of the state.
+
+_LOOK_AHEAD_ROWS = 64
+_RBF_LOOK_AHEAD_ROWS = 256
+_MAX_MISSES = 8  # Rejections that the look-ahead may fail to foresee, before it is recomputed.
+
+
+class _Pairs:
+    """The similarity constraint of a running stream: on the mean of the pairs, or on every pair.
+
+    A row's *closeness* is its largest similarity to a selection if ``is_max``, and otherwise the
+    sum of its similarities, weighted by 1 - local FDR. Lower bounds on it are computed ahead for
+    the next rows within the cost allowance, and serve only to reject clear failures. Any other
+    row is decided from its own exact closeness, so the state does not depend on the batching.
     """
 
-    def __init__(self, kernel: Kernel, bound: float, tally: Tally) -> None:
-        self.kernel, self.bound, self.is_rbf = kernel, bound, kernel["metric"] == "rbf"
-        self.similarity, self.pair_weight = tally["pair_similarity"], tally["pair_weight"]
-        self.features, self.weights = tally["features"], tally["weights"]
-        self.count, self.weight = len(self.weights), tally["weight"]
+    def __init__(self, kernel: Kernel, bound: float, is_max: bool, state: StreamState) -> None:
+        self.kernel = kernel
+        self.is_rbf = kernel["metric"] == "rbf"
+        self.is_max = is_max
+        self.bound = bound if is_max else bound + TOLERANCE * abs(bound)
+        self.similarity = state["pair_similarity"]
+        self.pair_weight = state["pair_weight"]
+        self.weight = state["weight"]
+        self.features = state["features"]
+        self.weights = state["weights"]
+        self.count = len(self.weights)
 
-    @abstractmethod
-    def _pull(self, values: Array) -> Array:
-        """Return each row's pull, from its similarity to each selection."""
+    def save(self, state: StreamState) -> None:
+        """Write the selections and their totals into ``state``."""
+        state["pair_similarity"] = self.similarity
+        state["pair_weight"] = self.pair_weight
+        state["weight"] = self.weight
+        state["features"] = self.features[: self.count].copy()
+        state["weights"] = self.weights[: self.count].copy()
 
-    @abstractmethod
-    def _fails(self, weight: float, pull: float) -> bool:
-        """Tell whether a row would break the bound; it then would at any higher pull."""
+    def start_block(self, rows: Candidates) -> None:
+        """Set the rows that ``try_add`` refers to."""
+        self.rows = rows
+        self.lower_bounds = np.full(len(rows), -math.inf)
+        # Memory views give Python floats, which are faster one at a time.
+        self.lower_bound_at = self.lower_bounds.data
+        self.weight_at = (1 - rows.lfdr).data
+        self.ahead = np.zeros(0, np.intp)
+        self.last_ahead = -1
+        self.n_misses = 0
 
-    @abstractmethod
-    def _record(self, weight: float, pull: float) -> None:
-        """Add a row's pairs to the totals."""
-
-    def open(self, rows: Arrivals) -> None:
-        """Start on a block."""
-        self.rows, self.row_weights = rows, (1 - rows.lfdr).data
-        self.floors = np.full(len(rows), -math.inf)
-        self.floor_at = self.floors.data  # It gives Python floats, which are quicker.
-        self.ahead, self.last_ahead, self.n_misses = np.zeros(0, np.intp), -1, 0
-
-    def admit(self, i: int, allowance: float) -> bool:
-        """Add row ``i`` of the block to the selections if the constraint allows it."""
+    def try_add(self, i: int, allowance: float) -> bool:
+        """Add row ``i`` of the block to the selections, if the constraint allows it."""
         if i > self.last_ahead and self.count:
             self._look_ahead(i, allowance)
-        weight = self.row_weights[i]
-        if self._fails(weight, self.floor_at[i]):
+        weight = self.weight_at[i]
+        if self._exceeds_bound(weight, self.lower_bound_at[i]):
             return False
         row = self.rows.features[i : i + 1]
         if self.count:
-            pull = self._pull(gram(self.kernel, row, self.features[: self.count])).item()
-            if self._fails(weight, pull):
+            values = kernel_matrix(self.kernel, row, self.features[: self.count])
+            closeness = self._closeness(values).item()
+            if self._exceeds_bound(weight, closeness):
                 self.n_misses += 1
-                if self.n_misses == _MOST_MISSES:
+                if self.n_misses == _MAX_MISSES:
                     self.last_ahead = i
                 return False
-            self._record(weight, pull)
+            if self.is_max:
+                self.similarity = max(self.similarity, closeness) if self.pair_weight else closeness
+                self.pair_weight = 1.0
+            else:
+                self.similarity += weight * closeness
+                self.pair_weight += weight * self.weight
         self._append(row, weight)
         return True
 
-    def commit(self, tally: Tally) -> None:
-        """Write the outcome into the tally."""
-        tally["pair_similarity"], tally["pair_weight"] = self.similarity, self.pair_weight
-        tally["weight"] = self.weight
-        tally["features"] = self.features[: self.count].copy()
-        tally["weights"] = self.weights[: self.count].copy()
-
-    def _look_ahead(self, i: int, allowance: float) -> None:
-        self.floors[self.ahead] = -math.inf
-        size = _RBF_LOOK_AHEAD if self.is_rbf else _LOOK_AHEAD
-        rows = i + np.flatnonzero(self.rows.cost[i:] <= allowance)[:size]
-        self.ahead, self.last_ahead, self.n_misses = rows, rows.item(-1), 0
-        if len(rows) > 1:
-            features, held = self.rows.features[rows], self.features[: self.count]
-            if self.is_rbf:
-                values = rough_rbf(self.kernel["params"]["gamma"], features, held)
-            else:
-                values = gram(self.kernel, features, held)
-            # An overflow leaves a floor of NaN, which turns no row down. On AVX-512, OpenBLAS also
-            # flags some float32 products of finite numbers as invalid, though they are right.
-            with np.errstate(invalid="ignore"):
-                self.floors[rows] = _lowered(self._pull(values).astype(np.float64))
-
-    def _append(self, row: Array, weight: float) -> None:
-        if self.count == len(self.weights):  # Always so at first: the tally's arrays stay intact.
-            spare = max(self.count, _LOOK_AHEAD)
-            held = self.features.reshape(self.count, row.shape[1])
-            self.features = np.concatenate([held, np.empty((spare, row.shape[1]))])
-            self.weights = np.concatenate([self.weights, np.empty(spare)])
-        self.features[self.count], self.weights[self.count] = row, weight
-        self.count += 1
-        self.weight += weight
-
-
-class MeanOfPairs(Pairs):
-    """The paper's constraint, TS <= K * NS. A pull is a sum, weighted by 1 - L."""
-
-    def __init__(self, kernel: Kernel, bound: float, tally: Tally) -> None:
-        super().__init__(kernel, bound + TIE * abs(bound), tally)
-
-    def _pull(self, values: Array) -> Array:
+    def _closeness(self, values: Array) -> Array:
+        if self.is_max:
+            return values.max(axis=1)
         return values @ self.weights[: self.count].astype(values.dtype, copy=False)
 
-    def _fails(self, weight: float, pull: float) -> bool:
-        room = self.bound * (self.pair_weight + weight * self.weight)
-        return self.similarity + weight * pull > room
+    def _exceeds_bound(self, weight: float, closeness: float) -> bool:
+        if self.is_max:
+            return closeness > self.bound
+        limit = self.bound * (self.pair_weight + weight * self.weight)
+        return self.similarity + weight * closeness > limit
 
-    def _record(self, weight: float, pull: float) -> None:
-        self.similarity += weight * pull
-        self.pair_weight += weight * self.weight
+    def _look_ahead(self, i: int, allowance: float) -> None:
+        self.lower_bounds[self.ahead] = -math.inf
+        size = _RBF_LOOK_AHEAD_ROWS if self.is_rbf else _LOOK_AHEAD_ROWS
+        self.ahead = i + np.flatnonzero(self.rows.cost[i:] <= allowance)[:size]
+        self.last_ahead = self.ahead.item(-1)
+        self.n_misses = 0
+        if len(self.ahead) > 1:
+            compute = approximate_rbf if self.is_rbf else kernel_matrix
+            values = compute(
+                self.kernel, self.rows.features[self.ahead], self.features[: self.count]
+            )
+            # An overflow leaves a bound of NaN, which rejects no row. On AVX-512, OpenBLAS also
+            # flags some float32 products of finite numbers as invalid, though they are right.
+            with np.errstate(invalid="ignore"):
+                self.lower_bounds[self.ahead] = _round_down(self._closeness(values).astype(float))
 
     def _append(self, row: Array, weight: float) -> None:
-        super()._append(row, weight)
-        if not self.is_rbf and len(self.ahead) > 1:  # A negative similarity lowers the floors.
-            values = gram(self.kernel, row, self.rows.features[self.ahead])[0]
-            self.floors[self.ahead] += _lowered(weight * values)
+        if self.count == len(self.weights):  # Always so at first: the state's arrays stay intact.
+            spare = max(self.count, _LOOK_AHEAD_ROWS)
+            selected = self.features.reshape(self.count, row.shape[1])
+            self.features = np.concatenate([selected, np.empty((spare, row.shape[1]))])
+            self.weights = np.concatenate([self.weights, np.empty(spare)])
+        self.features[self.count] = row
+        self.weights[self.count] = weight
+        self.count += 1
+        self.weight += weight
+        if not self.is_rbf and not self.is_max and len(self.ahead) > 1:
+            # This kernel may be negative, and the new selection then lowers the sums.
+            values = kernel_matrix(self.kernel, row, self.rows.features[self.ahead])[0]
+            self.lower_bounds[self.ahead] += _round_down(weight * values)
 
 
-class EveryPair(Pairs):
-    """No two selections are more alike than K. A pull is a maximum."""
-
-    def _pull(self, values: Array) -> Array:
-        return values.max(axis=1)
-
-    def _fails(self, weight: float, pull: float) -> bool:
-        return pull > self.bound
-
-    def _record(self, weight: float, pull: float) -> None:
-        self.similarity = max(self.similarity, pull) if self.pair_weight else pull
-        self.pair_weight = 1.0
+def _round_down(values: Array) -> Array:
+    """Subtract the largest error of the look-ahead: float32 rounding, and underflow."""
+    return values - 2e-5 * np.abs(values) - 1e-30
 
 
-def _lowered(values: Array) -> Array:
-    return values - _LOOK_AHEAD_ERROR * np.abs(values) - _UNDERFLOW
-
-
-_FIRST_BLOCK, _LARGEST_BLOCK = 256, 8192
-_FEEDBACK_CAP = 3  # With feedback, no pick has a local FDR above this many times α.
-
-
-def advance(rule: Rule, tally: Tally, rows: Arrivals, n_select: int | None) -> list[int]:
-    """Decide rows in order until the stream holds ``n_select``; return the positions chosen.
-
-    The tally changes only once every decision is made, so an error leaves it as it was.
-    Rows after the last selection wanted are not read.
-    """
-    run = _Run(rule, tally, n_select)
-    size = _FIRST_BLOCK
-    while run.n_read < len(rows) and run.count < run.quota:
-        run.read(rows[run.n_read : run.n_read + size])
-        size = min(2 * size, _LARGEST_BLOCK)
-    run.commit(tally)
-    return run.chosen
-
-
-class _Run:
-    """The work on one batch, apart from the tally until ``commit``."""
-
-    def __init__(self, rule: Rule, tally: Tally, n_select: int | None) -> None:
-        self.level, self.max_lfdr = rule["level"], rule["max_lfdr"]
-        self.max_cost, self.max_excess = rule.get("max_cost", math.inf), rule.get("max_excess")
-        self.quota = math.inf if n_select is None else n_select
-        self.count, self.cost = len(tally["indices"]), tally["cost"]
-        self.chosen: list[int] = []
-        self.n_read = self.n_under_cap = self.n_similar = 0
-        kernel, bound = rule["kernel"], rule["max_similarity"]
-        self.pairs: Pairs | None = None
-        if kernel is not None and bound is not None:
-            kind = EveryPair if bounds_every_pair(rule) else MeanOfPairs
-            self.pairs = kind(kernel, bound, tally)
-
-    def allowance(self) -> float:
-        """Return the largest expected cost that the next selection may have."""
-        if self.max_excess is not None:
-            excess = max(self.cost - self.level * self.count, 0)
-            return min(self.max_lfdr, _FEEDBACK_CAP * self.level) * (1 - excess / self.max_excess)
-        bound = self.level * (self.count + 1)
-        return min(max(self.level, bound + TIE * abs(bound) - self.cost), self.max_cost)
-
-    def read(self, block: Arrivals) -> None:
-        """Decide one block.
-
-        Each decision depends on the last, so the cost check is one comparison of Python floats
-        a row. The kernel, which is nearly all of the work, is evaluated for many rows at once.
-        """
-        positions = np.flatnonzero(block.lfdr <= self.max_lfdr)
-        rows = block if len(positions) == len(block) else block[positions]
-        pairs, allowance = self.pairs, self.allowance()
-        n_read, n_under_cap = len(block), len(rows)
-        if pairs is not None:
-            pairs.open(rows)
-        for i, cost in enumerate(rows.cost.data):
-            if cost > allowance:
-                continue
-            if pairs is not None and not pairs.admit(i, allowance):
-                self.n_similar += 1
-                continue
-            self.chosen.append(self.n_read + positions.item(i))
-            self.count += 1
-            self.cost += cost
-            allowance = self.allowance()
-            if self.count == self.quota:
-                n_read, n_under_cap = positions.item(i) + 1, i + 1
-                break
-        self.n_read += n_read
-        self.n_under_cap += n_under_cap
-
-    def commit(self, tally: Tally) -> None:
-        """Write the outcome into the tally."""
-        tally["indices"].extend([tally["n_seen"] + position for position in self.chosen])
-        tally["n_seen"] += self.n_read
-        tally["cost"] = self.cost
-        rejected = tally["n_rejected"]
-        rejected["max_lfdr"] += self.n_read - self.n_under_cap
-        rejected["risk"] += self.n_under_cap - self.n_similar - len(self.chosen)
-        rejected["similarity"] += self.n_similar
-        if self.pairs is not None and self.chosen:
-            self.pairs.commit(tally)
-
-
-NOMINAL_QUOTA = 100  # What a forecast is for when the stream never stops.
-_MOST_SELECTIONS, _MOST_ROWS = 1000, 500_000  # In one replay; the rest is extrapolated.
-_SELECTIONS_IN_ALL, _FEWEST_REPLAYS, _MOST_REPLAYS = 800, 3, 40
-_ROWS_IN_ALL = 50_000  # A slow rule gets fewer replays.
-_FIRST_ROWS = 4096
-_REFUSALS_IN_A_STALL = 20
+# Limits on one simulated stream. What lies beyond them is extrapolated.
+_MAX_SELECTIONS = 1000
+_MAX_ROWS = 500_000
+# The streams of one forecast make about this many selections, or read about this many rows.
+_TOTAL_SELECTIONS = 800
+_TOTAL_ROWS = 50_000
+_MIN_STREAMS = 3
+_MAX_STREAMS = 40
+_FIRST_SHUFFLE_ROWS = 4096
+_MIN_REJECTIONS_IN_STALL = 20
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """What the replays found. The lengths are infinite if the rule never starts, or stalls."""
+    """The result of simulated streams. Lengths are infinite if the rule never starts, or stalls."""
 
     stopping_time: float
     warm_up: float  # The mean number of rows before the k-th selection is sought, over k.
     is_extrapolated: bool
-    picks: Array  # The rows selected, over all replays.
+    picks: Array  # The rows selected, over all streams.
 
 
-def replay(rule: Rule, rows: Arrivals, n_select: int | None, seed: Seed) -> Forecast:
-    """Run fresh streams over the shuffled rows; one seed gives every rule the same shuffles.
+def simulate(rule: Rule, rows: Candidates, n_select: int | None, seed: Seed) -> Forecast:
+    """Run new streams over the shuffled rows; one seed gives every rule the same shuffles.
 
-    No row comes twice in a replay, since it would be perfectly similar to itself. Where the rows
-    run out first, the pace over their second half is taken to continue.
+    No row comes twice in a stream, since it would be perfectly similar to itself. Where the rows
+    run out first, the rate of selection over their second half is extrapolated.
     """
-    quota = n_select or NOMINAL_QUOTA
-    goal, rng = min(quota, _MOST_SELECTIONS), seed.stream("replays")
-    n_wanted = min(max(_SELECTIONS_IN_ALL // goal, _FEWEST_REPLAYS), _MOST_REPLAYS)
-    times, picks, n_stalled = [], [], 0
-    n_read: list[int] = []
-    for entropy in rng.integers(2**63, size=n_wanted):
-        if len(n_read) >= _FEWEST_REPLAYS and sum(n_read) >= _ROWS_IN_ALL:
+    n_select = n_select or DEFAULT_N_SELECT
+    goal = min(n_select, _MAX_SELECTIONS)
+    n_streams = min(max(_TOTAL_SELECTIONS // goal, _MIN_STREAMS), _MAX_STREAMS)
+    runs: list[tuple[Array, int]] = []  # The times of a stream's selections, and its length.
+    picks = []
+    n_stalled = n_read = 0
+    for entropy in seed.stream("replays").integers(2**63, size=n_streams):
+        if len(runs) >= _MIN_STREAMS and n_read >= _TOTAL_ROWS:
             break
-        tally, order, is_stalled = _replay_once(rule, rows, goal, np.random.default_rng(entropy))
+        state, order, is_stalled = _simulate_one(rule, rows, goal, np.random.default_rng(entropy))
+        runs.append((np.array(state["indices"], dtype=np.intp) + 1, state["n_seen"]))
+        picks.append(order[state["indices"]])
         n_stalled += is_stalled
-        times.append(np.array(tally["indices"], dtype=np.intp) + 1)
-        picks.append(order[tally["indices"]])
-        n_read.append(tally["n_seen"])
-    chosen, runs = np.concatenate(picks), list(zip(times, n_read, strict=True))
-    n_replays = len(runs)
-    if not len(chosen) or 2 * n_stalled > n_replays:
+        n_read += state["n_seen"]
+    chosen = np.concatenate(picks)
+    if not len(chosen) or 2 * n_stalled > len(runs):
         return Forecast(math.inf, math.inf, True, chosen)
-    n_late = sum(np.count_nonzero(2 * each > n) for each, n in runs)
-    wait = sum(n_read) / (2 * n_late or len(chosen))
-    ends, totals = [], []
-    for each, n in runs:
-        n_left = quota - len(each)
-        ends.append(n + n_left * wait)
-        totals.append(each.sum() + n_left * (n + wait * (n_left + 1) / 2) - ends[-1])
-    is_short = len(chosen) < quota * n_replays
-    return Forecast(float(np.mean(ends)), float(np.mean(totals)) / quota, is_short, chosen)
+
+    n_late = sum(np.count_nonzero(2 * times > length) for times, length in runs)
+    wait = n_read / (2 * n_late or len(chosen))
+    ends = []
+    warm_ups = []
+    for times, length in runs:
+        n_left = n_select - len(times)
+        ends.append(length + n_left * wait)
+        warm_ups.append(times.sum() + n_left * (length + wait * (n_left + 1) / 2) - ends[-1])
+    is_short = len(chosen) < n_select * len(runs)
+    return Forecast(float(np.mean(ends)), float(np.mean(warm_ups)) / n_select, is_short, chosen)
 
 
-def _replay_once(
-    rule: Rule, rows: Arrivals, goal: int, rng: np.random.Generator
-) -> tuple[Tally, Array, bool]:
+def _simulate_one(
+    rule: Rule, rows: Candidates, goal: int, rng: np.random.Generator
+) -> tuple[StreamState, Array, bool]:
     """Return one stream's final state, the order of its rows, and whether it stalled."""
-    size, tally = min(len(rows), _MOST_ROWS), new_tally()
-    # Most replays end early, so the other rows are shuffled only if these do not suffice.
-    head = rng.choice(len(rows), min(size // 2, _FIRST_ROWS), replace=False)
-    advance(rule, tally, rows[head], goal)
-    if len(tally["indices"]) == goal:
-        return tally, head, False
+    size = min(len(rows), _MAX_ROWS)
+    state = new_state()
+    # Most streams end early, so the other rows are shuffled only if these do not suffice.
+    head = rng.choice(len(rows), min(size // 2, _FIRST_SHUFFLE_ROWS), replace=False)
+    advance(rule, state, rows[head], goal)
+    if len(state["indices"]) == goal:
+        return state, head, False
     others = np.delete(np.arange(len(rows)), head)
     order = np.concatenate([head, rng.choice(others, size - len(head), replace=False)])
-    advance(rule, tally, rows[order[len(head) : size // 2]], goal)
-    refused = tally["n_rejected"]["similarity"]
-    if len(tally["indices"]) == goal or advance(rule, tally, rows[order[size // 2 :]], goal):
-        return tally, order, False
-    return tally, order, tally["n_rejected"]["similarity"] - refused >= _REFUSALS_IN_A_STALL
+    advance(rule, state, rows[order[len(head) : size // 2]], goal)
+    n_before = state["n_rejected"]["similarity"]
+    if len(state["indices"]) == goal or advance(rule, state, rows[order[size // 2 :]], goal):
+        return state, order, False
+    return state, order, state["n_rejected"]["similarity"] - n_before >= _MIN_REJECTIONS_IN_STALL
 
 
-def check_quota(n_select: Any) -> int | None:
+def check_n_select(n_select: Any) -> int | None:
     """Return ``n_select``, where None means that the stream never stops."""
     return None if n_select is None else check_count(n_select, "n_select")
 
 
-def check_up_to_one(value: Any, name: str) -> float:
-    """Return ``value`` as a float in (0, 1]."""
-    return 1.0 if check_number(value, name) == 1 else check_share(value, f"{name}, unless it is 1,")
-
-
 def as_column(values: Any, name: str, n_rows: int | None = None) -> Array:
-    """Return one finite number a row; given ``n_rows``, a single number serves for all."""
+    """Return one finite number for each row. Given ``n_rows``, a scalar is broadcast."""
     if n_rows is not None and np.ndim(values) == 0:
         return np.full(n_rows, check_number(values, name))
     column = as_floats(values, f"The values of {name}")
@@ -484,14 +388,6 @@ def as_column(values: Any, name: str, n_rows: int | None = None) -> Array:
         rows = "row" if n_rows is None else f"of {n_rows} rows"
         raise ValueError(f"{name} must hold one number for each {rows}, got shape {column.shape}.")
     return column.ravel()
-
-
-def as_mask(values: Any, name: str, hint: str) -> Array:
-    """Return one boolean a row, from booleans or from 0 and 1."""
-    array = as_target(values)
-    if array.ndim != 1 or array.dtype.kind not in "biuf" or not np.isin(array, (0, 1)).all():
-        raise ValueError(f"{name} must hold one boolean for each row, {hint}.")
-    return array.astype(bool)
 
 
 def as_features(features: Any, n_rows: int) -> Array:
@@ -567,19 +463,17 @@ def iicos_select(
     false_cost = as_column(false_cost, "false_cost", n_rows)
     true_cost = as_column(true_cost, "true_cost", n_rows)
     is_rate = (false_cost == 1).all() and not true_cost.any()
-    rule = Rule(
-        level=check_share(alpha, "alpha") if is_rate else check_number(alpha, "alpha"),
-        max_lfdr=check_up_to_one(max_lfdr, "max_lfdr"),
-        max_similarity=None,
-        kernel=rbf(check_number(gamma, "gamma", 0)),
-    )
+    level = check_share(alpha, "alpha") if is_rate else check_number(alpha, "alpha")
+    max_lfdr = check_up_to_one(max_lfdr, "max_lfdr")
+    kernel = rbf(check_number(gamma, "gamma", 0))
     matrix = None
     if max_similarity is not None:
         if features is None:
             raise ValueError("max_similarity needs features to measure the similarity on.")
-        rule["max_similarity"] = check_number(max_similarity, "max_similarity", 0)
+        max_similarity = check_number(max_similarity, "max_similarity", 0)
         matrix = as_features(features, n_rows)
-    rows = Arrivals.build(lfdr, false_cost, true_cost, matrix)
+    rule = Rule(level=level, max_lfdr=max_lfdr, max_similarity=max_similarity, kernel=kernel)
+    rows = Candidates.build(lfdr, false_cost, true_cost, matrix)
     selected = np.zeros(n_rows, bool)
-    selected[advance(rule, new_tally(), rows, check_quota(n_select))] = True
+    selected[advance(rule, new_state(), rows, check_n_select(n_select))] = True
     return selected

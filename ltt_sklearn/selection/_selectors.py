@@ -23,66 +23,73 @@ from ltt_sklearn._inputs._reader import ModelReader, check_direction, warn_if_wo
 from ltt_sklearn._inputs._task import seed_scores
 from ltt_sklearn._inputs._wrapper import ModelWrapper, forget_fit
 from ltt_sklearn._utils import Array, Setting
-from ltt_sklearn._utils._containers import as_array, check_columns, check_rows, column_names, unmask
+from ltt_sklearn._utils._containers import (
+    as_array,
+    check_columns,
+    check_rows,
+    column_names,
+    count_rows,
+    unmask,
+)
 from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._validation import (
+    check_number,
     check_option,
     check_plugin,
     check_share,
+    check_up_to_one,
     import_extra,
     warn_user,
 )
 from ltt_sklearn.exceptions import SelectionStallWarning
 from ltt_sklearn.risks import FalseDiscoveryRate, RiskFunction, SelectionCost
 from ltt_sklearn.risks._base import needs_of
+from ltt_sklearn.selection._calibration import (
+    calibrate_rule,
+    choose_method,
+    rule_at,
+    sets_max_lfdr,
+    split_rows,
+)
 from ltt_sklearn.selection._certificate import (
     certificate_for_batch,
     complete_for_selector,
     describe_forecast,
     draft_for_selector,
     explain,
+    explain_stall,
 )
 from ltt_sklearn.selection._inputs import (
-    Reader,
     as_constraint,
     check_risk,
     counts_false_picks,
     describe_sample,
-    fit_reader,
+    fit_inputs,
     fit_scores,
     in_target,
     local_fdr,
-    read,
-    read_calibration,
+    read_batch,
     read_outputs,
     read_scores,
     target_score,
     target_task,
 )
-from ltt_sklearn.selection._learn_then_test import (
-    choose_tools,
-    rule_at,
-    run_trial,
-    sets_max_lfdr,
-    split_rows,
-)
 from ltt_sklearn.selection._lfdr import KernelLFDR, LocalFDR
-from ltt_sklearn.selection._metrics import SelectionReport, build_report, final_figures
+from ltt_sklearn.selection._metrics import SelectionReport, build_report
 from ltt_sklearn.selection._migration import add_certificate
 from ltt_sklearn.selection._rule import (
-    NOMINAL_QUOTA,
-    TIE,
-    Arrivals,
+    DEFAULT_N_SELECT,
+    TOLERANCE,
+    Candidates,
     Rule,
     advance,
     bounds_every_pair,
-    check_quota,
-    check_up_to_one,
-    new_tally,
-    replay,
+    check_n_select,
+    new_state,
+    simulate,
 )
 from ltt_sklearn.selection._similarity import Similarity
-from ltt_sklearn.selection._stream import SelectionStream, why_no_forecast, with_feedback
+from ltt_sklearn.selection._stream import REFIT, SelectionStream
 
 
 class BaseSelector(ModelWrapper):
@@ -97,31 +104,33 @@ class BaseSelector(ModelWrapper):
         X: Any,
         y: Any,
         params: dict[str, Any],
-        promise: str | None,
+        guarantee: str | None,
         reads_columns: bool = False,
     ) -> tuple[Any, Array, Array, dict[str, Any], Seed]:
-        """Return the calibration rows, their outputs, which are wanted, metadata and seed.
+        """Return the calibration rows, their outputs, which are in the target, metadata and seed.
 
-        ``promise`` names the setting that makes a finite-sample one. ``reads_columns`` says
-        whether costs or a similarity read X too.
+        ``guarantee`` names the setting that asks for a finite-sample guarantee, or is None.
+        ``reads_columns`` says whether costs or a similarity read X too.
         """
-        self._refuse_weights_and_groups(params, promise)
+        self._refuse_weights_and_groups(params, guarantee)
         X, y, data, seed = self._fit_model(X, y, params)
         method = resolve_method(self.estimator_, self.response_method)
         self._target, outputs = fit_scores(
             self.estimator_, method, self.target, self.score_column, X, y, reads_columns
         )
-        self._columns, self._cautions = column_names(X), []
+        self._columns = column_names(X)
+        self._cautions = []
+        task = target_task(self._target)
         if self._target["classes"] is not None:
-            self.classes_, task = self._target["classes"], target_task(self._target)
+            self.classes_ = self._target["classes"]
             truth = task.encode(y)
             if self.target is None and model_classes(self.estimator_) is None:
                 check_direction(task, outputs, truth, "target")
             self._cautions = warn_if_worse_than_chance(task, outputs, truth)
-        seed = seed.with_scores(seed_scores(target_task(self._target), outputs))
+        seed = seed.with_scores(seed_scores(task, outputs))
         return X, outputs, in_target(self._target, y), data, seed
 
-    def _refuse_weights_and_groups(self, params: dict[str, Any], promise: str | None) -> None:
+    def _refuse_weights_and_groups(self, params: dict[str, Any], guarantee: str | None) -> None:
         given = {name for name in params if params[name] is not None}
         if given & {"sample_weight", "group_weight"}:
             raise ValueError(
@@ -129,9 +138,9 @@ class BaseSelector(ModelWrapper):
                 "needs unweighted calibration rows, drawn like the rows to select from. Calibrate "
                 "on a plain random sample, or use LTTCalibrator, which takes weights."
             )
-        if "groups" in given and promise is not None:
+        if "groups" in given and guarantee is not None:
             raise ValueError(
-                f"groups is not supported with {promise}: its guarantee needs independent rows, "
+                f"groups is not supported with {guarantee}: its guarantee needs independent rows, "
                 "and rows of one group are not. Keep one random row of each group, both here "
                 "and when selecting, or use LTTCalibrator, which takes groups."
             )
@@ -143,7 +152,8 @@ class BaseSelector(ModelWrapper):
 
     def _score_layout(self) -> tuple[ModelReader, list[str]]:
         """Return what a certificate says about the scores, and the notes that go with it."""
-        column, task = self._target.get("column"), target_task(self._target)
+        column = self._target.get("column")
+        task = target_task(self._target)
         names = self._columns if column is None else []
         reader = ModelReader(self.estimator_, task, names, [], self._target["shape"])
         return reader, [] if column is None else [f"The score is column {column!r} of X."]
@@ -163,212 +173,7 @@ class BaseSelector(ModelWrapper):
         return tags
 
 
-class RunningSelector(BaseSelector, Certifier):
-    """The methods of ``IICOSSelector`` that only read what ``fit`` learned."""
-
-    risk: RiskFunction | None
-    similarity: Similarity | None
-    n_select: int | None
-    delta: float | None
-    risk_: RiskFunction
-    expected_stopping_time_: float
-    _reader: Reader
-    _rule: Rule
-    _n_select: int | None
-
-    def start_stream(self, *, max_excess: float | None = None) -> SelectionStream:
-        """Start a stream, to be fed one row or one batch at a time.
-
-        Parameters
-        ----------
-        max_excess : float, default=None
-            Turns on feedback through :meth:`~ltt_sklearn.selection.SelectionStream.observe`.
-            If each label is known before the next pick, R picks then hold at most
-            ``alpha * R + max_excess + 1`` false ones, for any model and any stream. Each label
-            still unknown at the last pick adds at most one. This replaces the promise on the mean
-            false share, which a short stream can then miss. It is refused with ``delta`` and
-            with ``SelectionCost``.
-
-        Returns
-        -------
-        stream : SelectionStream
-            A fresh stream with its own state.
-        """
-        check_is_fitted(self)
-        rule = self._rule
-        if max_excess is not None:
-            rule = with_feedback(rule, max_excess, self.risk_, bool(self.results_))
-        wait = self.expected_stopping_time_ / (self._n_select or NOMINAL_QUOTA)
-        has_failed = bool(self.results_) and not self.certified_
-        refusal = self.summary() if has_failed else None
-        needs_order = self.certified_ and self._order_matters()
-        return SelectionStream(self._reader, rule, self._n_select, wait, refusal, needs_order)
-
-    def _order_matters(self) -> bool:
-        """Tell whether a certified rule's picks depend on the order of the rows."""
-        return self._rule["kernel"] is not None or self._n_select is not None
-
-    def select(self, X: Any, **params: Any) -> Array:
-        """Run one fresh stream over the rows, in order. The selector does not change.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, ...)
-            The stream.
-        **params : array-like of shape (n_rows,)
-            Costs that the risk names and that are not columns of X.
-
-        Returns
-        -------
-        selected : ndarray of bool of shape (n_rows,)
-            The decision on each row. There are fewer than ``n_select`` if the rows run out.
-        """
-        return self.start_stream()._decide(X, params)
-
-    def select_batch(self, X: Any, **params: Any) -> Array:
-        """Select from a whole pool, by running the rule from the lowest local FDR up.
-
-        The order of the rows matters only among equal scores. Both constraints hold as in a
-        stream, and the control is as asymptotic. With ``delta`` it is refused under a
-        ``similarity`` or an ``n_select``, because the certificate is for rows in their natural
-        order; otherwise it equals ``select``.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, ...)
-            The pool.
-        **params : array-like of shape (n_rows,)
-            Costs that the risk names and that are not columns of X.
-
-        Returns
-        -------
-        selected : ndarray of bool of shape (n_rows,)
-            The decision on each row. There are fewer than ``n_select`` if no more rows fit.
-        """
-        check_is_fitted(self)
-        if self.results_:
-            if self._order_matters():
-                raise ValueError(
-                    "select_batch is refused with delta under a similarity or an n_select: the "
-                    "certificate covers rows in their natural order, and sorting changes which "
-                    "are picked. Use select, or ConformalSelector with method='bh' for a "
-                    "finite-sample guarantee on a batch."
-                )
-            return self.select(X, **params)
-        batch = read(self._reader, X, params)
-        scores = target_score(self._target, batch.outputs, True)
-        order = np.lexsort([-scores, batch.arrivals.lfdr])  # The local FDR has flat stretches.
-        chosen = advance(self._rule, new_tally(), batch.arrivals[order], self._n_select)
-        selected = np.zeros(len(order), bool)
-        selected[order[chosen]] = True
-        return selected
-
-    def evaluate(
-        self, X: Any, y: Any, selected: ArrayLike | None = None, **params: Any
-    ) -> SelectionReport:
-        """Measure a labelled stream over time, by this selector's target, costs and similarity.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, ...)
-            The stream.
-        y : array-like of shape (n_rows,)
-            Its labels, which play no part in selecting.
-        selected : array-like of bool of shape (n_rows,), default=None
-            The decisions to measure, such as a baseline's. None is ``select(X)``.
-        **params : array-like of shape (n_rows,)
-            Costs that the risk names and that are not columns of X.
-
-        Returns
-        -------
-        report : SelectionReport
-            The false selection proportion, cost and similarity after each row, and the
-            stopping time.
-        """
-        stream, labels = self.start_stream(), as_target(y)
-        check_rows(X, y=labels)
-        is_target, batch = in_target(self._target, labels), read(self._reader, X, params)
-        return build_report(
-            is_target,
-            stream._advance(batch.arrivals) if selected is None else selected,
-            batch.realized_cost(is_target),
-            self._rule["kernel"],
-            batch.arrivals.features,
-            self._n_select,
-            bounds_every_pair(self._rule),
-        )
-
-    def score_samples(self, X: Any) -> Array:
-        """Return 1 - local FDR, row by row. It carries no selection guarantee.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, ...)
-            Whatever the model takes.
-
-        Returns
-        -------
-        chance : ndarray of shape (n_rows,)
-            The estimated chance that each row is in the target.
-        """
-        check_is_fitted(self)
-        return 1 - local_fdr(self._reader, read_outputs(self._reader, X))
-
-    def predict(self, X: Any) -> Array:
-        """Return the model's own prediction, row by row. It carries no selection guarantee.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, ...)
-            Whatever the model takes.
-
-        Returns
-        -------
-        y : ndarray of shape (n_rows,)
-            In your own labels. Where there are only scores, it is the class with the highest,
-            or of two classes the likelier by the local FDR.
-        """
-        check_is_fitted(self)
-        classes = self._target["classes"]
-        if hasattr(self.estimator_, "classes_") and hasattr(self.estimator_, "predict"):
-            check_columns(self._columns, X)
-            return as_array(self.estimator_.predict(unmask(X))).ravel()
-        outputs = read_outputs(self._reader, X)
-        lfdr = local_fdr(self._reader, outputs)
-        if classes is None or len(classes) > 2:
-            return outputs if classes is None else classes[outputs.argmax(axis=1)]
-        (wanted,) = self._target["wanted"]
-        return classes[np.where(lfdr < 0.5, wanted, 1 - wanted)]
-
-    def _held_out(
-        self, X: Any, y: Any, params: dict[str, Any], risk: RiskFunction | None
-    ) -> HeldOut:
-        found, (constraint,) = self.evaluate(X, y, **params), self.constraints_
-        totals = (found.realized_cost * found.n_selected)[found.selected]
-        values = constraint.to_unit(np.diff(totals, prepend=0))
-        if constraint.bounded:  # Differences of running means carry rounding.
-            values = values.round() if constraint.binary else values.clip(0, 1)
-        # A certificate under a similarity is about the last selection of a full quota.
-        is_short = self.certified_ and self._rule["kernel"] is not None and not found.stopping_time
-        return HeldOut(
-            [Observed(constraint, one_column(values))], final_figures(found), not is_short
-        )
-
-    def _figures(self) -> dict[str, Figure]:
-        applies = {
-            "false_selection_proportion": True,
-            "cost": isinstance(self.risk, SelectionCost),
-            "similarity": self.similarity is not None,
-            "stopping_time": self.n_select is not None,
-        }
-        found = {
-            f"neg_{name}": Figure(name, needs=self._needs()) for name in applies if applies[name]
-        }
-        found["n_selected"] = Figure("n_selected", needs=self._needs())
-        return found if self.delta is None else {**found, "certified": Figure("certified")}
-
-
-class IICOSSelector(RunningSelector):
+class IICOSSelector(BaseSelector, Certifier):
     """Select rows from a stream or a pool, under bounds on their mean cost and similarity.
 
     This is II-COS (Huo, Lu, Ren and Zou, NeurIPS 2024). Its control is asymptotic, and assumes
@@ -398,8 +203,8 @@ class IICOSSelector(RunningSelector):
         share, unless ``lambda_grid`` sets it, and no cap for a cost. 1 is the paper's rule, which
         spends any saved budget on rows that are almost surely false.
     delta : float, default=None
-        The most that the chance of a false certificate may be. None certifies nothing, and
-        runs the paper's procedure.
+        Maximum probability of a false certificate. None certifies nothing, and runs
+        the paper's procedure.
     lambda_grid : dict of lists or list of dicts, default=None
         The settings to test: ``"max_lfdr"``, and under a ``similarity`` also ``"level"`` (the
         working bound on the running mean cost) and ``"max_similarity"``. Without one, it may set
@@ -439,7 +244,7 @@ class IICOSSelector(RunningSelector):
         The bound K that ``similarity`` asks for.
     expected_stopping_time_ : float
         The forecast of the rows needed for ``n_select`` selections, or for 100 if that is None.
-        Infinite if the rule cannot start, stalls in trial runs, or failed to be certified.
+        Infinite if the rule cannot start, stalls in simulations, or failed to be certified.
     certificate_ : Certificate
         What is controlled and how surely, as plain data; without ``delta`` it is not certified.
     constraints_ : list of Constraint
@@ -544,39 +349,34 @@ class IICOSSelector(RunningSelector):
         """
         self._start_fit()
         self._check_settings()
-        risk = copy.deepcopy(self._risk())
-        lfdr = KernelLFDR() if self.lfdr is None else copy.deepcopy(self.lfdr)
-        rule = Rule(
-            level=as_constraint(risk).alpha,
-            max_lfdr=self._max_lfdr(risk),
-            max_similarity=None,
-            kernel=None,
-        )
+        self.risk_ = copy.deepcopy(self._risk())
+        self.lfdr_ = KernelLFDR() if self.lfdr is None else copy.deepcopy(self.lfdr)
+        self.constraints_ = [as_constraint(self.risk_)]
+        self._n_select = check_n_select(self.n_select)
+        level = self.constraints_[0].alpha
+        self._rule = Rule(level=level, max_lfdr=self._max_lfdr(), max_similarity=None, kernel=None)
         callers = find_callers(self)
         share = None
         if self.delta is not None:
             share = callers.share_of(check_share(self.delta, "delta"), has_groups=False)
-        promise = None if self.delta is None else "delta"
-        reads_columns = self.similarity is not None or bool(set(needs_of(risk)) - set(params))
-        X, outputs, is_target, data, seed = self._fit_target(X, y, params, promise, reads_columns)
-        own = None if self.delta is None else split_rows(len(is_target), seed)[0]
-        self._reader = fit_reader(
-            self.estimator_, self._target, risk, lfdr, self.similarity, X, outputs, is_target, own
-        )
+        guarantee = None if self.delta is None else "delta"
+        reads_columns = self.similarity is not None or bool(set(self._needs()) - set(params))
+        X, outputs, is_target, data, seed = self._fit_target(X, y, params, guarantee, reads_columns)
+
+        # With delta, the rows that will be tested must not shape the rule.
+        rows = slice(None) if self.delta is None else split_rows(len(is_target), seed)[0]
+        parts = (self.estimator_, self._target, self.risk_, self.lfdr_, self.similarity)
+        self._reader = fit_inputs(*parts, X, outputs, is_target, rows)
         metadata = {name: values for name, values in data.items() if name != "X"}
-        batch = read_calibration(self._reader, X, metadata, outputs)
+        batch = read_batch(self._reader, X, metadata, outputs)
         if self.similarity is not None:
-            rows = slice(None) if own is None else own
-            features = batch.arrivals.features[rows]
-            rule, cautions = self.similarity._fit_rule(rule, features, is_target[rows], seed)
-            self._cautions = self._cautions + cautions
-            for caution in cautions:
-                warn_user(caution, UserWarning)
-        self.risk_, self.lfdr_, self.max_similarity_ = risk, lfdr, rule["max_similarity"]
-        self._n_select = check_quota(self.n_select)
-        unlabeled = batch.arrivals[:0] if X_unlabeled is None else self._read_unlabeled(X_unlabeled)
-        self.constraints_, self._rule = [as_constraint(risk)], rule
-        sample = f"{describe_sample(self._target, is_target)} Local FDR: {lfdr!r}."
+            self._fit_similarity(self.similarity, batch.candidates[rows], is_target[rows], seed)
+        self.max_similarity_ = self._rule["max_similarity"]
+        unlabeled = batch.candidates[:0]
+        if X_unlabeled is not None and count_rows(X_unlabeled, "X_unlabeled"):
+            unlabeled = self._read_unlabeled(X_unlabeled)
+
+        sample = f"{describe_sample(self._target, is_target)} Local FDR: {self.lfdr_!r}."
         self._basis = [*self._score_layout()[1], sample]
         fields = {
             "cautions": self._cautions,
@@ -584,25 +384,253 @@ class IICOSSelector(RunningSelector):
         }
         costs = batch.realized_cost(is_target)
         if share is None:
-            self._fit_plain(batch.arrivals + unlabeled, costs, seed, fields)
+            self._fit_plain(batch.candidates + unlabeled, costs, seed, fields)
         else:
-            self._fit_certified(batch.arrivals, costs, unlabeled, seed, share, fields)
+            self._fit_certified(batch.candidates, costs, unlabeled, seed, share, fields)
         method = {**self.certificate_.method, **callers.describe(), **seed.describe()}
         self.certificate_ = replace(self.certificate_, method=method)
         if share is not None and not self.certified_:
             self._announce_failure()
         return self
 
-    def _fit_plain(self, rows: Arrivals, costs: Array, seed: Seed, fields: dict[str, Any]) -> None:
-        forecast, problems = replay(self._rule, rows, self._n_select, seed), []
+    def start_stream(self, *, max_excess: float | None = None) -> SelectionStream:
+        """Start a stream, to be fed one row or one batch at a time.
+
+        Parameters
+        ----------
+        max_excess : float, default=None
+            Turns on feedback through :meth:`~ltt_sklearn.selection.SelectionStream.observe`.
+            If each label is known before the next pick, R picks then hold at most
+            ``alpha * R + max_excess + 1`` false ones, for any model and any stream. Each label
+            still unknown at the last pick adds at most one. This replaces the promise on the mean
+            false share, which a short stream can then miss. It is refused with ``delta`` and
+            with ``SelectionCost``.
+
+        Returns
+        -------
+        stream : SelectionStream
+            A fresh stream with its own state.
+        """
+        check_is_fitted(self)
+        rule = self._rule if max_excess is None else self._rule_with_feedback(max_excess)
+        wait = self.expected_stopping_time_ / (self._n_select or DEFAULT_N_SELECT)
+        refusal = None
+        if self.results_ and not self.certified_:
+            refusal = "Nothing was certified, so nothing is selected. See the selector's summary()."
+        needs_order = self.certified_ and self._order_matters()
+        return SelectionStream(self._reader, rule, self._n_select, wait, refusal, needs_order)
+
+    def select(self, X: Any, **params: Any) -> Array:
+        """Run one fresh stream over the rows, in order. The selector does not change.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            The stream.
+        **params : array-like of shape (n_rows,)
+            Costs that the risk names and that are not columns of X.
+
+        Returns
+        -------
+        selected : ndarray of bool of shape (n_rows,)
+            The decision on each row. There are fewer than ``n_select`` if the rows run out.
+        """
+        return self.start_stream()._decide(X, params)
+
+    def select_batch(self, X: Any, **params: Any) -> Array:
+        """Select from a whole pool, by running the rule from the lowest local FDR up.
+
+        The order of the rows matters only among equal scores. Both constraints hold as in a
+        stream, and the control is as asymptotic. With ``delta`` it is refused under a
+        ``similarity`` or an ``n_select``, because the certificate is for rows in their natural
+        order; otherwise it equals ``select``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            The pool.
+        **params : array-like of shape (n_rows,)
+            Costs that the risk names and that are not columns of X.
+
+        Returns
+        -------
+        selected : ndarray of bool of shape (n_rows,)
+            The decision on each row. There are fewer than ``n_select`` if no more rows fit.
+        """
+        check_is_fitted(self)
+        if self.results_:
+            if self._order_matters():
+                raise ValueError(
+                    "select_batch is refused with delta under a similarity or an n_select: the "
+                    "certificate covers rows in their natural order, and sorting changes which "
+                    "are picked. Use select, or ConformalSelector with method='bh' for a "
+                    "finite-sample guarantee on a batch."
+                )
+            return self.select(X, **params)
+        batch = read_batch(self._reader, X, params)
+        scores = target_score(self._target, batch.outputs, True)
+        order = np.lexsort([-scores, batch.candidates.lfdr])  # The local FDR has flat stretches.
+        chosen = advance(self._rule, new_state(), batch.candidates[order], self._n_select)
+        selected = np.zeros(len(order), bool)
+        selected[order[chosen]] = True
+        return selected
+
+    def evaluate(
+        self, X: Any, y: Any, selected: ArrayLike | None = None, **params: Any
+    ) -> SelectionReport:
+        """Measure a labelled stream over time, by this selector's target, costs and similarity.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            The stream.
+        y : array-like of shape (n_rows,)
+            Its labels, which play no part in selecting.
+        selected : array-like of bool of shape (n_rows,), default=None
+            The decisions to measure, such as a baseline's. None is ``select(X)``.
+        **params : array-like of shape (n_rows,)
+            Costs that the risk names and that are not columns of X.
+
+        Returns
+        -------
+        report : SelectionReport
+            The false selection proportion, cost and similarity after each row, and the
+            stopping time.
+        """
+        stream = self.start_stream()
+        is_target = in_target(self._target, as_target(y))
+        check_rows(X, y=y)
+        batch = read_batch(self._reader, X, params)
+        return build_report(
+            is_target,
+            stream._advance(batch.candidates) if selected is None else selected,
+            batch.realized_cost(is_target),
+            self._rule["kernel"],
+            batch.candidates.features,
+            self._n_select,
+            bounds_every_pair(self._rule),
+        )
+
+    def score_samples(self, X: Any) -> Array:
+        """Return 1 - local FDR, row by row. It carries no selection guarantee.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        chance : ndarray of shape (n_rows,)
+            The estimated chance that each row is in the target.
+        """
+        check_is_fitted(self)
+        return 1 - local_fdr(self._reader, read_outputs(self._reader, X))
+
+    def predict(self, X: Any) -> Array:
+        """Return the model's own prediction, row by row. It carries no selection guarantee.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Whatever the model takes.
+
+        Returns
+        -------
+        y : ndarray of shape (n_rows,)
+            In your own labels. Where there are only scores, it is the class with the highest,
+            or of two classes the likelier by the local FDR.
+        """
+        check_is_fitted(self)
+        classes = self._target["classes"]
+        if hasattr(self.estimator_, "classes_") and hasattr(self.estimator_, "predict"):
+            check_columns(self._columns, X)
+            return as_array(self.estimator_.predict(unmask(X))).ravel()
+        outputs = read_outputs(self._reader, X)
+        lfdr = local_fdr(self._reader, outputs)
+        if classes is None:
+            return outputs
+        if len(classes) > 2:
+            return classes[outputs.argmax(axis=1)]
+        (wanted,) = self._target["wanted"]
+        return classes[np.where(lfdr < 0.5, wanted, 1 - wanted)]
+
+    def _order_matters(self) -> bool:
+        """Return True if a certified rule's picks depend on the order of the rows."""
+        return self._rule["kernel"] is not None or self._n_select is not None
+
+    def _rule_with_feedback(self, max_excess: float) -> Rule:
+        """Return the rule with a limit on the excess of false picks in place of their mean."""
+        if self.results_:
+            raise ValueError(
+                "max_excess cannot be used with delta: the certificate is for the rule without "
+                "feedback. Leave max_excess out, or fit with delta=None."
+            )
+        if not counts_false_picks(self.risk_):
+            raise ValueError(
+                f"max_excess counts false picks, so it cannot bound the cost in {self.risk_!r}. "
+                "Use FalseDiscoveryRate or Precision as the risk, or leave max_excess out."
+            )
+        return {**self._rule, "max_excess": check_number(max_excess, "max_excess", 0)}
+
+    def _held_out(
+        self, X: Any, y: Any, params: dict[str, Any], risk: RiskFunction | None
+    ) -> HeldOut:
+        found = self.evaluate(X, y, **params)
+        (constraint,) = self.constraints_
+        totals = (found.realized_cost * found.n_selected)[found.selected]
+        values = constraint.to_unit(np.diff(totals, prepend=0))
+        if constraint.bounded:  # Differences of running means carry rounding.
+            values = values.round() if constraint.binary else values.clip(0, 1)
+        # A certificate under a similarity is about the last selection of a full quota.
+        is_short = self.certified_ and self._rule["kernel"] is not None and not found.stopping_time
+        metrics = {
+            "false_selection_proportion": float(found.false_selection_proportion[-1]),
+            "cost": float(found.realized_cost[-1]),
+            "similarity": float(found.similarity[-1]),
+            "stopping_time": float(found.stopping_time or np.nan),
+            "n_selected": float(found.n_selected[-1]),
+        }
+        return HeldOut([Observed(constraint, one_column(values))], metrics, not is_short)
+
+    def _figures(self) -> dict[str, Figure]:
+        applies = {
+            "false_selection_proportion": True,
+            "cost": isinstance(self.risk, SelectionCost),
+            "similarity": self.similarity is not None,
+            "stopping_time": self.n_select is not None,
+        }
+        found = {
+            f"neg_{name}": Figure(name, needs=self._needs()) for name in applies if applies[name]
+        }
+        found["n_selected"] = Figure("n_selected", needs=self._needs())
+        return found if self.delta is None else {**found, "certified": Figure("certified")}
+
+    def _fit_similarity(
+        self, similarity: Similarity, rows: Candidates, is_target: Array, seed: Seed
+    ) -> None:
+        self._rule["aggregate"] = check_option(similarity.aggregate, "aggregate", ("mean", "max"))
+        kernel, bound, cautions = similarity._fit(rows.features, is_target, seed)
+        self._rule["kernel"] = kernel
+        self._rule["max_similarity"] = bound
+        self._cautions = self._cautions + cautions
+        for caution in cautions:
+            warn_user(caution, UserWarning)
+
+    def _fit_plain(
+        self, rows: Candidates, costs: Array, seed: Seed, fields: dict[str, Any]
+    ) -> None:
+        forecast = simulate(self._rule, rows, self._n_select, seed)
         if self.similarity is not None:
-            check_trial_picks(forecast.picks, rows, costs, self._rule["level"])
+            _check_simulated_cost(forecast.picks, rows, costs, self._rule["level"])
+        problems = []
         if math.isinf(forecast.stopping_time):
-            problems = [why_no_forecast(self._rule, rows, is_started=bool(len(forecast.picks)))]
+            problems = [f"{explain_stall(self._rule, rows, len(forecast.picks) > 0)} {REFIT}"]
         self._basis += problems + describe_forecast(
             forecast.stopping_time, self._n_select, forecast.is_extrapolated
         )
-        self.expected_stopping_time_, self.results_ = forecast.stopping_time, {}
+        self.expected_stopping_time_ = forecast.stopping_time
+        self.results_ = {}
         self.p_value_: Any = None
         self.procedure_: Any = None
         self._deploy(None, self._draft(None, None, **fields))
@@ -611,18 +639,19 @@ class IICOSSelector(RunningSelector):
 
     def _fit_certified(
         self,
-        rows: Arrivals,
+        rows: Candidates,
         costs: Array,
-        unlabeled: Arrivals,
+        unlabeled: Candidates,
         seed: Seed,
         share: float,
         fields: dict[str, Any],
     ) -> None:
-        (constraint,), delta = self.constraints_, check_share(self.delta, "delta")
-        self.p_value_, self.procedure_ = choose_tools(
+        (constraint,) = self.constraints_
+        delta = check_share(self.delta, "delta")
+        self.p_value_, self.procedure_ = choose_method(
             self.p_value, self.procedure, constraint, len(rows)
         )
-        trial = run_trial(
+        run = calibrate_rule(
             self._rule,
             constraint,
             self._n_select,
@@ -635,11 +664,11 @@ class IICOSSelector(RunningSelector):
             delta=share,
             seed=seed,
         )
-        findings = report(trial.tested, lambda tested: explain(trial))
-        findings.method.update(n_rows=len(rows), n_tested=trial.planner.n_labelled)
+        findings = report(run.tested, lambda tested: explain(run))
+        findings.method.update(n_rows=len(rows), n_tested=run.planner.n_labelled)
         self.constraints_ = findings.constraints
-        self.results_ = findings.results | {"n_unfinished": trial.n_unfinished}
-        self._is_extrapolated = [outlook.is_extrapolated for outlook in trial.outlooks]
+        self.results_ = findings.results | {"n_unfinished": run.n_unfinished}
+        self._is_extrapolated = [forecast.is_extrapolated for forecast in run.forecasts]
         self._deploy(findings.best, self._draft(delta, findings, **fields))
 
     def _draft(self, delta: float | None, findings: Findings | None, **fields: Any) -> Certificate:
@@ -675,7 +704,6 @@ class IICOSSelector(RunningSelector):
         add_certificate(self)
 
     def _check_settings(self) -> None:
-        check_quota(self.n_select)
         if self.similarity is not None:
             check_plugin(self.similarity, "similarity", Similarity, "Write Similarity(at_most=K).")
         if self.lfdr is not None:
@@ -685,25 +713,25 @@ class IICOSSelector(RunningSelector):
             return
         for name in ("lambda_grid", "p_value", "procedure"):
             if getattr(self, name) is not None:
-                raise ValueError(f"{name} serves certification alone. Set delta too, such as 0.1.")
+                raise ValueError(f"{name} is used only to certify. Set delta too, such as 0.1.")
 
-    def _read_unlabeled(self, X: Any) -> Arrivals:
+    def _read_unlabeled(self, X: Any) -> Candidates:
         if absent := sorted(set(needs_of(self.risk_)) - {"X", *column_names(X)}):
             raise ValueError(f"X_unlabeled needs the costs {absent} too: make them columns.")
         try:
-            return read(self._reader, X, {}).arrivals
+            return read_batch(self._reader, X, {}).candidates
         except ValueError as error:
             raise ValueError(f"In X_unlabeled: {error}") from error
 
     def _risk(self) -> RiskFunction:
         return FalseDiscoveryRate(0.1) if self.risk is None else check_risk(self.risk)
 
-    def _max_lfdr(self, risk: RiskFunction) -> float:
+    def _max_lfdr(self) -> float:
         if self.max_lfdr is not None:
             return check_up_to_one(self.max_lfdr, "max_lfdr")
-        if sets_max_lfdr(self.lambda_grid) or not counts_false_picks(risk):
+        if sets_max_lfdr(self.lambda_grid) or not counts_false_picks(self.risk_):
             return 1.0
-        return max(0.5, as_constraint(risk).alpha)
+        return max(0.5, self.constraints_[0].alpha)
 
     def _needs(self) -> tuple[str, ...]:
         return needs_of(self._risk())
@@ -712,37 +740,29 @@ class IICOSSelector(RunningSelector):
         return [*super()._requested_metadata(), "X_unlabeled"]
 
 
-_PICKS_TO_JUDGE, _CLEARLY = 30, 4.0  # In distinct rows, and in standard errors.
-
-
-def check_trial_picks(picks: Array, rows: Arrivals, realized_cost: Array, level: float) -> None:
+def _check_simulated_cost(
+    picks: Array, rows: Candidates, realized_cost: Array, level: float
+) -> None:
     """Refuse a rule whose picks among the labelled rows clearly cost more than ``level``."""
     picked, weights = np.unique(picks[picks < len(realized_cost)], return_counts=True)
-    if len(picked) < _PICKS_TO_JUDGE:
+    if len(picked) < 30:  # Too few for a standard error.
         return
-    shares, costs = weights / weights.sum(), realized_cost[picked]
-    mean, error = shares @ costs, np.linalg.norm(shares * (costs - rows.cost[picked]))
-    if mean > level + _CLEARLY * error:
+    shares = weights / weights.sum()
+    mean = shares @ realized_cost[picked]
+    standard_error = np.linalg.norm(shares * (realized_cost[picked] - rows.cost[picked]))
+    if mean > level + 4 * standard_error:
         raise ValueError(
-            f"In trial streams of the calibration rows, the picks have a mean cost (by default, a "
-            f"false share) of {mean:.3g}, clearly above {level:.3g}. The Similarity favours "
-            "unusual rows, and the model's scores are too hopeful for those. Train the model on "
-            "the Similarity's features too, loosen the Similarity, or set delta. Then fit on "
-            "fresh calibration rows."
+            "In simulated streams of the calibration rows, the picks have a mean cost (by default, "
+            f"a false share) of {mean:.3g}, clearly above {level:.3g}. The Similarity favours "
+            "unusual rows, on which the model is overconfident. Train the model on the "
+            f"Similarity's features too, loosen the Similarity, or set delta. {REFIT}"
         )
-
-
-def conformal_p_values(null_scores: Array, scores: Array, draws: Array | float) -> Array:
-    """Rank scores among the sorted null scores; ``draws`` in (0, 1] place each within its ties."""
-    below = np.searchsorted(null_scores, scores, side="left")
-    up_to = np.searchsorted(null_scores, scores, side="right")
-    return (len(null_scores) - up_to + draws * (1 + up_to - below)) / (len(null_scores) + 1)
 
 
 def benjamini_hochberg(p_values: Array, alpha: float) -> Array:
     """Select the k smallest of m p-values, for the largest k with a k-th at most α k / m."""
     ordered = np.sort(p_values)
-    limits = alpha * (1 + TIE) * np.arange(1, len(ordered) + 1) / len(ordered)
+    limits = alpha * (1 + TOLERANCE) * np.arange(1, len(ordered) + 1) / len(ordered)
     return p_values <= ordered[ordered <= limits].max(initial=0)
 
 
@@ -762,10 +782,12 @@ def start_test(method: str, alpha: float) -> Any:
 
 def run_test(test: Any, p_values: Array, n_select: int | None) -> Array:
     """Feed p-values to an online test until it has rejected ``n_select``."""
-    selected, count = np.zeros(len(p_values), bool), 0
+    selected = np.zeros(len(p_values), bool)
+    count = 0
     for t, p_value in enumerate(p_values.tolist()):
         if test.test_one(p_value):
-            selected[t], count = True, count + 1
+            selected[t] = True
+            count += 1
             if count == n_select:
                 break
     return selected
@@ -822,7 +844,7 @@ class ConformalSelector(BaseSelector):
     null_scores_ : ndarray of shape (n_null_rows,)
         The sorted scores of the calibration rows outside the target.
     certificate_ : Certificate
-        With "bh" only: the promise and what it assumes, as plain data.
+        With "bh" only: the guarantee and what it assumes, as plain data.
 
     See Also
     --------
@@ -885,18 +907,20 @@ class ConformalSelector(BaseSelector):
             The fitted selector.
         """
         forget_fit(self)
-        is_batch, alpha = self.method == "bh", check_share(self.alpha, "alpha")
-        self._quota(is_batch)
-        if not is_batch:
-            start_test(self.method, alpha)
+        is_batch = self.method == "bh"
+        alpha = check_share(self.alpha, "alpha")
+        self._check_n_select(is_batch)
         callers = find_callers(self)
         if is_batch:
             callers.share_of(None, has_groups=False)
-        promise = "method='bh'" if is_batch else None
-        _, outputs, is_target, _, seed = self._fit_target(X, y, params, promise)
+        else:
+            start_test(self.method, alpha)
+        guarantee = "method='bh'" if is_batch else None
+        _, outputs, is_target, _, seed = self._fit_target(X, y, params, guarantee)
         if is_target.all() and not is_batch:
             raise ValueError("Conformal p-values need calibration rows outside the target: got 0.")
-        self._seed, self._n_calibration = seed.value, len(outputs) if is_batch else None
+        self._seed = seed.value
+        self._n_calibration = len(outputs) if is_batch else None
         self.null_scores_ = np.sort(target_score(self._target, outputs, True)[~is_target])
         if is_batch:
             reader, notes = self._score_layout()
@@ -907,7 +931,7 @@ class ConformalSelector(BaseSelector):
             )
             method = {**self.certificate_.method, **callers.describe(), **seed.describe()}
             self.certificate_ = replace(self.certificate_, method=method)
-            if alpha * (1 + TIE) * (len(outputs) + 1) < 1:
+            if alpha * (1 + TOLERANCE) * (len(outputs) + 1) < 1:
                 warn_user(
                     f"Nothing can be selected: alpha={alpha:g} needs at least "
                     f"{math.ceil(1 / alpha - 1):,} calibration rows, and there are "
@@ -934,11 +958,14 @@ class ConformalSelector(BaseSelector):
         n_rows = check_rows(X)
         outputs = read_scores(self.estimator_, self._target, self._columns, X)
         scores = target_score(self._target, outputs, True)
+        n_null = len(self.null_scores_)
+        n_at_least = n_null - np.searchsorted(self.null_scores_, scores, side="left")
         if self._n_calibration is not None:
-            n_higher = len(self.null_scores_) - np.searchsorted(self.null_scores_, scores)
-            return (1 + n_higher) / (1 + self._n_calibration)
+            return (1 + n_at_least) / (1 + self._n_calibration)
+        n_above = n_null - np.searchsorted(self.null_scores_, scores, side="right")
+        # A draw in (0, 1] places each row among its ties.
         draws = 1 - Seed(self._seed).stream("ties").random(n_rows) if self.randomize else 1.0
-        return conformal_p_values(self.null_scores_, scores, draws)
+        return (n_above + draws * (1 + n_at_least - n_above)) / (1 + n_null)
 
     def select(self, X: Any) -> Array:
         """Select from a whole batch with "bh"; otherwise run one fresh stream over the rows.
@@ -953,25 +980,28 @@ class ConformalSelector(BaseSelector):
         selected : ndarray of bool of shape (n_rows,)
             The decision on each row.
         """
-        p_values, is_batch = self.p_values(X), self._n_calibration is not None
-        n_select = self._quota(is_batch)
+        p_values = self.p_values(X)
+        is_batch = self._n_calibration is not None
+        n_select = self._check_n_select(is_batch)
         if is_batch:
             return benjamini_hochberg(p_values, self.certificate_.claims[0].target)
         test = start_test(self.method, check_share(self.alpha, "alpha"))
         return run_test(test, p_values, n_select)
 
-    def _quota(self, is_batch: bool) -> int | None:
+    def _check_n_select(self, is_batch: bool) -> int | None:
         if is_batch and self.n_select is not None:
             raise ValueError(
                 f"method='bh' cannot take n_select={self.n_select!r}: its guarantee covers all of "
                 "its picks together, and a part of them can have a higher false discovery rate. "
                 "Leave n_select=None, or use IICOSSelector.select_batch for a quota."
             )
-        return check_quota(self.n_select)
+        return check_n_select(self.n_select)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.estimator_type = tags.classifier_tags = tags.regressor_tags = None  # No `predict`.
+        # It has no `predict`. The classifier tags stay, since they say which labels it takes.
+        tags.estimator_type = None
+        tags.regressor_tags = None
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -985,10 +1015,11 @@ def trace_stream(selector: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[
     if not isinstance(selector, IICOSSelector):
         raise TypeError("StreamDisplay needs an IICOSSelector. For this, use RiskCurveDisplay.")
     check_is_fitted(selector)
-    rows = read(selector._reader, X, params).arrivals
+    rows = read_batch(selector._reader, X, params).candidates
     selected = selector.start_stream()._advance(rows)
     # The state changes only at a selection, so feeding those alone retraces it.
-    stream, estimates = selector.start_stream(), []
+    stream = selector.start_stream()
+    estimates = []
     for row in np.flatnonzero(selected):
         stream._advance(rows[row : row + 1])
         estimates.append((stream.estimated_risk, stream.estimated_similarity))

@@ -5,26 +5,99 @@ from typing import Any, TypedDict
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist, pdist
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.metrics.pairwise import kernel_metrics
+from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 from sklearn.pipeline import Pipeline
 
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import as_array, column_names, missing
+from ltt_sklearn._utils._containers import as_array, column_names, missing, take_rows
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._validation import check_finite, check_number, check_option, check_size
-from ltt_sklearn.selection._rule import Kernel, Rule, check_up_to_one, gram, with_earlier_rows
+from ltt_sklearn._utils._validation import (
+    check_finite,
+    check_number,
+    check_option,
+    check_size,
+    check_up_to_one,
+)
 
-# The most rows for the positives' own similarity, and for a slow kernel or a kernel's scale.
-_SAMPLE, _SMALL_SAMPLE = 5000, 300
+_CELLS_AT_ONCE = 2**21
+_SAMPLE_SIZE = 5000  # Rows used for the mean similarity within the target.
+_SMALL_SAMPLE_SIZE = 300  # The same for a slow kernel, and the rows used to set a kernel's scale.
+_ROWS_FOR_KERNEL_CHECK = 30  # The minimum for any kernel, and the maximum for a slow one.
 _DISTANCES = {"rbf": "sqeuclidean", "laplacian": "cityblock"}
-_ROWS_TO_JUDGE = 30  # The fewest on which a kernel is judged, and the most for a slow one.
-# As shares of a row's similarity to itself: next to none, and next to no difference.
-_NEGLIGIBLE, _FLAT = 1e-6, 1e-3
-_ROUNDING = 1e-3  # The relative change that it may explain, in a half-precision kernel.
+
+
+class Kernel(TypedDict):
+    """A kernel as plain data, so that it can be saved."""
+
+    metric: str | Callable[..., Any]
+    params: dict[str, Any]
+    on_matrices: bool  # A function of two matrices, as for SVC, and not of two rows.
+
+
+def rbf(gamma: float) -> Kernel:
+    """Describe ``exp(-gamma * squared distance)``."""
+    return Kernel(metric="rbf", params={"gamma": gamma}, on_matrices=False)
+
+
+def kernel_matrix(kernel: Kernel, a: Array, b: Array) -> Array:
+    """Return the similarity between each row of ``a`` and each of ``b``."""
+    metric = kernel["metric"]
+    params = kernel["params"]
+    if metric == "rbf":
+        # scikit-learn's input checks would cost ten times the arithmetic, at every selection.
+        values = cdist(a, b, "sqeuclidean")
+        values *= -params["gamma"]
+        return np.exp(values, out=values)
+    if callable(metric) and kernel["on_matrices"]:
+        values = np.asarray(metric(a, b, **params), dtype=float)
+    else:
+        values = pairwise_kernels(a, b, metric=metric, filter_params=True, **params)
+    if not np.isfinite(values).all():
+        raise ValueError(
+            f"The kernel gave {np.sum(~np.isfinite(values))} NaN or infinite similarities. "
+            "It must be finite for every pair of rows."
+        )
+    return values
+
+
+def approximate_rbf(kernel: Kernel, a: Array, b: Array) -> Array:
+    """Return an rbf kernel in float32: several times faster, and too low except for rounding.
+
+    The exponent is one matrix product. Its error is in proportion to the squared lengths of the
+    rows, so those are overstated by more than that. An overflow gives 0, infinity or NaN.
+    """
+    gamma = kernel["params"]["gamma"]
+    n_columns = a.shape[1]
+    scale = -gamma * (1 + (n_columns + 8) * 2.0**-22)
+    left = np.ones((len(a), n_columns + 2), np.float32)
+    right = np.ones((n_columns + 2, len(b)), np.float32)
+    a = a - b[0]
+    b = b - b[0]
+    with np.errstate(all="ignore"):
+        left[:, :-2] = a * (2 * gamma) ** 0.5
+        left[:, -2] = scale * np.einsum("ij,ij->i", a, a)
+        right[:-2] = b.T * (2 * gamma) ** 0.5
+        right[-1] = scale * np.einsum("ij,ij->i", b, b)
+        values = left @ right
+        return np.exp(values, out=values)
+
+
+def similarity_to_earlier_rows(kernel: Kernel, features: Array, largest: bool = False) -> Array:
+    """Return each row's total similarity to the rows before it, or its ``largest``."""
+    step = max(1, _CELLS_AT_ONCE // max(1, len(features)))
+    parts = [np.zeros(0)]
+    for start in range(0, len(features), step):
+        block = kernel_matrix(kernel, features[start : start + step], features[: start + step])
+        earlier = np.tri(len(block), block.shape[1], k=start - 1, dtype=bool)
+        if largest:
+            parts.append(block.max(axis=1, where=earlier, initial=-np.inf))
+        else:
+            parts.append(np.where(earlier, block, 0).sum(axis=1))
+    return np.concatenate(parts)
 
 
 class Similarity(Saved, BaseEstimator):
@@ -95,17 +168,14 @@ class Similarity(Saved, BaseEstimator):
         self.standardize = standardize
         self.kernel_params = kernel_params
 
-    def _fit_rule(
-        self, rule: Rule, features: Array, is_target: Array, seed: Seed
-    ) -> tuple[Rule, list[str]]:
-        """Return the rule under this constraint, and any caution, from calibration features."""
-        rule = rule.copy()
-        rule["aggregate"] = check_option(self.aggregate, "aggregate", ("mean", "max"))
-        sample = _sample(features, _SMALL_SAMPLE, seed)
-        rule["kernel"] = kernel = self._kernel(sample)
-        cautions = _cannot_tell_apart(kernel, sample)
-        rule["max_similarity"] = self._bound(kernel, features[is_target], seed)
-        return rule, cautions
+    def _fit(
+        self, features: Array, is_target: Array, seed: Seed
+    ) -> tuple[Kernel, float, list[str]]:
+        """Return the kernel, the bound K and any warning, from the calibration features."""
+        sample = _sample(features, _SMALL_SAMPLE_SIZE, seed)
+        kernel = self._kernel(sample)
+        cautions = _check_kernel_varies(kernel, sample)
+        return kernel, self._bound(kernel, features[is_target], seed), cautions
 
     def _kernel(self, features: Array) -> Kernel:
         """Return the kernel as plain data."""
@@ -134,20 +204,20 @@ class Similarity(Saved, BaseEstimator):
                 "Similarity(fraction=...) needs at least 2 calibration rows in the target, and "
                 f"has {len(positives)}. Use a larger sample, or give K outright with at_most."
             )
-        sample = _sample(positives, _SMALL_SAMPLE if _is_slow(kernel) else _SAMPLE, seed)
+        sample = _sample(positives, _SMALL_SAMPLE_SIZE if _is_slow(kernel) else _SAMPLE_SIZE, seed)
         n = len(sample)
-        own = float(with_earlier_rows(kernel, sample).sum()) / (n * (n - 1) / 2)
-        if own <= 0:
+        mean = float(similarity_to_earlier_rows(kernel, sample).sum()) / (n * (n - 1) / 2)
+        if mean <= 0:
             raise ValueError(
-                f"The rows in the target have a mean similarity of {own:g}, so a fraction of it "
+                f"The rows in the target have a mean similarity of {mean:g}, so a fraction of it "
                 "means nothing. Use a smaller gamma, such as gamma='median', or fewer features."
             )
-        return fraction * own
+        return fraction * mean
 
 
-def _sample(features: Array, most: int, seed: Seed) -> Array:
-    rng, n_rows = seed.stream("similarity sample"), len(features)
-    return features[np.sort(rng.choice(n_rows, min(n_rows, most), replace=False))]
+def _sample(features: Array, max_rows: int, seed: Seed) -> Array:
+    rng = seed.stream("similarity sample")
+    return features[np.sort(rng.choice(len(features), min(len(features), max_rows), replace=False))]
 
 
 def _is_slow(kernel: Kernel) -> bool:
@@ -157,13 +227,13 @@ def _is_slow(kernel: Kernel) -> bool:
 def _resolve_gamma(gamma: Any, kernel: str, features: Array) -> float:
     if gamma is None:
         return 1 / features.shape[1]
-    if gamma == "auto":
-        unit = Kernel(metric=kernel, params={"gamma": 1.0}, on_matrices=False)
-        needs_median = kernel in _DISTANCES and _cannot_tell_apart(unit, features)
-        gamma = "median" if needs_median else 1.0
     if not isinstance(gamma, str):
         return check_number(gamma, "gamma", 0)
-    if gamma != "median" or kernel not in _DISTANCES:
+    if gamma == "auto":
+        unit = Kernel(metric=kernel, params={"gamma": 1.0}, on_matrices=False)
+        if kernel not in _DISTANCES or not _check_kernel_varies(unit, features):
+            return 1.0
+    elif gamma != "median" or kernel not in _DISTANCES:
         raise ValueError(
             f"gamma={gamma!r} is not defined for the {kernel} kernel. Give a number, None or, for "
             "the rbf and laplacian kernels, 'median'."
@@ -172,15 +242,17 @@ def _resolve_gamma(gamma: Any, kernel: str, features: Array) -> float:
     return 1 / float(np.median(distances[distances > 0])) if distances.any() else 1.0
 
 
-def _cannot_tell_apart(kernel: Kernel, sample: Array) -> list[str]:
-    """Return a caution if the rows are all far apart under the kernel, or all equally alike."""
-    sample = sample[:_ROWS_TO_JUDGE] if _is_slow(kernel) else sample
-    values, n = gram(kernel, sample, sample), len(sample)
-    if n < _ROWS_TO_JUDGE:
+def _check_kernel_varies(kernel: Kernel, sample: Array) -> list[str]:
+    """Return a warning if the rows are all far apart under the kernel, or all equally alike."""
+    if _is_slow(kernel):
+        sample = sample[:_ROWS_FOR_KERNEL_CHECK]
+    values = kernel_matrix(kernel, sample, sample)
+    n = len(sample)
+    if n < _ROWS_FOR_KERNEL_CHECK:
         return []
-    scale, others = np.abs(values).max(), values[~np.eye(n, dtype=bool)].reshape(n, n - 1)
-    has_neighbour = np.abs(others).max(axis=1) > _NEGLIGIBLE * scale
-    is_flat = others.any() and np.ptp(others) < _FLAT * np.abs(others).max()
+    others = values[~np.eye(n, dtype=bool)].reshape(n, n - 1)
+    has_neighbour = np.abs(others).max(axis=1) > 1e-6 * np.abs(values).max()
+    is_flat = others.any() and np.ptp(others) < 1e-3 * np.abs(others).max()
     if has_neighbour.mean() >= 0.1 and not is_flat:
         return []
     fix = "Give it features that vary, or change the kernel's scale."
@@ -204,20 +276,22 @@ def _takes_matrices(function: Callable[..., Any], params: dict[str, Any], featur
 
 def _check_pair_by_pair(kernel: Kernel, sample: Array) -> None:
     """Refuse a function of matrices whose value for two rows changes with the rows around them."""
-    among_all, n = gram(kernel, sample, sample), len(sample)
-    nearest = np.where(np.eye(n, dtype=bool), -np.inf, among_all).argmax(axis=1)
+    in_batch = kernel_matrix(kernel, sample, sample)
+    n = len(sample)
+    nearest = np.where(np.eye(n, dtype=bool), -np.inf, in_batch).argmax(axis=1)
     rows = np.linspace(0, n - 1, 5).astype(int)
     pairs = np.column_stack([np.tile(rows, 2), np.append(nearest[rows], (rows + 1) % n)])
     fix = "It must depend on those two rows alone: fix any scale in advance, or use gamma='median'."
     try:
         with np.errstate(all="ignore"):
-            alone = [gram(kernel, sample[[i]], sample[[j]]).item() for i, j in pairs]
+            alone = [kernel_matrix(kernel, sample[[i]], sample[[j]]).item() for i, j in pairs]
     except Exception as error:
         raise ValueError(
             f"The kernel works on a batch, but not on one pair of its rows ({error}). {fix}"
         ) from error
-    expected = among_all[pairs[:, 0], pairs[:, 1]]
-    if not np.allclose(alone, expected, _ROUNDING, _ROUNDING * np.abs(expected).max()):
+    expected = in_batch[pairs[:, 0], pairs[:, 1]]
+    # The tolerance allows for a kernel computed in half precision.
+    if not np.allclose(alone, expected, rtol=1e-3, atol=1e-3 * np.abs(expected).max()):
         raise ValueError(
             "The kernel's similarity of two rows changed with the other rows in the batch, or is "
             f"random. {fix}"
@@ -226,10 +300,11 @@ def _check_pair_by_pair(kernel: Kernel, sample: Array) -> None:
 
 MAX_FEATURE_CELLS = 2 * 10**8
 # Text and sparse features are made dense. Past both limits, the kernel would take minutes.
-_MANY_COLUMNS, _MANY_CELLS = 1000, 10**7
+_MANY_COLUMNS = 1000
+_MANY_CELLS = 10**7
 
 
-class Space(TypedDict):
+class FeatureSpace(TypedDict):
     """How to get standardised features from X, as plain data beside the user's own objects."""
 
     source: Any  # A fitted transformer, a function, columns, or None for all of X.
@@ -242,22 +317,50 @@ class Space(TypedDict):
     scale: Array
 
 
-def split_pipeline(model: Any) -> tuple[Any, Any] | None:
+def _split_pipeline(model: Any) -> tuple[Any, Any] | None:
     """Return the preprocessing and the last step, if the model is or wraps a Pipeline."""
     if isinstance(model, FrozenEstimator):
-        return split_pipeline(model.estimator)
+        return _split_pipeline(model.estimator)
     if hasattr(model, "best_estimator_"):
-        return split_pipeline(model.best_estimator_)
-    return (model[:-1], model[-1]) if isinstance(model, Pipeline) and len(model) > 1 else None
+        return _split_pipeline(model.best_estimator_)
+    if isinstance(model, Pipeline) and len(model) > 1:
+        return model[:-1], model[-1]
+    return None
 
 
-def is_plain_pipeline(model: Any) -> bool:
-    """Tell whether the model's outputs are surely those of its last step, unchanged."""
-    return type(model.estimator if type(model) is FrozenEstimator else model) is Pipeline
+def fit_features(
+    similarity: Similarity,
+    model: Any,
+    score_column: str | int | None,
+    X: Any,
+    is_target: Array,
+    rows: Array | slice,
+) -> tuple[FeatureSpace, Any]:
+    """Learn the feature space from some ``rows`` of X.
+
+    Also return the model's last step, if the scores are its outputs on these same features: one
+    pass through the Pipeline then gives both. Otherwise return None in its place.
+    """
+    X_train = X if isinstance(rows, slice) else take_rows(X, rows)
+    steps = _split_pipeline(model)
+    last_step = None
+    if similarity.features is not None:
+        source = _fit_source(similarity.features, X_train, is_target[rows])
+    elif steps is not None and not _is_numeric(X_train):
+        source = steps[0]
+        # A subclass or another wrapper could change the last step's outputs.
+        if type(model.estimator if type(model) is FrozenEstimator else model) is Pipeline:
+            last_step = steps[1]
+    elif score_column is not None:
+        source = _other_columns(X, score_column)
+    else:
+        source = None
+    raw = apply_source(source, X)
+    return _fit_space(source, raw, rows, bool(similarity.standardize), steps is not None), last_step
 
 
-def is_numeric(X: Any) -> bool:
-    """Tell whether X is a table of numbers with none missing."""
+def _is_numeric(X: Any) -> bool:
+    """Return True if X is a table of numbers with none missing."""
     values = X.tocsr().data if sparse.issparse(X) else as_array(X)
     if values.dtype.kind == "O":
         if not all(isinstance(value, (int, float, np.number, np.bool_)) for value in values.flat):
@@ -266,11 +369,11 @@ def is_numeric(X: Any) -> bool:
     return values.dtype.kind in "biuf" and bool(np.isfinite(values).all())
 
 
-def fit_source(features: Any, X: Any, y: Array) -> Any:
+def _fit_source(features: Any, X: Any, y: Array) -> Any:
     """Return the ``features`` setting ready to apply; a transformer is cloned and fitted."""
     if hasattr(features, "transform") and hasattr(features, "fit"):
         return clone(features).fit(X, y)
-    if features is None or callable(features) or isinstance(features, slice):
+    if callable(features) or isinstance(features, slice):
         return features
     if np.ndim(features) > 1 or not np.size(features):
         raise ValueError(
@@ -291,7 +394,7 @@ def apply_source(source: Any, X: Any) -> Any:
     return _take_columns(X, source)
 
 
-def other_columns(X: Any, column: str | int) -> list[Any]:
+def _other_columns(X: Any, column: str | int) -> list[Any]:
     """Return the columns of X but one: by name if it is a name, and otherwise by position."""
     names = column_names(X)
     if isinstance(column, str):
@@ -309,7 +412,9 @@ def other_columns(X: Any, column: str | int) -> list[Any]:
 def _take_columns(X: Any, columns: list[Any] | slice) -> Any:
     """Return some columns, by names, positions or a mask; a slice of names includes its end."""
     names = column_names(X)
-    table = X if names else X.tocsr() if sparse.issparse(X) else _as_table(X)
+    table = X
+    if not names:
+        table = X.tocsr() if sparse.issparse(X) else _as_table(X)
     place = {name: j for j, name in enumerate(names)}
     try:
         key: Any = columns
@@ -330,12 +435,13 @@ def _take_columns(X: Any, columns: list[Any] | slice) -> Any:
     return {names[j]: X[names[j]] for j in positions} if names else table[:, positions]
 
 
-def fit_space(
+def _fit_space(
     source: Any, raw: Any, rows: Array | slice, standardize: bool, allows_missing: bool
-) -> Space:
+) -> FeatureSpace:
     """Learn the categories, means and scales of the raw calibration features in ``rows``."""
     if sparse.issparse(raw):
         _check_width(raw.shape[0], raw.shape[1], "The sparse features (such as encoded text) have")
+    names = column_names(raw)
     table = _as_table(raw)
     categories = {
         j: np.unique(column[~missing(column)].astype(str))
@@ -343,21 +449,22 @@ def fit_space(
         if any(isinstance(value, str) for value in column)
     }
     if categories:
-        names, widest = column_names(raw), max(categories, key=lambda j: len(categories[j]))
+        widest = max(categories, key=lambda j: len(categories[j]))
         name = names[widest] if names else widest
         subject = f"Text column {name!r} has {len(categories[widest]):,} values, so the text takes"
         _check_width(len(table), sum(map(len, categories.values())), subject)
     matrix = _as_numbers(table, categories)
     is_known = ~np.isnan(matrix)
     check_finite(np.where(is_known, matrix, 0), "The features for the similarity")
-    matrix, counts = matrix[rows], np.maximum(is_known[rows].sum(axis=0), 1)
+    matrix = matrix[rows]
+    counts = np.maximum(is_known[rows].sum(axis=0), 1)
     mean = np.nansum(matrix, axis=0) / counts
     spread = np.sqrt(np.nansum((matrix - mean) ** 2, axis=0) / counts)
     varies = spread > counts * np.finfo(float).eps * np.abs(mean)
-    return Space(
+    return FeatureSpace(
         source=source,
         n_columns=table.shape[1],
-        names=column_names(raw),
+        names=names,
         categories=categories,
         allows_missing=allows_missing or not is_known.all(),
         mean=mean,
@@ -366,9 +473,10 @@ def fit_space(
     )
 
 
-def embed(space: Space, raw: Any, n_rows: int) -> Array:
+def transform_features(space: FeatureSpace, raw: Any, n_rows: int) -> Array:
     """Return the standardised matrix of some raw features; named columns are matched by name."""
-    names, given = space["names"], column_names(raw)
+    names = space["names"]
+    given = column_names(raw)
     if names and given and given != names:
         if absent := [name for name in names if name not in given]:
             raise ValueError(f"The similarity needs the columns {absent[:20]}, as at fit.")

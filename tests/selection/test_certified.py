@@ -24,14 +24,15 @@ from ltt_sklearn.p_values import (
 from ltt_sklearn.procedures import FixedSequence, Holm, ParetoTesting, UniformBand
 from ltt_sklearn.risks import FalseDiscoveryRate, SelectionCost
 from ltt_sklearn.selection import Similarity
-from ltt_sklearn.selection._learn_then_test import (
+from ltt_sklearn.selection._calibration import (
     GAVE_UP,
     OUT_OF_ROWS,
-    Streams,
-    run_probes,
+    ParallelStreams,
+    run_test_streams,
     split_rows,
 )
-from ltt_sklearn.selection._rule import Arrivals, Rule, advance, new_tally, rbf
+from ltt_sklearn.selection._rule import Candidates, Rule, advance, new_state
+from ltt_sklearn.selection._similarity import rbf
 from tests.selection.helpers import FirstColumn, TrustTheModel, draw
 
 quiet = pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")
@@ -120,14 +121,14 @@ def test_tested_rows_shape_nothing(diverse):
 
 def arrivals(n_rows, seed):
     rows = draw(n_rows, seed)[0]
-    return Arrivals.build(1 - rows[:, 0], 1, 0, rows[:, 1:])
+    return Candidates.build(1 - rows[:, 0], 1, 0, rows[:, 1:])
 
 
 def test_probes_use_rows_once_and_have_the_streams_mean():
     rule = Rule(level=0.3, max_lfdr=1.0, max_similarity=0.1, kernel=rbf(1.0))
     labelled, places = arrivals(30_000, 0), np.arange(3000) % 4 + 1
-    probes = Streams(rule, labelled + arrivals(10_000, 1), len(places), 4)
-    picks = run_probes(probes, places, len(labelled), 3, 1000)
+    probes = ParallelStreams(rule, labelled + arrivals(10_000, 1), len(places), 4)
+    picks = run_test_streams(probes, places, len(labelled), 3, 1000)
     assert 0 <= picks.min() <= picks.max() < len(labelled)
     assert np.bincount(probes.chosen[np.arange(4) < places[:, None]]).max() == 1
     streams = [arrivals(60, seed) for seed in range(2, 800)]
@@ -150,28 +151,30 @@ def test_streams_that_run_together_decide_as_each_would_alone(seed, metric, aggr
     kernel = rbf(1.0) | {"metric": metric}
     rule = Rule(level=0.2, max_lfdr=0.7, max_similarity=bound, kernel=kernel, aggregate=aggregate)
     rows, own = arrivals(240, seed), np.arange(240).reshape(3, 80)
-    streams, n_read = Streams(rule, rows, 3, 6), np.zeros(3, int)
+    streams, n_read = ParallelStreams(rule, rows, 3, 6), np.zeros(3, int)
     while len(active := np.flatnonzero((streams.count < 6) & (n_read < 80))):
         dealt = own[active[:, None], (n_read[active, None] + np.arange(size)) % 80]
         n_read[active] += streams.select_one(active, dealt, (80 - n_read[active]).clip(max=size))
     for each, chosen, count in zip(own, streams.chosen, streams.count, strict=True):
-        assert np.array_equal(chosen[:count], each[advance(rule, new_tally(), rows[each], 6)])
+        assert np.array_equal(chosen[:count], each[advance(rule, new_state(), rows[each], 6)])
 
 
 @pytest.mark.parametrize("wait", [1, 7, 5000])
 def test_rows_that_a_probe_does_not_read_go_back_in_order(wait):
     rule = Rule(level=0.2, max_lfdr=0.7, max_similarity=0.12, kernel=rbf(1.0))
     rows = arrivals(1000, 3)
-    probe = Streams(rule, rows, 1, 15)
-    run_probes(probe, np.array([15]), len(rows), wait, len(rows))
-    assert probe.chosen[0].tolist() == advance(rule, new_tally(), rows, 15)
+    probe = ParallelStreams(rule, rows, 1, 15)
+    run_test_streams(probe, np.array([15]), len(rows), wait, len(rows))
+    assert probe.chosen[0].tolist() == advance(rule, new_state(), rows, 15)
 
 
 @pytest.mark.parametrize(("n_rows", "last"), [(13, 12), (12, OUT_OF_ROWS)])
 def test_a_probe_that_stalls_spares_the_rows_of_the_others(n_rows, last):
     rule = Rule(level=0.3, max_lfdr=1.0, max_similarity=0.1, kernel=rbf(1.0))
-    same = Arrivals.build(np.zeros(n_rows), 1, 0, np.zeros((n_rows, 1)))
-    picks = run_probes(Streams(rule, same, 5, 2), np.array([1, 2, 1, 2, 1]), n_rows, 1, 5)
+    same = Candidates.build(np.zeros(n_rows), 1, 0, np.zeros((n_rows, 1)))
+    picks = run_test_streams(
+        ParallelStreams(rule, same, 5, 2), np.array([1, 2, 1, 2, 1]), n_rows, 1, 5
+    )
     assert picks.tolist() == [2, GAVE_UP, 4, GAVE_UP, last]
 
 
@@ -220,25 +223,22 @@ def test_false_certificates_stay_within_delta_and_do_not_without_the_test(divers
     assert share_certified(None, n_runs) <= limit < share_certified(NoTest(), 25)
 
 
-def rows_advised(summary, kind):
-    found = re.search(rf"{kind} rows fall short: about ([\d,]+)", summary)
-    return found and int(found[1].replace(",", ""))
-
-
 @quiet
 @pytest.mark.parametrize(
-    ("diverse", "n_labelled", "short"),
-    [(False, 60, "Labelled"), (True, 160, "Labelled"), (True, 1500, "Unlabeled")],
+    ("diverse", "n_labelled", "n_unlabeled", "advice", "factors"),
+    [
+        (False, 60, 4000, "Label more rows", (15, 1)),
+        (True, 160, 4000, "Label more rows", (8, 1)),
+        (True, 1500, 100, "pass more as X_unlabeled", (1, 60)),
+    ],
 )
-def test_following_the_advice_on_rows_certifies(diverse, n_labelled, short):
-    n_unlabeled = 4000 if short == "Labelled" else 100
+def test_following_the_advice_on_rows_certifies(diverse, n_labelled, n_unlabeled, advice, factors):
     options = {"lambda_grid": {"level": [0.1], "max_lfdr": [0.2]}} if diverse else {}
     selector = make(0.15, diverse, n_select=20, **options)
     summary = selector.fit(*draw(n_labelled), draw(n_unlabeled, 1)[0]).summary()
-    assert rows_advised(summary, short)
-    assert short == "Labelled" or not rows_advised(summary, "Labelled")
-    n_labelled = rows_advised(summary, "Labelled") or n_labelled
-    n_unlabeled = rows_advised(summary, "Unlabeled") or n_unlabeled
+    assert re.search(f"closest setting.*too few.*{advice}.*required_sample_size", summary, re.S)
+    n_labelled *= factors[0]
+    n_unlabeled *= factors[1]
     fits = (selector.fit(*draw(n_labelled, s), draw(n_unlabeled, s + 50)[0]) for s in range(2, 10))
     assert sum(fit.certified_ for fit in fits) >= 6
 
@@ -259,19 +259,22 @@ def test_a_certified_quota_refuses_rows_sorted_by_score(direction):
 
 def test_too_few_rows_for_the_rule_to_start_are_named():
     selector = make(0.15, diverse=True, lambda_grid={"level": [0.1]})
-    with pytest.warns(NotCertifiedWarning, match="number of labelled rows, falls short"):
+    with pytest.warns(NotCertifiedWarning, match="(?s)label more rows.*on 24 labelled rows"):
         selector.fit(*draw(80), UNLABELED)
 
 
-@pytest.mark.parametrize("diverse", [False, True])
-def test_a_weak_model_is_blamed_and_nothing_is_selected(diverse):
+@pytest.mark.parametrize(
+    ("diverse", "cause"),
+    [(False, "The model falls short"), (True, r"cannot start.*above 0\.2.*improve the model")],
+)
+def test_a_weak_model_is_blamed_and_nothing_is_selected(diverse, cause):
     rows, y = draw(1500, chance=lambda score: 0.3 + 0.3 * score)
-    with pytest.warns(NotCertifiedWarning, match="The model falls short"):
+    with pytest.warns(NotCertifiedWarning, match=cause):
         selector = make(diverse=diverse).fit(rows, y, UNLABELED)
     assert (selector.certified_, selector.best_lambda_) == (False, None)
     with pytest.warns(NotCertifiedWarning):
         assert not selector.select(np.tile(NEW, (3, 1))).any()
-    with pytest.raises(NotCertifiedError, match="The model falls short"):
+    with pytest.raises(NotCertifiedError, match=cause):
         selector.set_params(on_failure="raise").fit(rows, y)
 
 
@@ -286,9 +289,8 @@ def test_a_model_that_memorises_random_labels_is_not_certified():
 @pytest.mark.parametrize("n_rows", [1, 2, 5])
 def test_a_handful_of_rows_certifies_nothing(n_rows, diverse):
     selector = make(similarity=Similarity(0.5) if diverse else None)
-    assert "falls short" in selector.fit(X[:n_rows], Y[:n_rows]).summary().replace(
-        "fall ", "falls "
-    )
+    assert not selector.fit(X[:n_rows], Y[:n_rows]).certified_
+    assert "label more rows" in selector.summary().lower()
 
 
 @pytest.mark.parametrize("grid", [[0.7], {"max_lfdr": [0.7]}, [{"max_lfdr": [0.7]}]])
@@ -422,4 +424,4 @@ def test_a_rule_that_cannot_start_blames_no_setting_that_the_user_did_not_choose
     summary = make(similarity=Similarity(0.5)).fit(rows, y).summary()
     assert "above 0.2" in summary
     assert "max_lfdr" not in summary
-    assert "Labelled rows may be the cause" in summary
+    assert "label more rows" in summary

@@ -103,7 +103,7 @@ def test_bad_arrays_are_named(lfdr, settings, message):
 
 
 def test_metrics_equal_their_definitions_at_every_time(monkeypatch):
-    monkeypatch.setattr("ltt_sklearn.selection._rule._CELLS_AT_ONCE", 50)
+    monkeypatch.setattr("ltt_sklearn.selection._similarity._CELLS_AT_ONCE", 50)
     rng = np.random.default_rng(0)
     wanted, selected = rng.random((2, 50)) < 0.6
     features, g0 = rng.normal(size=(50, 2)), rng.random(50)

@@ -18,6 +18,7 @@ from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from ltt_sklearn import IICOSSelector, iicos_select
@@ -61,11 +62,21 @@ EXPECTED = make().fit(X, Y).select(NEW)
         IICOSSelector(LogisticRegression(), similarity=Similarity(0.5), cv=0.5),
         IICOSSelector(LogisticRegression(), delta=0.1, cv=0.5),
         IICOSSelector(LinearRegression(), target=Interval(low=0.5), cv=0.5),
+        IICOSSelector(LogisticRegression(), cv=0.5),
         ConformalSelector(LinearRegression(), target=Interval(low=1.5), cv=0.5),
+        ConformalSelector(LogisticRegression(), cv=0.5),
     ]
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(("target", "multi_class"), [(None, False), (1, True)])
+def test_a_conformal_selector_has_the_labels_of_a_classifier_but_is_not_one(target, multi_class):
+    tags = get_tags(ConformalSelector(MODEL, target=target))
+    assert tags.estimator_type is None
+    assert tags.classifier_tags.multi_class == multi_class
+    assert not tags.classifier_tags.multi_label
 
 
 @pytest.mark.parametrize(
