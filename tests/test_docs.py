@@ -5,7 +5,9 @@ import json
 import pkgutil
 import re
 import runpy
+from pathlib import Path
 
+import joblib
 import pytest
 
 import ltt_sklearn
@@ -50,8 +52,8 @@ def test_the_api_index_lists_every_public_name_once():
 
 
 def test_the_gallery_shows_every_example():
-    gallery = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/examples/*.md"))
-    shown = re.findall(r"\{literalinclude\} \.\./\.\./examples/(\S+)", gallery)
+    gallery = (ROOT / "docs/examples.md").read_text("utf-8")
+    shown = re.findall(r"\{literalinclude\} \.\./examples/(\S+)", gallery)
     assert sorted(shown) == sorted(
         path.relative_to(ROOT / "examples").as_posix() for path in ROOT.glob("examples/**/*.py")
     )
@@ -72,3 +74,80 @@ def test_the_files_named_outside_the_manual_exist(name):
     assert [
         p for p in paths if not ((ROOT / p).exists() or (ROOT / "ltt_sklearn" / p).exists())
     ] == []
+
+
+@pytest.fixture
+def recipe(tmp_path, monkeypatch):
+    """Return the names that the CSV recipe defines, before it has written any file."""
+    monkeypatch.chdir(tmp_path)
+    code = code_of(ROOT / "docs/recipes/label_budget.md")
+    definitions, _ = code.split("while label_next_rows():")
+    names = {}
+    exec(definitions, names)
+    return names
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "row,label\n12,yes\n1234,no\n5,skip\n7,\n",
+        "Row , Label\n12,Yes\n1234,no \n5, SKIP\n7, \n",
+        "\ufeffrow;label\r\n12;yes\r\n1234;no\r\n5;skip\r\n7;\r\n;\r\n",
+        "label\trow\nyes\t12.0\nno\t1234.0\nskip\t5.0\n\t7.0",
+        'row,text,label\n12,"café; a, b",yes\n\n1234,"c\nd",no\n5,,skip\n7\n12,,yes\n',
+    ],
+)
+def test_the_csv_recipe_reads_the_same_labels(recipe, text):
+    recipe["SHEET"].write_bytes(text.encode())
+    assert recipe["read_labels"](recipe["SHEET"]) == {12: 1, 1234: 0, 5: None}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"row,label\n12,maybe\n", "row 12: 'maybe' is not one of"),
+        (b"row,label\n12,NA\n", "row 12: 'na' is not one of"),
+        (b"row;label\n1.000;yes\n", "row number '1.000'"),
+        (b"row,label\n1.23E+05,yes\n", "row number '1.23e"),
+        (b"row,label\n12,yes\n12,no\n", "row 12 has two different answers"),
+        (b"row,label\n1,234,yes\n", "Expected 2 fields in line 2"),
+        (b"Report,\nrow,label\n12,yes\n", "columns 'row' and 'label' in line 1"),
+        (b"row,label,label\n12,yes,no\n", "columns 'row' and 'label' in line 1"),
+        ("row,label\n12,yes\n".encode("utf-16"), "as CSV UTF-8"),
+        (b"", "with the header first"),
+    ],
+)
+def test_the_csv_recipe_names_the_cause_and_changes_no_file(recipe, content, cause):
+    recipe["label_next_rows"]()
+    saved = recipe["SAVED"].read_bytes()
+    recipe["SHEET"].write_bytes(content)
+    with pytest.raises(ValueError, match=cause):
+        recipe["label_next_rows"]()
+    assert recipe["SAVED"].read_bytes() == saved
+    assert recipe["SHEET"].read_bytes() == content
+
+
+def test_the_csv_recipe_asks_again_for_a_blank(recipe):
+    recipe["label_next_rows"]()
+    first, second, *_ = joblib.load(recipe["SAVED"]).ask()
+    recipe["SHEET"].write_text(f"row,label\n{first},yes\n{second},\n")
+    recipe["label_next_rows"]()
+    assert joblib.load(recipe["SAVED"]).labels_ == {first: 1}
+    assert f"{second}," in recipe["SHEET"].read_text().splitlines()
+
+
+@pytest.mark.parametrize("writer", ["joblib.dump", "pandas.DataFrame.to_csv"])
+def test_the_csv_recipe_survives_an_interrupt_while_it_saves(recipe, monkeypatch, writer):
+    def interrupt(_, path, **options):
+        Path(path).write_text("half a file")
+        raise KeyboardInterrupt
+
+    recipe["label_next_rows"]()
+    first, second, *_ = joblib.load(recipe["SAVED"]).ask()
+    recipe["SHEET"].write_text(f"row,label\n{first},yes\n{second},skip\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            recipe["label_next_rows"]()
+    recipe["label_next_rows"]()
+    assert joblib.load(recipe["SAVED"]).labels_ == {first: 1, second: None}
