@@ -89,7 +89,7 @@ def _answers(rule: BoundRule, rows: Rows, grid: Grid, cuts: Array) -> Sweep:
     flips = tuple(Flips(name, cuts, sign) for name in names)
     if (ordered := rows.sorted_cuts.pop(rule, None)) is not None:
         for flip in flips:
-            flip.tally(grid).use_sorted(_signed(rule, ordered[::sign]))
+            flip.counter(grid).use_sorted(_signed(rule, ordered[::sign]))
     return Sweep(states, flips)
 
 

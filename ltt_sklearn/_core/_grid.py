@@ -13,7 +13,8 @@ from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._validation import check_size
 
 MAX_GRID_SIZE = 10**7
-_HAIR, _ROUNDING = 1e-5, 1e-14  # Well above the relative noise of float32, and of float64.
+_FLOAT32_MARGIN = 1e-5  # Well above the relative noise of float32.
+_FLOAT64_MARGIN = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Grid(Saved):
     shape : tuple of int or None
         The number of values of each parameter, if the grid is one product of them.
     cells : ndarray of shape (n_settings,)
-        The flat position of each λ in that product; settings that the rule excludes leave gaps.
+        The flat index of each λ in that product; settings that the rule excludes leave gaps.
     origin : {"user", "fixed", "reserved", "observed"}
         Where the values come from: the user, a constant, rows that are not tested, or the scores
         of the tested rows. Only a procedure with a proof for it may test an observed grid.
@@ -60,7 +61,7 @@ class Grid(Saved):
         return (self[index] for index in range(len(self)))
 
     def take(self, index: Array) -> "Grid":
-        """Return some of the settings, by their positions or a mask."""
+        """Return some of the settings, by their indices or a mask."""
         values = {name: column[index] for name, column in self.values.items()}
         return replace(self, values=values, cells=self.cells[index])
 
@@ -86,8 +87,8 @@ def parse_grid(lambda_grid: Any, parameters: Sequence[str] | None) -> Grid:
     """
     blocks = _as_blocks(lambda_grid, parameters)
     names = list(blocks[0])
+    expected = names if parameters is None else list(parameters)
     for block in blocks:
-        expected = names if parameters is None else list(parameters)
         if set(block) != set(expected) or not block:
             raise ValueError(f"lambda_grid must set the parameters {expected}, got {list(block)}.")
         for name, values in block.items():
@@ -102,6 +103,67 @@ def parse_grid(lambda_grid: Any, parameters: Sequence[str] | None) -> Grid:
     _, first = np.unique([ranks(column) for column in values.values()], axis=1, return_index=True)
     keep = np.sort(first)
     return Grid({name: column[keep] for name, column in values.items()}, None, np.arange(len(keep)))
+
+
+def ranks(column: Array) -> Array:
+    """Return the rank of each value among the distinct ones; objects go by their ``repr``."""
+    keys = [repr(value) for value in column] if column.dtype.kind == "O" else column
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def probability_axis(size: int) -> Array:
+    """Return about ``size`` thresholds for probabilities, denser near 0 and 1."""
+    even = np.linspace(0, 1, size // 2 + 1)
+    return np.unique(np.concatenate([even, expit(np.linspace(-9, 9, size // 2))]).round(6))
+
+
+def any_scale_axis(size: int) -> Array:
+    """Return about ``size`` thresholds: half for probabilities, and half out to about ±10,000."""
+    wide = np.sinh(np.linspace(-10, 10, size // 2)).round(3)
+    return np.union1d(probability_axis(size // 2), wide)
+
+
+def observed_axis(scores: Array, size: int, lean: int, halfway: bool = False) -> Array:
+    """Return thresholds just past at most ``size`` of the scores, denser at both ends by rank.
+
+    Each moves down (``lean=-1``) or up (+1) from its score: slightly, or ``halfway`` to the next.
+    A model's last digits can differ from batch to batch, and must not flip a block of ties.
+    """
+    ordered = scores if (scores[1:] >= scores[:-1]).all() else np.sort(scores)
+    is_new = ordered[1:] != ordered[:-1]
+    if np.count_nonzero(is_new) < size:
+        axis = np.append(ordered[0], ordered[1:][is_new])
+    else:
+        max_logit = np.log(2 * len(ordered))
+        ends = expit(np.linspace(-max_logit, max_logit, size // 2))
+        shares = np.append(np.linspace(0, 1, size // 2), ends)
+        axis = np.unique(ordered[np.rint(shares * (len(ordered) - 1)).astype(np.intp)])
+    beside = np.searchsorted(ordered, axis, "right") if lean > 0 else ordered.searchsorted(axis) - 1
+    half_gap = np.abs(ordered.take(beside, mode="clip") / 2 - axis / 2)
+    margin = _FLOAT32_MARGIN * np.abs(axis) + _FLOAT32_MARGIN * half_gap
+    step = np.where(half_gap > 0, half_gap if halfway else np.minimum(half_gap, margin), margin)
+    moved = axis + lean * np.maximum(step, _FLOAT64_MARGIN * np.abs(axis))
+    short = moved.clip(-1e9, 1e9).round(6)  # Easier to read, and used where it is close enough.
+    return np.unique(np.where(np.abs(short - moved) < step / 2, short, moved))
+
+
+def reserved_axis(scores: Array, size: int, lean: int) -> Array:
+    """Return about ``size`` thresholds from a small sample, between and past its scores."""
+    seen = observed_axis(scores, 2000, lean)
+    low, high = seen[0], seen[-1]
+    margin = (high - low) * np.geomspace(1, 0.01, size // 20)
+    n_by_rank = 3 * size // 5
+    by_rank = np.quantile(seen, np.linspace(0, 1, n_by_rank))
+    even = np.linspace(low, high, n_by_rank // 2)
+    return np.unique(np.concatenate([low - margin, by_rank, even, high + margin]))
+
+
+def format_setting(setting: Mapping[str, Any], exact: bool = False) -> str:
+    """Format a λ. Use ``exact`` if it may be copied, because a rounded λ is not certified."""
+    return ", ".join(
+        f"{name}={value:.6g}" if isinstance(value, float) and not exact else f"{name}={value!r}"
+        for name, value in setting.items()
+    )
 
 
 def _as_blocks(lambda_grid: Any, parameters: Sequence[str] | None) -> list[Mapping[str, Any]]:
@@ -142,63 +204,3 @@ def _axis(values: Any, name: str) -> Array:
 def _concatenate(columns: list[Array]) -> Array:
     numeric = all(column.dtype.kind in "biuf" for column in columns)
     return np.concatenate(columns, dtype=None if numeric else object)
-
-
-def ranks(column: Array) -> Array:
-    """Return the rank of each value among the distinct ones; objects go by their ``repr``."""
-    keys = [repr(value) for value in column] if column.dtype.kind == "O" else column
-    return np.unique(keys, return_inverse=True)[1]
-
-
-def probability_axis(size: int) -> Array:
-    """Return about ``size`` thresholds for probabilities, denser near 0 and 1."""
-    even = np.linspace(0, 1, size // 2 + 1)
-    return np.unique(np.concatenate([even, expit(np.linspace(-9, 9, size // 2))]).round(6))
-
-
-def any_scale_axis(size: int) -> Array:
-    """Return about ``size`` thresholds: half for probabilities, and half out to about ±10,000."""
-    wide = np.sinh(np.linspace(-10, 10, size // 2)).round(3)
-    return np.union1d(probability_axis(size // 2), wide)
-
-
-def observed_axis(scores: Array, size: int, lean: int, halfway: bool = False) -> Array:
-    """Return thresholds just past at most ``size`` of the scores, denser at both ends by rank.
-
-    Each moves down (``lean=-1``) or up (+1) from its score: by a hair, or ``halfway`` to the next.
-    A model's last digits can differ from batch to batch, and must not flip a block of ties.
-    """
-    ordered = scores if (scores[1:] >= scores[:-1]).all() else np.sort(scores)
-    is_new = ordered[1:] != ordered[:-1]
-    if np.count_nonzero(is_new) < size:
-        axis = np.append(ordered[0], ordered[1:][is_new])
-    else:
-        reach, half = np.log(2 * len(ordered)), size // 2
-        shares = np.append(np.linspace(0, 1, half), expit(np.linspace(-reach, reach, half)))
-        axis = np.unique(ordered[np.rint(shares * (len(ordered) - 1)).astype(np.intp)])
-    beside = np.searchsorted(ordered, axis, "right") if lean > 0 else ordered.searchsorted(axis) - 1
-    room = np.abs(ordered.take(beside, mode="clip") / 2 - axis / 2)
-    hair = _HAIR * np.abs(axis) + _HAIR * room
-    step = np.where(room > 0, room if halfway else np.minimum(room, hair), hair)
-    moved = axis + lean * np.maximum(step, _ROUNDING * np.abs(axis))
-    short = moved.clip(-1e9, 1e9).round(6)  # For people to read, where it serves as well.
-    return np.unique(np.where(np.abs(short - moved) < step / 2, short, moved))
-
-
-def reserved_axis(scores: Array, size: int, lean: int) -> Array:
-    """Return about ``size`` thresholds from a small sample, between and past its scores."""
-    seen = observed_axis(scores, 2000, lean)
-    low, high = seen[0], seen[-1]
-    margin = (high - low) * np.geomspace(1, 0.01, size // 20)
-    n_by_rank = 3 * size // 5
-    by_rank = np.quantile(seen, np.linspace(0, 1, n_by_rank))
-    even = np.linspace(low, high, n_by_rank // 2)
-    return np.unique(np.concatenate([low - margin, by_rank, even, high + margin]))
-
-
-def format_setting(setting: Mapping[str, Any], exact: bool = False) -> str:
-    """Write a λ for people to read; ``exact`` if they may copy it, since rounding can void it."""
-    return ", ".join(
-        f"{name}={value:.6g}" if isinstance(value, float) and not exact else f"{name}={value!r}"
-        for name, value in setting.items()
-    )

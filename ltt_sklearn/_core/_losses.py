@@ -1,4 +1,7 @@
-"""Counts and sums over the cuts that reach each point of a grid."""
+"""Per-row losses over a grid of λ, and the sweep that sums them at every λ at once.
+
+A cut is the value of a parameter at which a row's decision changes.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,85 +16,8 @@ from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._utils import Array, Setting
 
 _BLOCK = 2**17  # Cuts sorted at a time, so that the copy stays small.
-_N_KEYS = 2**16
-
-
-class Tally:
-    """Adds up the cuts that are at least each point. Losses on the same cuts share its work."""
-
-    def __init__(self, cuts: Array, points: Array) -> None:
-        self._cuts = cuts.reshape(-1)
-        self._edges, self._position = np.unique(points, return_inverse=True)
-        self._counts: dict[bytes, Array] = {}
-
-    def use_sorted(self, ordered: Array) -> None:
-        """Save a sort, given the same cuts in rising order."""
-        self._all = len(ordered) - np.searchsorted(ordered, self._edges)
-
-    def count(self, chosen: Array) -> Array:
-        """Count the chosen cuts, by sorting them or the others, whichever are fewer."""
-        chosen = chosen.reshape(-1)
-        if not (n_chosen := np.count_nonzero(chosen)):
-            return np.zeros(len(self._position), np.intp)
-        if n_chosen == len(chosen):
-            return self._all[self._position]
-        if 2 * n_chosen > len(chosen):
-            return (self._all - self._count(~chosen))[self._position]
-        return self._count(chosen)[self._position]
-
-    def sum(self, weights: Array) -> Array:
-        """Sum the cuts' weights."""
-        per_bin = np.bincount(self._bins, weights.reshape(-1), len(self._edges) + 1)
-        return np.cumsum(per_bin[::-1])[::-1][1:][self._position]
-
-    @cached_property
-    def _all(self) -> Array:
-        return count_at_least(self._cuts, self._edges)
-
-    @cached_property
-    def _bins(self) -> Array:
-        return edges_reached(self._edges, self._cuts)
-
-    def _count(self, chosen: Array) -> Array:
-        if (key := np.packbits(chosen).tobytes()) not in self._counts:
-            self._counts[key] = count_at_least(self._cuts, self._edges, chosen)
-        return self._counts[key]
-
-
-def count_at_least(scores: Array, points: Array, chosen: Array | None = None) -> Array:
-    """Count the scores, or the chosen ones of a 1-D array, that are at least each point."""
-    counts = np.zeros(len(points), np.intp)
-    n_rows = max(_BLOCK, 16 * len(points)) // scores[:1].size + 1 if scores.size else 1
-    for start in range(0, len(scores), n_rows):
-        rows = slice(start, start + n_rows)
-        block = scores[rows].flatten() if chosen is None else scores[rows].compress(chosen[rows])
-        block.sort()
-        counts += len(block) - block.searchsorted(points)
-    return counts
-
-
-def edges_reached(edges: Array, cuts: Array) -> Array:
-    """Return how many of the rising edges each cut is at least, in the smallest dtype.
-
-    A table settles the cuts whose leading bits no edge has. Only the others need a search.
-    """
-    dtype = np.min_scalar_type(len(edges))
-    if len(cuts) < _N_KEYS // 8:  # Too few to repay the table.
-        return np.searchsorted(edges, cuts, "right").astype(dtype)
-    n_edges, keys = np.bincount(_leading_bits(edges), minlength=_N_KEYS), _leading_bits(cuts)
-    reached, unsure = n_edges.cumsum().astype(dtype)[keys], np.flatnonzero((n_edges > 0)[keys])
-    reached[unsure] = np.searchsorted(edges, cuts[unsure], "right")
-    return reached
-
-
-def _leading_bits(values: Array) -> Array:
-    """Return keys below ``_N_KEYS`` that never fall as the values rise."""
-    with np.errstate(over="ignore", under="ignore"):
-        short = values.astype(np.float32)
-    short += 0  # Makes -0 the same as 0.
-    keys = short.view(np.int32) >> 16
-    keys ^= (keys >> 15) & 0x7FFF  # The bits of a negative number count away from 0.
-    return np.add(keys, _N_KEYS // 2, dtype=np.intp)
+_N_KEYS = 2**16  # The size of the lookup table in `edges_reached`.
+_MAX_CELLS = 2**22  # The largest table that `StagedLosses` accumulates.
 
 
 class Losses(ABC):
@@ -112,36 +38,33 @@ class Losses(ABC):
 
     @abstractmethod
     def take(self, rows: Array) -> "Losses":
-        """Select rows by position."""
+        """Select rows by index."""
 
     def at(self, setting: Setting) -> tuple[Array, Array]:
         """Return each row's loss at a λ off the grid, and whether the row counts."""
-        raise NotImplementedError(f"{type(self).__name__} knows the grid alone.")
+        raise NotImplementedError(f"{type(self).__name__} has losses only on the grid.")
 
     @property
     def largest(self) -> float:
-        """The most that one loss can be, if they are bounded."""
+        """The maximum of one loss, if the losses are bounded."""
         return 1.0
 
     @property
     def mass(self) -> Array:
-        """What counts at each λ, as a multiple of the most that one unit's errors can weigh."""
+        """The weight that counts at each λ, in units of the maximum weight of one unit's errors."""
         return self.count
 
     def steps(self, wanted: Array) -> Iterator[tuple[int, Array | slice, Array, Array]]:
-        """Go through some positions in any order, starting from no loss and no row that counts.
+        """Go through some grid indices in any order, starting from no loss and no row that counts.
 
-        Yield each λ's position, some rows, and the changes in their loss and in whether they count.
+        Yield each λ's index, some rows, and the changes in their loss and in whether they count.
         A slice stands for all the rows, and comes with their new values instead of changes.
         """
         for index in wanted.tolist():
             yield index, slice(None), *self.column(index)
 
     def each(self, wanted: Array | None = None) -> Iterator[tuple[int, Array]]:
-        """Yield the losses of the rows that count at each position, or at those wanted.
-
-        Each comes after its position, and they come in any order.
-        """
+        """Yield each wanted grid index with the losses that count there, in any order."""
         return self._each(np.arange(self.n_settings) if wanted is None else wanted)
 
     def _each(self, wanted: Array) -> Iterator[tuple[int, Array]]:
@@ -182,10 +105,10 @@ class TableLosses(Losses):
 
 @dataclass(frozen=True, eq=False)
 class GroupLosses(Losses):
-    """The losses of the rows in one group."""
+    """The losses of the rows in one segment."""
 
     losses: Losses
-    members: Array  # Their positions among all rows, rising.
+    members: Array  # Their sorted indices among all rows.
 
     @cached_property
     def _members(self) -> Losses:
@@ -212,6 +135,48 @@ class GroupLosses(Losses):
         return self._members.each(wanted)
 
 
+class CutCounter:
+    """Counts or sums the cuts that are at least each point, and caches the sorting."""
+
+    def __init__(self, cuts: Array, points: Array) -> None:
+        self._cuts = cuts.reshape(-1)
+        self._edges, self._position = np.unique(points, return_inverse=True)
+        self._counts: dict[bytes, Array] = {}
+
+    def use_sorted(self, ordered: Array) -> None:
+        """Skip a sort, given the same cuts in ascending order."""
+        self._all = len(ordered) - np.searchsorted(ordered, self._edges)
+
+    def count(self, chosen: Array) -> Array:
+        """Count the chosen cuts, by sorting them or the others, whichever are fewer."""
+        chosen = chosen.reshape(-1)
+        if not (n_chosen := np.count_nonzero(chosen)):
+            return np.zeros(len(self._position), np.intp)
+        if n_chosen == len(chosen):
+            return self._all[self._position]
+        if 2 * n_chosen > len(chosen):
+            return (self._all - self._count(~chosen))[self._position]
+        return self._count(chosen)[self._position]
+
+    def sum(self, weights: Array) -> Array:
+        """Sum the cuts' weights."""
+        per_bin = np.bincount(self._bins, weights.reshape(-1), len(self._edges) + 1)
+        return np.cumsum(per_bin[::-1])[::-1][1:][self._position]
+
+    @cached_property
+    def _all(self) -> Array:
+        return count_at_least(self._cuts, self._edges)
+
+    @cached_property
+    def _bins(self) -> Array:
+        return edges_reached(self._edges, self._cuts)
+
+    def _count(self, chosen: Array) -> Array:
+        if (key := np.packbits(chosen).tobytes()) not in self._counts:
+            self._counts[key] = count_at_least(self._cuts, self._edges, chosen)
+        return self._counts[key]
+
+
 @dataclass(frozen=True, eq=False)
 class Flips:
     """Where rows move on to their next state as one parameter changes.
@@ -222,24 +187,24 @@ class Flips:
     parameter: str
     cuts: Array
     sign: int = 1
-    _tallies: dict[Grid, Tally] = field(default_factory=dict, init=False)
+    _counters: dict[Grid, CutCounter] = field(default_factory=dict, init=False)
 
     def points(self, grid: Grid) -> Array:
-        """Return the least cut that has been taken, at each λ."""
+        """Return the smallest cut that has been taken, at each λ."""
         return lowest_finite(self.sign * grid.values[self.parameter].astype(np.float64))
 
     def taken(self, setting: Setting) -> Array:
         """Mark the steps that have been taken at one λ."""
         return self.cuts >= lowest_finite(self.sign * setting[self.parameter])
 
-    def tally(self, grid: Grid) -> Tally:
-        """Return the tally of the steps taken at each λ, the same one for every loss."""
-        if grid not in self._tallies:
-            self._tallies[grid] = Tally(self.cuts, self.points(grid))
-        return self._tallies[grid]
+    def counter(self, grid: Grid) -> CutCounter:
+        """Return the counter of the steps taken at each λ, which all losses share."""
+        if grid not in self._counters:
+            self._counters[grid] = CutCounter(self.cuts, self.points(grid))
+        return self._counters[grid]
 
     def take(self, rows: Array) -> "Flips":
-        """Select rows by position."""
+        """Select rows by index."""
         return Flips(self.parameter, self.cuts.take(rows, axis=1), self.sign)
 
 
@@ -276,7 +241,7 @@ class SweptLosses(Losses):
         taken = [flip.taken(setting) for flip in self.flips]
         if len(self.values) == 2:
             step = taken[0][0]
-            return _either(step, self.values), _either(step, self.counted)
+            return _where_taken(step, self.values), _where_taken(step, self.counted)
         state = sum(steps.sum(axis=0) for steps in taken)
         rows = np.arange(self.values.shape[1])
         return self.values[state, rows], self.counted[state, rows]
@@ -289,76 +254,98 @@ class SweptLosses(Losses):
         if len(self.flips) > 1 or not len(wanted):
             yield from super().steps(wanted)
             return
-        cuts, points = self.flips[0].cuts, self.flips[0].points(self.grid)
-        order, n_rows = wanted[np.argsort(-points[wanted])], cuts.shape[1]
-        points, states = points[order], (self.values, self.counted)
+        cuts = self.flips[0].cuts
+        points = self.flips[0].points(self.grid)
+        order = wanted[np.argsort(-points[wanted])]
+        points = points[order]
         # Each step on the way that changes something, sorted by the first λ that has taken it.
         matters = (self.values[1:] != self.values[:-1]) | (self.counted[1:] != self.counted[:-1])
         taken = np.flatnonzero(matters & (cuts < points[0]) & (cuts >= points[-1]))
         first = len(points) - edges_reached(points[::-1], cuts.take(taken))
         taken = taken[np.argsort(first, kind="stable")]
         ends = np.bincount(first, minlength=len(order)).cumsum().tolist()
-        losses, counted = (
-            np.subtract(each[1:].take(taken), each.take(taken), dtype=np.float64) for each in states
-        )
-        rows = taken % n_rows
+        losses = np.subtract(self.values[1:].take(taken), self.values.take(taken), dtype=float)
+        counted = np.subtract(self.counted[1:].take(taken), self.counted.take(taken), dtype=float)
+        rows = taken % cuts.shape[1]
         yield int(order[0]), slice(None), *self.column(order[0])
         for index, start, end in zip(order[1:].tolist(), ends, ends[1:], strict=False):
             yield index, rows[start:end], losses[start:end], counted[start:end]
 
     def _each(self, wanted: Array) -> Iterator[tuple[int, Array]]:
         values, counted = np.zeros((2, self.values.shape[1]))
-        for index, rows, *changes in self.steps(wanted):
-            add_at(values, rows, changes[0])
-            add_at(counted, rows, changes[1])
-            yield index, values.compress(counted > 0).clip(self._range[0], self._range[1])
-
-    @cached_property
-    def _range(self) -> tuple[float, float]:
-        return float(self.values.min(initial=0)), float(self.values.max(initial=0))
+        low, high = float(self.values.min(initial=0)), float(self.values.max(initial=0))
+        for index, rows, loss_changes, count_changes in self.steps(wanted):
+            add_at(values, rows, loss_changes)
+            add_at(counted, rows, count_changes)
+            yield index, values.compress(counted > 0).clip(low, high)
 
     def take(self, rows: Array) -> "SweptLosses":
         flips = tuple(flip.take(rows) for flip in self.flips)
         values, counted = self.values.take(rows, axis=1), self.counted.take(rows, axis=1)
-        return SweptLosses(self.grid, flips, values, counted)
+        return type(self)(self.grid, flips, values, counted)
 
     def _sweep(self, states: Array) -> Array:
         """Sum over rows at each λ: the first state, plus the change at each step taken."""
         is_mask = states.dtype == bool
         start = np.count_nonzero(states[0]) if is_mask else states[0].sum()
         sums = np.full(len(self.grid), start)
-        magnitude, first = abs(start), 0
+        magnitude = abs(start)
+        first = 0
         for flip in self.flips:
-            tally, last = flip.tally(self.grid), first + len(flip.cuts)
-            before, after, first = states[first:last], states[first + 1 : last + 1], last
+            counter = flip.counter(self.grid)
+            last = first + len(flip.cuts)
+            before, after = states[first:last], states[first + 1 : last + 1]
+            first = last
             if is_mask:
-                sums += tally.count(after > before) - tally.count(after < before)
+                sums += counter.count(after > before) - counter.count(after < before)
             else:
                 changes = after - before
-                sums += tally.sum(changes)
+                sums += counter.sum(changes)
                 magnitude += np.abs(changes, out=changes).sum()
         if not is_mask:  # Changes that cancel leave rounding error where the sum is really 0.
             sums[np.abs(sums) < 16 * np.finfo(float).eps * magnitude] = 0
         return sums
 
 
-def add_at(totals: Array, rows: Array | slice, changes: Array) -> None:
-    """Take one of ``Losses.steps`` in place; a row may come several times."""
-    if isinstance(rows, slice):
-        totals[rows] = changes
-    else:
-        np.add.at(totals, rows, changes.astype(np.float64, copy=False))
+@dataclass(frozen=True, eq=False)
+class StagedLosses(SweptLosses):
+    """A row's state is the index of the first flip that it takes, or the last if it takes none.
 
+    Each flip has one cut a row.
+    """
 
-def lowest_finite(threshold: Any) -> Any:
-    """Raise a threshold of -inf just enough that a score of -inf stays below it."""
-    return np.maximum(threshold, np.finfo(np.float64).min, dtype=np.float64)
+    def at(self, setting: Setting) -> tuple[Array, Array]:
+        values, counted = self.values[-1], self.counted[-1]
+        for k, flip in reversed(list(enumerate(self.flips))):
+            stops = flip.taken(setting)[0]
+            values = np.where(stops, self.values[k], values)
+            counted = np.where(stops, self.counted[k], counted)
+        return values, counted
 
-
-def _either(step: Array, states: Array) -> Array:
-    if states.dtype == bool:  # Several times faster than np.where on an irregular mask.
-        return (step & states[1]) | (~step & states[0])
-    return np.where(step, states[1], states[0])
+    def _sweep(self, states: Array) -> Array:
+        """Count the rows in a table with an axis for each parameter, and accumulate it."""
+        shape, row_indices, grid_indices = [], [], []
+        for flip in self.flips:
+            edges, position = np.unique(flip.points(self.grid), return_inverse=True)
+            shape.append(len(edges) + 1)
+            row_indices.append(edges_reached(edges, flip.cuts[0]))
+            grid_indices.append(position)
+        if math.prod(shape) > _MAX_CELLS:  # A list of settings that share few values.
+            states_only = StagedLosses(self.grid, self.flips, states, self.counted)
+            return np.array([states_only.at(setting)[0].sum() for setting in self.grid])
+        cells = np.ravel_multi_index(row_indices, shape)
+        sums = np.zeros(len(self.grid))
+        for stage, state in enumerate(states):
+            table = np.bincount(cells, state, math.prod(shape)).reshape(shape)
+            table = table.sum(axis=tuple(range(stage + 1, len(shape))))
+            at = grid_indices[: stage + 1]
+            for axis in range(stage):  # The rows that every earlier stage passes on,
+                table = table.cumsum(axis)
+            if stage < len(shape):  # and that stop here.
+                table = table[..., ::-1].cumsum(-1)[..., ::-1]
+                at[-1] = at[-1] + 1
+            sums += table[tuple(at)]
+        return sums.astype(np.int64) if states.dtype == bool else sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -376,7 +363,7 @@ class Widths(Losses):
     def total(self, power: int = 1) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
             opens = np.nan_to_num(self.base / self.slope, nan=-np.inf)  # Negated, for the sums.
-            base, slope = map(Tally(opens, -self.points).sum, (self.base, self.slope))
+            base, slope = map(CutCounter(opens, -self.points).sum, (self.base, self.slope))
             return base + np.where(slope > 0, slope * self.points, 0)
 
     def column(self, index: int) -> tuple[Array, Array]:
@@ -409,7 +396,7 @@ class SetSizes(Losses):
 
 @dataclass(frozen=True, eq=False)
 class CountedLosses(Losses):
-    """Counts and sums with no rows behind them, for asking a p-value "what if"."""
+    """Counts and sums with no rows behind them, for evaluating a p-value on hypothetical data."""
 
     counts: Array
     totals: Array
@@ -428,47 +415,58 @@ class CountedLosses(Losses):
         raise NotImplementedError("Counts hold no rows.")
 
 
-_MOST_CELLS = 2**22
+def count_at_least(scores: Array, points: Array, chosen: Array | None = None) -> Array:
+    """Count the scores, or the chosen ones of a 1-D array, that are at least each point."""
+    counts = np.zeros(len(points), np.intp)
+    n_rows = max(_BLOCK, 16 * len(points)) // scores[:1].size + 1 if scores.size else 1
+    for start in range(0, len(scores), n_rows):
+        rows = slice(start, start + n_rows)
+        block = scores[rows].flatten() if chosen is None else scores[rows].compress(chosen[rows])
+        block.sort()
+        counts += len(block) - block.searchsorted(points)
+    return counts
 
 
-@dataclass(frozen=True, eq=False)
-class StagedLosses(SweptLosses):
-    """A row's state is the position of the first flip that it takes, or the last if it takes none.
+def edges_reached(edges: Array, cuts: Array) -> Array:
+    """Return how many of the sorted edges each cut is at least, in the smallest dtype.
 
-    Each flip has one cut a row.
+    A lookup table handles the cuts whose leading bits no edge has. Only the others need a search.
     """
+    dtype = np.min_scalar_type(len(edges))
+    if len(cuts) < _N_KEYS // 8:  # Too few for the table to save time.
+        return np.searchsorted(edges, cuts, "right").astype(dtype)
+    n_edges = np.bincount(_leading_bits(edges), minlength=_N_KEYS)
+    keys = _leading_bits(cuts)
+    reached = n_edges.cumsum().astype(dtype)[keys]
+    unsure = np.flatnonzero((n_edges > 0)[keys])
+    reached[unsure] = np.searchsorted(edges, cuts[unsure], "right")
+    return reached
 
-    def at(self, setting: Setting) -> tuple[Array, Array]:
-        values, counted = self.values[-1], self.counted[-1]
-        for k, flip in reversed(list(enumerate(self.flips))):
-            stops = flip.taken(setting)[0]
-            values = np.where(stops, self.values[k], values)
-            counted = np.where(stops, self.counted[k], counted)
-        return values, counted
 
-    def take(self, rows: Array) -> "StagedLosses":
-        part = super().take(rows)
-        return StagedLosses(part.grid, part.flips, part.values, part.counted)
+def add_at(totals: Array, rows: Array | slice, changes: Array) -> None:
+    """Apply one of ``Losses.steps`` in place. A row may occur several times."""
+    if isinstance(rows, slice):
+        totals[rows] = changes
+    else:
+        np.add.at(totals, rows, changes.astype(np.float64, copy=False))
 
-    def _sweep(self, states: Array) -> Array:
-        """Count the rows in a table with an axis for each parameter, and accumulate it."""
-        shape, of_rows, of_grid = [], [], []
-        for flip in self.flips:
-            edges, position = np.unique(flip.points(self.grid), return_inverse=True)
-            shape.append(len(edges) + 1)
-            of_rows.append(edges_reached(edges, flip.cuts[0]))  # It stops at that many.
-            of_grid.append(position)
-        if math.prod(shape) > _MOST_CELLS:  # A list of settings that share few values.
-            states_only = StagedLosses(self.grid, self.flips, states, self.counted)
-            return np.array([states_only.at(setting)[0].sum() for setting in self.grid])
-        cells, sums = np.ravel_multi_index(of_rows, shape), np.zeros(len(self.grid))
-        for stage, state in enumerate(states):
-            table = np.bincount(cells, state, math.prod(shape)).reshape(shape)
-            table = table.sum(axis=tuple(range(stage + 1, len(shape))))
-            at = of_grid[: stage + 1]
-            for axis in range(stage):  # The rows that every earlier stage passes on,
-                table = table.cumsum(axis)
-            if stage < len(shape):  # and that stop here.
-                table, at = table[..., ::-1].cumsum(-1)[..., ::-1], [*at[:-1], at[-1] + 1]
-            sums += table[tuple(at)]
-        return sums.astype(np.int64) if states.dtype == bool else sums
+
+def lowest_finite(threshold: Any) -> Any:
+    """Raise a threshold of -inf just enough that a score of -inf stays below it."""
+    return np.maximum(threshold, np.finfo(np.float64).min, dtype=np.float64)
+
+
+def _leading_bits(values: Array) -> Array:
+    """Return keys below ``_N_KEYS`` that never fall as the values rise."""
+    with np.errstate(over="ignore", under="ignore"):
+        short = values.astype(np.float32)
+    short += 0  # Makes -0 the same as 0.
+    keys = short.view(np.int32) >> 16
+    keys ^= (keys >> 15) & 0x7FFF  # The bits of a negative number count away from 0.
+    return np.add(keys, _N_KEYS // 2, dtype=np.intp)
+
+
+def _where_taken(step: Array, states: Array) -> Array:
+    if states.dtype == bool:  # Several times faster than np.where on an irregular mask.
+        return (step & states[1]) | (~step & states[0])
+    return np.where(step, states[1], states[0])

@@ -2,8 +2,8 @@
 
 Rows are read in a random order. The test passes once the first ``rows[k]`` of them hold at most
 ``k`` errors, for any ``k``. Both null distributions give the same probability to all sequences
-with the same length and number of errors. So the chance of passing first with ``k`` errors is a
-count of sequences times the probability of one of them.
+with the same length and number of errors. So the probability of first passing with ``k`` errors
+is a count of sequences times the probability of one of them.
 """
 
 import math
@@ -29,7 +29,7 @@ class Crossing(NamedTuple):
     n_rows : int
         The number of rows read until then.
     p_value : float
-        The null's chance of passing there or earlier, which is at most delta.
+        The probability under the null of passing there or earlier, which is at most delta.
     """
 
     n_rows: int
@@ -42,11 +42,11 @@ class Boundary(NamedTuple):
     Attributes
     ----------
     alpha : float
-        The highest error rate that meets the target.
+        Maximum error rate that meets the target.
     delta : float
-        The highest chance of passing a set that misses it.
+        Maximum probability of passing a set that misses it.
     horizon : int
-        The most rows that the test reads.
+        Maximum number of rows that the test reads.
     population : int or None
         The size of the finite set that rows are drawn from, without replacement. None stands
         for independent draws.
@@ -65,13 +65,13 @@ class Boundary(NamedTuple):
         return _steps(self, self.horizon if count is None else count)[:2]
 
     def crossing(self, errors: Array) -> Crossing | None:
-        """Return where `errors`, one figure for each row up to the horizon, first pass."""
-        so_far = np.cumsum(errors)
+        """Return where `errors`, one value for each row up to the horizon, first pass."""
+        n_errors = np.cumsum(errors)
         # Most sequences pass early, and the cost of the steps is quadratic in their number.
         count = _FIRST_STEPS
         while True:
             rows, spent = self.steps(count)
-            passed = np.flatnonzero(so_far[rows - 1] <= np.arange(len(rows)))
+            passed = np.flatnonzero(n_errors[rows - 1] <= np.arange(len(rows)))
             if len(passed):
                 return Crossing(int(rows[passed[0]]), float(spent[passed[0]]))
             if len(rows) < count:
@@ -84,9 +84,9 @@ def smallest_budget(alpha: float, delta: float, population: int | None = None) -
     if population is None:
         return max(1, math.ceil((math.log(delta) + _ROUNDING) / math.log1p(-alpha)))
     correct = population - _null_errors(alpha, population)
-    n_rows, chance = 0, 1.0
-    while n_rows == 0 or chance > delta * (1 + _ROUNDING):
-        chance *= (correct - n_rows) / (population - n_rows)
+    n_rows, probability = 0, 1.0
+    while n_rows == 0 or probability > delta * (1 + _ROUNDING):
+        probability *= (correct - n_rows) / (population - n_rows)
         n_rows += 1
     return n_rows
 
@@ -113,9 +113,9 @@ def _allowances(delta: float, horizon: int) -> list[float]:
 
 @lru_cache(maxsize=1024)
 def _steps(test: Boundary, count: int) -> tuple[Array, Array, Array]:
-    """Give each number of errors, in turn, the first row at which its chance can be afforded.
+    """For 0, 1, ... errors, find the first row at which passing stays within the allowance.
 
-    The third array lets a call for twice as many steps go on from here.
+    The third array lets a call for twice as many steps resume from here.
     """
     # Entry c of log_counts is the log of the number of sequences with c correct rows and n_errors
     # errors that have not passed with fewer errors. The last entry also holds for every larger c.
@@ -125,9 +125,10 @@ def _steps(test: Boundary, count: int) -> tuple[Array, Array, Array]:
         if len(earlier[0]) < count // 2:
             return earlier
         rows, spent, log_counts = earlier[0].tolist(), [0.0, *earlier[1].tolist()], earlier[2]
-    errors, total, finite = test.alpha, 1, False
+    finite = test.population is not None
+    errors, total = test.alpha, 1  # The null's error rate is errors / total.
     if test.population is not None:
-        errors, total, finite = _null_errors(test.alpha, test.population), test.population, True
+        errors, total = _null_errors(test.alpha, test.population), test.population
         count = min(count, int(errors))
     # One sequence with e errors and c correct rows has the log probability
     # log_errors[e] + log_correct[c] - log_total[e + c].
@@ -141,19 +142,19 @@ def _steps(test: Boundary, count: int) -> tuple[Array, Array, Array]:
         log_count = float(log_counts[-1])
         log_weight = log_count + log_errors[n_errors]
         while n_rows <= test.horizon:
-            chance = math.exp(log_weight + log_correct[n_rows - n_errors] - log_total[n_rows])
-            if spent[-1] + chance <= allowed[n_rows]:
+            probability = math.exp(log_weight + log_correct[n_rows - n_errors] - log_total[n_rows])
+            if spent[-1] + probability <= allowed[n_rows]:
                 break
             n_rows += 1
         else:
             break
         rows.append(n_rows)
-        spent.append(min(spent[-1] + chance, test.delta))
+        spent.append(min(spent[-1] + probability, test.delta))
         # A sequence goes on only if its next error comes by row n_rows.
-        going_on = np.empty(n_rows - n_errors)
-        going_on[len(log_counts) :] = log_count
-        going_on[: len(log_counts)] = log_counts[: len(going_on)]
-        log_counts = np.logaddexp.accumulate(going_on)
+        surviving = np.empty(n_rows - n_errors)
+        surviving[len(log_counts) :] = log_count
+        surviving[: len(log_counts)] = log_counts[: len(surviving)]
+        log_counts = np.logaddexp.accumulate(surviving)
     steps = np.array(rows, dtype=np.intp), np.array(spent[1:]), log_counts
     for each in steps:
         each.flags.writeable = False  # The cache hands the same arrays to every caller.

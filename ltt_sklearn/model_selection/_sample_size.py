@@ -40,7 +40,6 @@ from ltt_sklearn.rules import DecisionRule
 _ROWS_PER_CORRECT_ROW = 100  # A rare class is the band's harder case, though only slightly.
 _LEARNED_ORDER = 0.2  # Of δ: an order learned on a few rows may begin at a poorer setting.
 _BINARY = classification_task(np.arange(2), "predict_proba")
-_Level = Callable[[int], float]
 
 
 def required_sample_size(
@@ -69,12 +68,12 @@ def required_sample_size(
     risk : RiskFunction or list of RiskFunction
         What to guarantee.
     delta : float, default=0.1
-        The most that the chance of a false certificate may be.
+        Maximum probability of a false certificate.
     expected : float or list of float, default=None
         The true value of each metric at the setting that you hope for, such as 0.95 for
-        ``Precision(0.9)``. None means no loss at all, which gives the fewest rows that can do.
+        ``Precision(0.9)``. None means no loss at all, which gives the minimum number of rows.
     power : float, default=0.8
-        The chance of a certificate to plan for.
+        The probability of a certificate to plan for.
     procedure : FWERProcedure, default=None
         None means the one that the calibrator would use. A procedure that walks along the grid
         is taken to start at the setting, so ``FixedSequence()`` is one test at the full δ. One
@@ -89,7 +88,7 @@ def required_sample_size(
         The number of points in your ``lambda_grid``. None means the default grid, and allows for
         the rows that it may set aside.
     n_groups : int, default=None
-        The number of groups, which ``PerGroup`` needs. The result is for each group, at the
+        The number of segments, which ``PerGroup`` needs. The result is for each segment, at the
         inner risk's own target.
     share : float, default=0.1
         For ``UniformBand`` alone, which is stricter with small selections: the share of all
@@ -119,42 +118,48 @@ def required_sample_size(
     >>> required_sample_size(Recall(0.9), expected=0.95)
     152
     """
-    risks, delta, power = as_risks(risk), check_share(delta, "delta"), check_share(power, "power")
+    risks = as_risks(risk)
+    delta = check_share(delta, "delta")
+    power = check_share(power, "power")
     share = 1.0 if share == 1 else check_share(share, "share")
     n_settings = None if n_settings is None else check_count(n_settings, "n_settings")
     rule, kind = _rule_and_kind(risks, rule)
-    if separate_grouping(risks):  # Each group is a fit of its own, and all must pass.
-        n_fits, risks = _count_groups(risks[0], n_groups), list(map(ungrouped, risks))
-        delta, power = share_of_delta(delta, n_fits, False) or delta, power ** (1 / n_fits)
+    if separate_grouping(risks):  # Each segment is calibrated alone, and all must pass.
+        n_fits = _count_segments(risks[0], n_groups)
+        risks = list(map(ungrouped, risks))
+        delta = share_of_delta(delta, n_fits, False) or delta
+        power **= 1 / n_fits
     task = _BINARY if "multilabel" not in declared(rule).tasks else None
     overall = state_risks(risks, kind, declared(rule).growth, type(rule).__name__, task)
     overall = list(map(_unweighted, overall, risks))
     constraints = [
         constraint
         for constraint, each in zip(overall, risks, strict=True)
-        for _ in range(_count_groups(each, n_groups))
+        for _ in range(_count_segments(each, n_groups))
     ]
-    tests = [_test(p_value, constraint, n_settings) for constraint in constraints]
+    tests = [_plannable_p_value(p_value, constraint, n_settings) for constraint in constraints]
     case = Case(constraints, tests, n_settings)
     procedure = choose_procedure(procedure, case)
     is_one_test = isinstance(procedure, FixedSequence)
-    reserves = not (
-        n_settings or is_one_test or declared(procedure).observed_grid(constraints, tests)
-    )
+    reserved_share = 0.0  # Of the rows, to build the default grid.
     if n_settings is None:
+        if not (is_one_test or declared(procedure).observed_grid(constraints, tests)):
+            reserved_share = RESERVED_SHARE
         n_settings = len(probability_axis(default_grid_size(procedure, tests)))
 
     parts = [(procedure, case)] * len(risks)
     if isinstance(procedure, PerRisk):
-        parts, delta = (
-            list(zip(procedure.procedures, case.by_risk(), strict=True)),
-            delta / len(risks),
-        )
-    values = zip(_each(expected, risks, "expected"), _each(std, risks, "std"), strict=True)
+        parts = list(zip(procedure.procedures, case.by_risk(), strict=True))
+        delta /= len(risks)
+    values = zip(_per_risk(expected, risks, "expected"), _per_risk(std, risks, "std"), strict=True)
     sizes = []
     for constraint, (part, within), (value, spread) in zip(overall, parts, values, strict=True):
+        if not constraint.bounded and (value is None or spread is None):
+            raise ValueError("A loss with no bound needs expected and std.")
         mean = _unit_mean(constraint, value)
-        level = _level(part, len(within.constraints), constraint, mean, delta, n_settings, share)
+        level = _level_function(
+            part, len(within.constraints), constraint, mean, delta, n_settings, share
+        )
         needed = rows_needed(
             tests[constraints.index(constraint)],
             constraint.unit_alpha,
@@ -170,9 +175,8 @@ def required_sample_size(
                 f"{constraint.statement()}: expected is too near the target, or the p-value is "
                 "asymptotic and the losses do not vary."
             )
-        sizes.append(
-            math.ceil(needed / (1 - (declared(part).learning_share or RESERVED_SHARE * reserves)))
-        )
+        untested_share = declared(part).learning_share or reserved_share
+        sizes.append(math.ceil(needed / (1 - untested_share)))
     return sizes if isinstance(risk, (list, tuple)) else sizes[0]
 
 
@@ -201,15 +205,15 @@ def _unweighted(constraint: Constraint, risk: RiskFunction) -> Constraint:
     return replace(constraint, error_weight=on_positive / correct)
 
 
-def _count_groups(risk: RiskFunction, n_groups: int | None) -> int:
+def _count_segments(risk: RiskFunction, n_groups: int | None) -> int:
     if not isinstance(risk, PerGroup):
         return 1
     if n_groups is None:
-        raise ValueError("PerGroup needs n_groups, the number of groups that must all pass.")
+        raise ValueError("PerGroup needs n_groups, the number of segments that must all pass.")
     return check_count(n_groups, "n_groups")
 
 
-def _test(given: Any, constraint: Constraint, n_settings: int | None) -> PValue:
+def _plannable_p_value(given: Any, constraint: Constraint, n_settings: int | None) -> PValue:
     (test,) = choose_p_values(given, [constraint], 1, n_settings)
     if not (declared(test).on_counts or test.asymptotic or type(test) in (BestBet, Betting)):
         raise ValueError(
@@ -219,7 +223,7 @@ def _test(given: Any, constraint: Constraint, n_settings: int | None) -> PValue:
     return test
 
 
-def _each(value: Any, risks: list[RiskFunction], name: str) -> list[Any]:
+def _per_risk(value: Any, risks: list[RiskFunction], name: str) -> list[Any]:
     if value is None or (np.ndim(value) == 0 and len(risks) == 1):
         return [value] * len(risks)
     if np.shape(value) != (len(risks),):
@@ -230,8 +234,6 @@ def _each(value: Any, risks: list[RiskFunction], name: str) -> list[Any]:
 def _unit_mean(constraint: Constraint, expected: Any) -> float:
     """Return the mean loss that ``expected`` stands for, on the p-values' scale."""
     if expected is None:
-        if not constraint.bounded:
-            raise ValueError("A loss with no bound needs expected and std.")
         return 0.0
     value = check_number(expected, "expected")
     loss = round(1 - value, 15) if constraint.higher_is_better else value
@@ -252,15 +254,13 @@ def _unit_variance(constraint: Constraint, mean: float, std: Any) -> float | Non
     if constraint.binary:
         return None
     if std is None:
-        if not constraint.bounded:
-            raise ValueError("A loss with no bound needs expected and std.")
         return mean * (1 - mean)
     spread = 0.0 if isinstance(std, numbers.Real) and std == 0 else check_number(std, "std", 0)
     low, high = constraint.bounds if constraint.bounded else (0.0, 1.0)
     return (spread / (high - low)) ** 2
 
 
-def _level(
+def _level_function(
     procedure: FWERProcedure,
     n_constraints: int,
     constraint: Constraint,
@@ -268,24 +268,28 @@ def _level(
     delta: float,
     n_settings: int,
     share: float,
-) -> _Level:
-    """Return the level that the setting is tested at, given its number of rows."""
+) -> Callable[[int], float]:
+    """Return a function from the number of rows that count to the level of their test."""
+    alpha = constraint.unit_alpha
 
     def in_band(n_counted: int) -> float:
         correct = max(round(n_counted * (1 - mean)), 1)
-        n_correct, alpha = round(correct / share), constraint.unit_alpha
+        n_correct = round(correct / share)
         n_rows = _ROWS_PER_CORRECT_ROW * n_correct
         return band_levels(np.array([correct]), n_correct, n_rows, alpha, delta / n_constraints)[0]
 
     def at_any_pair(n_counted: int) -> float:
-        alpha, own = constraint.unit_alpha, delta / n_constraints
+        own = delta / n_constraints
         enough = fewest_rows(alpha / 2, own * alpha / 3)  # With fewer, the level may be 0.
         return level_at_any_pair(max(n_counted, enough), alpha, own)
 
     if isinstance(procedure, UniformBand):
         return at_any_pair if is_monotone_in_two(constraint) else in_band
     tags = declared(procedure)
-    levels = np.atleast_1d(tags.levels(n_settings, delta) if tags.levels else np.nan)
-    level = levels[levels > 0].min() if (levels > 0).any() else delta / n_settings
-    level = _LEARNED_ORDER * delta if tags.learning_share else level
+    level = delta / n_settings  # As Bonferroni, unless the procedure declares more.
+    if tags.learning_share:
+        level = _LEARNED_ORDER * delta
+    elif tags.levels is not None:
+        levels = np.atleast_1d(tags.levels(n_settings, delta))
+        level = min(levels[levels > 0], default=level)
     return lambda n_counted: float(level)

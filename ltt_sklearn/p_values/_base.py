@@ -72,16 +72,16 @@ class LossSummary:
 
     @property
     def largest(self) -> float:
-        """The most that a bounded loss can be: 1, or less where errors weigh less."""
+        """The maximum of a bounded loss: 1, or less where errors weigh less."""
         return self._losses.largest
 
     @property
     def mass(self) -> Array:
-        """The weight of the rows that count, in units of the most that one error can weigh."""
+        """The weight of the rows that count, in units of the maximum weight of one error."""
         return self._losses.mass
 
     def each(self, wanted: Array | None = None) -> Iterator[tuple[int, Array]]:
-        """Yield each λ's position in the grid, with the losses of the rows that count there.
+        """Yield each λ's index in the grid, with the losses of the rows that count there.
 
         This is quicker than :meth:`losses`, but neither the λ nor the rows are in a random order.
 
@@ -117,7 +117,7 @@ class LossSummary:
         Parameters
         ----------
         at : int or dict
-            The position of λ in the grid or, under a rule that declares its cuts, any λ.
+            The index of λ in the grid or, under a rule that declares its cuts, any λ.
 
         Returns
         -------
@@ -132,7 +132,7 @@ class LossSummary:
         Parameters
         ----------
         index : int
-            The position of λ in the grid.
+            The index of λ in the grid.
 
         Returns
         -------
@@ -194,9 +194,9 @@ class PValue(Saved, BaseEstimator, ABC):
     Attributes
     ----------
     requires_binary : bool, default=False
-        Whether it serves only losses that are 0 or 1 by definition.
+        Whether it supports only losses that are 0 or 1 by definition.
     requires_bounds : bool, default=True
-        Whether it serves only bounded losses.
+        Whether it supports only bounded losses.
     asymptotic : bool, default=False
         Whether it is valid only as the number of rows grows. The summary then says so.
 
@@ -271,7 +271,7 @@ def log_p_values(test: PValue, summary: LossSummary, alpha: float, delta: float)
 
 
 def check_p_value(test: Any, constraint: Constraint) -> PValue:
-    """Return the ``p_value`` setting, if it is a p-value that serves the constraint's loss."""
+    """Check that ``test`` is a p-value that supports the constraint's loss, and return it."""
     check_plugin(test, "p_value", PValue)
     if test.requires_binary and constraint.by_unit:
         raise ValueError(

@@ -5,6 +5,9 @@ import numpy as np
 from ltt_sklearn._utils import Array
 from ltt_sklearn.p_values._base import LossSummary, PValue, PValueTags
 
+_TOLERANCE = 1e-10  # The gain in log wealth at which the search for the best stake stops.
+_MAX_ITER = 60
+
 
 class Betting(PValue):
     """The betting p-value of Waudby-Smith and Ramdas, valid in finite samples for bounded losses.
@@ -53,20 +56,6 @@ class Betting(PValue):
         return -np.array([_peak_log_wealth(summary.losses(j), alpha, delta) for j in settings])
 
 
-def _peak_log_wealth(losses: Array, alpha: float, delta: float) -> float:
-    if not len(losses):
-        return 0.0
-    steps = np.arange(2.0, len(losses) + 2)
-    means = (0.5 + np.cumsum(losses)) / steps
-    variances = (0.25 + np.cumsum((losses - means) ** 2)) / steps
-    past_variances = np.concatenate([[0.25], variances[:-1]])
-    bets = np.minimum(1, np.sqrt(2 * np.log(1 / delta) / len(losses) / past_variances))
-    return max(np.cumsum(np.log1p(bets * (alpha - losses))).max(), 0.0)
-
-
-_ENOUGH, _MOST_STEPS = 1e-10, 60  # The gain in log wealth at which the search stops.
-
-
 class BestBet(PValue):
     """The p-value of the best bet in hindsight, valid in finite samples for bounded losses.
 
@@ -103,7 +92,8 @@ class BestBet(PValue):
         return PValueTags(log_compute=self._log, monotone=True)
 
     def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
-        logs, stake = np.zeros(len(summary.count)), 0.5
+        logs = np.zeros(len(summary.count))
+        stake = 0.5  # Each search starts from the previous result.
         for index, losses in summary.each(summary.mean < alpha):  # Elsewhere no bet gains.
             payoffs = alpha - losses
             if payoffs.sum() > 0:
@@ -113,15 +103,26 @@ class BestBet(PValue):
         return logs
 
 
+def _peak_log_wealth(losses: Array, alpha: float, delta: float) -> float:
+    if not len(losses):
+        return 0.0
+    steps = np.arange(2.0, len(losses) + 2)
+    means = (0.5 + np.cumsum(losses)) / steps
+    variances = (0.25 + np.cumsum((losses - means) ** 2)) / steps
+    past_variances = np.concatenate([[0.25], variances[:-1]])
+    bets = np.minimum(1, np.sqrt(2 * np.log(1 / delta) / len(losses) / past_variances))
+    return max(np.cumsum(np.log1p(bets * (alpha - losses))).max(), 0.0)
+
+
 def _best_stake(payoffs: Array, stake: float) -> float:
     """Maximise the concave log wealth by Newton's steps inside a bracket. Any stake is valid."""
-    low, high = 0.0, 1 - 1e-12  # Short of 1, where a payoff of -1 is ruin.
-    for _ in range(_MOST_STEPS):
+    low, high = 0.0, 1 - 1e-12  # Short of 1, where a payoff of -1 would give log(0).
+    for _ in range(_MAX_ITER):
         ratios = payoffs / (1 + stake * payoffs)
-        slope, curvature = float(ratios.sum()), float(ratios @ ratios)
+        slope = float(ratios.sum())
         low, high = (stake, high) if slope > 0 else (low, stake)
-        step = slope / curvature
-        if min(step * slope, (high - low) * abs(slope)) < _ENOUGH:
+        step = slope / float(ratios @ ratios)
+        if min(step * slope, (high - low) * abs(slope)) < _TOLERANCE:
             break
         if low < stake + step < high:
             stake += step

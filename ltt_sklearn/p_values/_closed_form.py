@@ -8,33 +8,6 @@ from ltt_sklearn._utils import Array
 from ltt_sklearn.p_values._base import LossSummary, PValue, PValueTags
 
 
-def binomial_tail(errors: Array, count: Array, alpha: float) -> Array:
-    """Return P(Bin(count, alpha) <= errors)."""
-    return binom.cdf(errors, count, alpha)
-
-
-def log_binomial_tail(errors: Array, count: Array, alpha: float) -> Array:
-    """Return the log of ``binomial_tail``, also where that underflows."""
-    tail = binomial_tail(errors, count, alpha)
-    tiny = tail < 1e-280
-    logs = np.log(np.where(tiny, 1, tail))
-    # That far out, the terms below the last one fall off faster than a geometric series.
-    k, n = errors[tiny].astype(np.float64), count[tiny]
-    term, series = np.ones(len(k)), np.ones(len(k))
-    while (term > 1e-16).any():
-        term *= np.maximum(k, 0) * (1 - alpha) / ((n - k + 1) * alpha)
-        series += term
-        k -= 1
-    logs[tiny] = binom.logpmf(errors[tiny], n, alpha) + np.log(series)
-    return logs
-
-
-def _ceil(summary: LossSummary) -> Array:
-    """Round the total up, except by what is only the rounding error of its sum."""
-    slack = np.finfo(float).eps * summary.count * np.maximum(summary.total, 1)
-    return np.maximum(np.ceil(summary.total - np.minimum(slack, 1e-4)), 0)
-
-
 class Binomial(PValue):
     """The exact binomial test, for losses that are 0 or 1 by definition.
 
@@ -60,13 +33,13 @@ class Binomial(PValue):
 
     def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         """Return a p-value for each λ; see :meth:`PValue.compute`."""
-        return binomial_tail(_ceil(summary), summary.count, alpha)
+        return binom.cdf(_rounded_total(summary), summary.count, alpha)
 
     def __ltt_tags__(self) -> PValueTags:
         return PValueTags(on_counts=True, log_compute=self._log)
 
     def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
-        return log_binomial_tail(_ceil(summary), summary.count, alpha)
+        return _log_binomial_cdf(_rounded_total(summary), summary.count, alpha)
 
 
 class HoeffdingBentkus(PValue):
@@ -103,14 +76,14 @@ class HoeffdingBentkus(PValue):
 
     def compute(self, summary: LossSummary, alpha: float, delta: float) -> Array:
         """Return a p-value for each λ; see :meth:`PValue.compute`."""
-        bentkus = np.e * binomial_tail(_ceil(summary), summary.count, alpha)
+        bentkus = np.e * binom.cdf(_rounded_total(summary), summary.count, alpha)
         return np.minimum(np.exp(self._log_hoeffding(summary, alpha)), bentkus)
 
     def __ltt_tags__(self) -> PValueTags:
         return PValueTags(on_counts=True, log_compute=self._log)
 
     def _log(self, summary: LossSummary, alpha: float, delta: float) -> Array:
-        bentkus = 1 + log_binomial_tail(_ceil(summary), summary.count, alpha)
+        bentkus = 1 + _log_binomial_cdf(_rounded_total(summary), summary.count, alpha)
         return np.minimum(self._log_hoeffding(summary, alpha), bentkus)
 
     @staticmethod
@@ -164,3 +137,26 @@ class CentralLimit(PValue):
         varies = summary.variance > 0
         precision = summary.count / np.where(varies, summary.variance, 1)
         return np.where(varies, log_ndtr((summary.mean - alpha) * np.sqrt(precision)), 0.0)
+
+
+def _rounded_total(summary: LossSummary) -> Array:
+    """Round the total up to an integer, ignoring the floating-point error of the sum."""
+    slack = np.finfo(float).eps * summary.count * np.maximum(summary.total, 1)
+    return np.maximum(np.ceil(summary.total - np.minimum(slack, 1e-4)), 0)
+
+
+def _log_binomial_cdf(errors: Array, count: Array, alpha: float) -> Array:
+    """Return the log of P(Bin(count, alpha) <= errors), also where that underflows."""
+    tail = binom.cdf(errors, count, alpha)
+    tiny = tail < 1e-280
+    logs = np.log(np.where(tiny, 1, tail))
+    # That far out, the terms below the last one fall off faster than a geometric series.
+    k = errors[tiny].astype(np.float64)
+    n = count[tiny]
+    term, series = np.ones((2, len(k)))
+    while (term > 1e-16).any():
+        term *= np.maximum(k, 0) * (1 - alpha) / ((n - k + 1) * alpha)
+        series += term
+        k -= 1
+    logs[tiny] = binom.logpmf(errors[tiny], n, alpha) + np.log(series)
+    return logs

@@ -20,24 +20,19 @@ from ltt_sklearn.p_values import LossSummary, PValue
 from ltt_sklearn.p_values._base import checked_p_values, log_p_values
 
 
-def shuffled_rows(n_rows: int, seed: Seed) -> Array:
-    """Return the seeded order whose head is the rows that are learned from and never tested."""
-    return seed.stream("untested rows").permutation(n_rows)
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
     """The grid, the statements to certify at each λ, and the evidence.
 
-    The estimators build these. Rows that shaped the grid are left out of everything below. With
-    ``groups``, a "row" here is a whole group, so a split never divides one.
+    The estimators build these. Rows used to build the grid are left out of everything below.
+    With ``groups``, a "row" here is a whole group, so a split never divides one.
 
     Attributes
     ----------
     grid : Grid
         The settings λ.
     constraints : list of Constraint
-        The targets and their declared structure: one for each risk, or each risk and group.
+        The targets and their declared structure: one for each risk, or each risk and segment.
     tests : list of PValue
         The p-value for each constraint.
 
@@ -63,7 +58,7 @@ class Problem:
     _objective: Callable[[Array | None], Array]  # Given the rows to use; None for all.
     _n_rows: int
     _seed: Seed = field(default_factory=Seed)
-    _n_reserved: int = 0  # The head of the shuffled rows, which shaped the grid.
+    _n_reserved: int = 0  # The first of the shuffled rows, which were used to build the grid.
     _part: Array | None = None  # The rows of one side of a split.
 
     @cached_property
@@ -79,12 +74,10 @@ class Problem:
 
     @property
     def whole(self) -> "Problem":
-        """The problem on all the rows, those that shaped the grid too. Never test on it."""
-        return (
-            self
-            if self._part is None and not self._n_reserved
-            else replace(self, _n_reserved=0, _part=None)
-        )
+        """The problem on all the rows, including those used to build the grid. Never test on it."""
+        if self._part is None and not self._n_reserved:
+            return self
+        return replace(self, _n_reserved=0, _part=None)
 
     @cached_property
     def summaries(self) -> list[LossSummary]:
@@ -145,8 +138,8 @@ class Problem:
         Returns
         -------
         first, second : Problem
-            Learn anything on the first, which also holds the rows that shaped the grid, and test
-            on the second alone.
+            Learn anything on the first, which also holds the rows used to build the grid, and
+            test on the second alone.
         """
         share = check_share(train_size, "train_size")
         if self._part is None:
@@ -183,7 +176,7 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
-    """What a built-in procedure found. ``np.asarray(verdict)`` is the mask.
+    """The result of a procedure. ``np.asarray(verdict)`` is the mask.
 
     Attributes
     ----------
@@ -232,28 +225,8 @@ class Verdict:
         return np.array(self.certified, dtype=dtype)
 
 
-def verdict_on(problem: Problem, table: Array, certified: Any, levels: ArrayLike) -> Verdict:
-    """Return a verdict in which each constraint is tested on the rows of ``problem``."""
-    mask = np.asarray(certified)
-    if mask.dtype != bool or mask.shape != (len(problem.grid),):
-        raise ValueError(
-            f"A procedure must return a boolean mask with one entry for each of the "
-            f"{len(problem.grid)} grid points, got dtype {mask.dtype} and shape {mask.shape}."
-        )
-    levels = np.broadcast_to(levels, table.shape)
-    return Verdict(mask, table, levels, problem.summaries, problem.n_rows)
-
-
-def as_p_values(p_values: ArrayLike, delta: float) -> Array:
-    """Return the p-values as an array, if they and ``delta`` are in range."""
-    check_share(delta, "delta")
-    array = np.asarray(p_values, dtype=np.float64)
-    if not array.size or not ((array >= 0) & (array <= 1)).all():
-        raise ValueError("p_values must be a non-empty array of numbers in [0, 1], with no NaN.")
-    return array
-
-
 def _never(constraints: list[Constraint], tests: list[PValue]) -> bool:
+    """Allow no observed grid: the default of ``ProcedureTags.observed_grid``."""
     return False
 
 
@@ -267,9 +240,9 @@ class ProcedureTags(PluginTags):
     Parameters
     ----------
     grid_size : int, default=100
-        The number of points that it can afford in a default grid.
+        The number of points in a default grid.
     learning_share : float, default=0
-        The share of rows in the first part of its ``problem.split``, which may shape the grid.
+        The share of rows in the first part of its ``problem.split``, which may build the grid.
     observed_grid : callable, default=never
         ``observed_grid(constraints, tests)`` tells whether its proof covers a grid made from the
         tested rows' own scores.
@@ -340,7 +313,7 @@ class FWERProcedure(Saved, BaseEstimator):
         p_values : array-like of shape (n_settings,)
             One for each λ, in the order of the grid. They may depend on each other in any way.
         delta : float
-            The most that the chance of any false certificate may be.
+            Maximum probability of a false certificate.
 
         Returns
         -------
@@ -360,7 +333,7 @@ class FWERProcedure(Saved, BaseEstimator):
         problem : Problem
             The grid, the targets and the evidence.
         delta : float
-            The most that the chance of any false certificate may be.
+            Maximum probability of a false certificate.
 
         Returns
         -------
@@ -369,11 +342,12 @@ class FWERProcedure(Saved, BaseEstimator):
         """
         tags = declared(self)
         order = tags.order(problem) if tags.order else np.arange(len(problem.grid))
-        certified, levels = np.empty(len(order), bool), np.empty(len(order))
+        levels = np.empty(len(order))
         levels[order] = tags.levels(len(order), delta) if tags.levels else np.nan
-        to_reach = levels[levels > 0]  # A p-value may tune itself to it.
-        table = problem.p_value_table(float(to_reach.max()) if len(to_reach) else delta)
+        largest_level = float(levels.max(initial=0, where=levels > 0))  # P-values may tune to it.
+        table = problem.p_value_table(largest_level or delta)
         mask = self.reject(table.max(axis=0)[order], delta)
+        certified = np.empty(len(order), bool)
         certified[order] = verdict_on(problem, table, mask, np.nan).certified
         return verdict_on(problem, table, certified, levels)
 
@@ -385,22 +359,48 @@ class FWERProcedure(Saved, BaseEstimator):
 def check_procedure(
     procedure: Any, constraints: list[Constraint], tests: list[PValue]
 ) -> FWERProcedure:
-    """Return the ``procedure`` setting, if it is a procedure whose proof covers these."""
+    """Check that the procedure supports these constraints and p-values, and return it."""
     if (check := declared(check_plugin(procedure, "procedure", FWERProcedure)).check) is not None:
         check(constraints, tests)
     return procedure
 
 
 def run_procedure(procedure: FWERProcedure, problem: Problem, delta: float) -> Verdict:
-    """Call ``certify``, on a grid that it may test, and complete a plain mask."""
+    """Check that the procedure may test this grid, call ``certify`` and return a ``Verdict``."""
     tags = declared(check_procedure(procedure, problem.constraints, problem.tests))
     is_observed = problem.grid.origin == "observed"
     if is_observed and not tags.observed_grid(problem.constraints, problem.tests):
         raise ValueError(f"{procedure!r} has no proof for a grid made from the tested scores.")
     if not tags.shares_delta:
-        # The proof conditions on the groups found, and can do so for one grouping at a time.
+        # The proof conditions on the segments found, and can do so for one grouping at a time.
         delta /= len({constraint.grouping for constraint in problem.constraints})
     result = procedure.certify(problem, delta)
     if isinstance(result, Verdict):
         return result
     return verdict_on(problem, problem.p_value_table(delta), result, np.nan)
+
+
+def verdict_on(problem: Problem, table: Array, certified: Any, levels: ArrayLike) -> Verdict:
+    """Return a verdict in which each constraint is tested on the rows of ``problem``."""
+    mask = np.asarray(certified)
+    if mask.dtype != bool or mask.shape != (len(problem.grid),):
+        raise ValueError(
+            f"A procedure must return a boolean mask with one entry for each of the "
+            f"{len(problem.grid)} grid points, got dtype {mask.dtype} and shape {mask.shape}."
+        )
+    levels = np.broadcast_to(levels, table.shape)
+    return Verdict(mask, table, levels, problem.summaries, problem.n_rows)
+
+
+def as_p_values(p_values: ArrayLike, delta: float) -> Array:
+    """Check that the p-values and ``delta`` are in range, and return the p-values as an array."""
+    check_share(delta, "delta")
+    array = np.asarray(p_values, dtype=np.float64)
+    if not array.size or not ((array >= 0) & (array <= 1)).all():
+        raise ValueError("p_values must be a non-empty array of numbers in [0, 1], with no NaN.")
+    return array
+
+
+def shuffled_rows(n_rows: int, seed: Seed) -> Array:
+    """Return the seeded order of the rows. The first ones are learned from, not tested."""
+    return seed.stream("untested rows").permutation(n_rows)

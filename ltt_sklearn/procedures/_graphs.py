@@ -17,6 +17,9 @@ from ltt_sklearn.procedures._base import (
     verdict_on,
 )
 
+MAX_GRAPH_NODES = 5_000
+_ROUNDING = 1e-9
+
 
 class Bonferroni(FWERProcedure):
     """Certify each λ whose p-value is at most δ over the number of grid points.
@@ -72,26 +75,6 @@ class Holm(FWERProcedure):
         return ProcedureTags(levels=lambda n_settings, delta: delta / n_settings)
 
 
-MAX_GRAPH_NODES = 5_000
-_ROUNDING = 1e-9
-
-
-def check_weights(weights: ArrayLike, n_settings: int) -> Array:
-    """Return shares of δ, one for each grid point, if they sum to at most 1."""
-    array = np.array(weights, dtype=np.float64)
-    if array.shape != (n_settings,):
-        raise ValueError(
-            f"weights must have one entry for each of the {n_settings} distinct grid points, got "
-            f"shape {array.shape}."
-        )
-    if not (array >= 0).all() or not 0 < array.sum() <= 1 + _ROUNDING:
-        raise ValueError(
-            f"weights are shares of delta: none negative, and their sum in (0, 1]; got a sum of "
-            f"{array.sum():g}."
-        )
-    return array
-
-
 class SequentialGraphical(FWERProcedure):
     """Sequential graphical testing on any graph (Algorithm 2 of Learn then Test).
 
@@ -132,7 +115,8 @@ class SequentialGraphical(FWERProcedure):
         """Return the λ to certify; see :meth:`FWERProcedure.reject`."""
         p = as_p_values(p_values, delta)
         check_size(len(p), MAX_GRAPH_NODES, "nodes", "Use Fallback or HammingGraph on large grids.")
-        weights, graph = check_weights(self.weights, len(p)), self._graph(len(p))
+        weights = check_weights(self.weights, len(p))
+        graph = self._graph(len(p))
         certified = np.zeros(len(p), bool)
         while (ready := (weights > 0) & (p <= delta * weights)).any():
             node = ready.argmax()
@@ -197,12 +181,12 @@ class HammingGraph(FWERProcedure):
     def reject(self, p_values: ArrayLike, delta: float) -> Array:
         """Return the λ to certify, given p-values in the grid's shape with the safest first."""
         p = as_p_values(p_values, delta)
-        flat = p.ravel()
         certified = np.zeros(p.size, bool)
-        cells, budgets = np.array([0]), np.array([float(delta)])
+        cells = np.array([0])
+        budgets = np.array([float(delta)])
         strides = np.cumprod((*p.shape[1:], 1)[::-1])[::-1, None]
         while len(cells):  # One anti-diagonal at a time, holding only the nodes with a budget.
-            passed = (budgets > 0) & (flat[cells] <= budgets)
+            passed = (budgets > 0) & (p.take(cells) <= budgets)
             cells, budgets = cells[passed], budgets[passed]
             certified[cells] = True
             position = np.array(np.unravel_index(cells, p.shape)) + 1
@@ -218,14 +202,29 @@ class HammingGraph(FWERProcedure):
         if grid.shape is None:
             raise ValueError("HammingGraph needs a lambda_grid that is one dict of lists.")
         safer = common_direction(problem.constraints)
+        indices = np.unravel_index(grid.cells, grid.shape)
         position = [
             ranks(-safer[name] * grid.values[name]) if name in safer else ranks(given)
-            for name, given in zip(
-                grid.values, np.unravel_index(grid.cells, grid.shape), strict=True
-            )
+            for name, given in zip(grid.values, indices, strict=True)
         ]
         table = problem.p_value_table(delta)
         p = np.ones([axis.max() + 1 for axis in position])
         p[tuple(position)] = table.max(axis=0)
         levels = np.where(np.sum(position, axis=0) == 0, delta, 0.0)
         return verdict_on(problem, table, self.reject(p, delta)[tuple(position)], levels)
+
+
+def check_weights(weights: ArrayLike, n_settings: int) -> Array:
+    """Check that there is one share of δ per grid point, with a sum of at most 1."""
+    array = np.array(weights, dtype=np.float64)
+    if array.shape != (n_settings,):
+        raise ValueError(
+            f"weights must have one entry for each of the {n_settings} distinct grid points, got "
+            f"shape {array.shape}."
+        )
+    if not (array >= 0).all() or not 0 < array.sum() <= 1 + _ROUNDING:
+        raise ValueError(
+            "weights are shares of delta: none negative, and their sum in (0, 1]; got a sum of "
+            f"{array.sum():g}."
+        )
+    return array

@@ -40,26 +40,25 @@ class PerRisk(FWERProcedure):
         self.procedures = procedures
 
     def __ltt_tags__(self) -> ProcedureTags:
-        parts = [
-            check_plugin(p, "Each procedure of PerRisk", FWERProcedure) for p in self.procedures
-        ]
+        for procedure in self.procedures:
+            check_plugin(procedure, "Each procedure of PerRisk", FWERProcedure)
         return ProcedureTags(
-            min((declared(part).grid_size for part in parts), default=1),
+            min((declared(part).grid_size for part in self.procedures), default=1),
             observed_grid=self._allows_observed_grid,
             shares_delta=True,
-            check=self._check_serves,
+            check=self._check_supports,
         )
 
     def _parts(self, constraints: list[Constraint]) -> list[tuple[FWERProcedure, list[int]]]:
+        """Pair each procedure with the indices of its risk's constraints."""
         n_risks = constraints[-1].risk_index + 1
         if len(self.procedures) != n_risks:
             raise ValueError(
                 f"PerRisk needs one procedure for each of the {n_risks} risks, got "
                 f"{len(self.procedures)}."
             )
-        members: list[list[int]] = [[] for _ in range(n_risks)]
-        for k, constraint in enumerate(constraints):
-            members[constraint.risk_index].append(k)
+        risk_indices = np.array([constraint.risk_index for constraint in constraints])
+        members = [np.flatnonzero(risk_indices == k).tolist() for k in range(n_risks)]
         return list(zip(self.procedures, members, strict=True))
 
     def certify(self, problem: Problem, delta: float) -> Verdict:
@@ -77,7 +76,7 @@ class PerRisk(FWERProcedure):
             any(verdict.is_band for verdict in verdicts),
         )
 
-    def _check_serves(self, constraints: list[Constraint], tests: list[PValue]) -> None:
+    def _check_supports(self, constraints: list[Constraint], tests: list[PValue]) -> None:
         for procedure, keep in self._parts(constraints):
             check_procedure(procedure, [constraints[k] for k in keep], [tests[k] for k in keep])
 

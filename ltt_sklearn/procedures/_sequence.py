@@ -19,6 +19,11 @@ from ltt_sklearn.procedures._base import (
 )
 from ltt_sklearn.procedures._graphs import check_weights
 
+# Ladder's first start selects this multiple of the fewest rows that can pass with no error.
+_MARGIN = 1.5
+# Ladder skips a start that is this many standard errors above the target on the untested rows.
+_MAX_STANDARD_ERRORS = 2
+
 
 class FixedSequence(FWERProcedure):
     """Walk along the grid and certify each λ until one fails (Algorithm 1 of Learn then Test).
@@ -29,9 +34,9 @@ class FixedSequence(FWERProcedure):
     Parameters
     ----------
     n_starts : int, default=1
-        The number of evenly spaced starts, the first at the head of the sequence.
+        The number of evenly spaced starts, the first at the beginning of the sequence.
     starts : sequence of int, default=None
-        The positions of the starts in the sequence, instead of ``n_starts``.
+        The indices of the starts in the sequence, instead of ``n_starts``.
     order : {"grid", "safest"}, default="grid"
         Walk in the order of your ``lambda_grid``, or from the risk's safe end. A default grid is
         always walked from the safe end.
@@ -83,7 +88,7 @@ class FixedSequence(FWERProcedure):
         starts = np.unique(self.starts)
         if starts.dtype.kind not in "iu" or starts[0] < 0 or starts[-1] >= n_settings:
             raise ValueError(
-                f"starts must be positions in the grid, from 0 to {n_settings - 1}; got "
+                f"starts must be indices in the grid, from 0 to {n_settings - 1}; got "
                 f"{self.starts!r}."
             )
         return starts
@@ -107,13 +112,6 @@ class FixedSequence(FWERProcedure):
             and all(c.structure == "monotone" and c.safer == safer for c in constraints)
             and all(tags.on_counts or tags.monotone for tags in map(declared, tests))
         )
-
-
-def sequence_starts(procedure: FWERProcedure, problem: Problem) -> Array | None:
-    """Return where a fixed sequence begins: it certifies nothing unless one of those passes."""
-    if type(procedure) is not FixedSequence:
-        return None
-    return procedure._order(problem)[procedure._starts(len(problem.grid))]
 
 
 class Fallback(FWERProcedure):
@@ -150,7 +148,8 @@ class Fallback(FWERProcedure):
     def reject(self, p_values: ArrayLike, delta: float) -> Array:
         """Return the λ to certify; see :meth:`FWERProcedure.reject`."""
         p = as_p_values(p_values, delta)
-        certified, budget = [], 0.0
+        certified = []
+        budget = 0.0
         for p_value, own in zip(p.tolist(), self._levels(len(p), delta).tolist(), strict=True):
             budget += own
             certified.append(budget > 0 and p_value <= budget)
@@ -166,14 +165,10 @@ class Fallback(FWERProcedure):
         return ProcedureTags(levels=self._levels)
 
 
-_MARGIN = 1.5  # Times the mass with which a selection that has no error passes.
-_HOPELESS = 2  # Standard errors above the target, on the untested part.
-
-
 class Ladder(FWERProcedure):
     """Walk from the strictest setting to the loosest, with shares of δ where the selection doubles.
 
-    It serves precision-like risks where ``UniformBand`` cannot, and is their default with groups or
+    It tests precision-like risks where ``UniformBand`` cannot, and is their default with groups or
     weights. A part of the rows shows how many rows each λ selects, and is not tested. The first
     share goes to the λ that selects just enough rows to pass, and the others to those that select
     2, 4, 8... times as many, unless that part shows that they clearly miss the target. A certified
@@ -206,33 +201,42 @@ class Ladder(FWERProcedure):
 
     def __ltt_tags__(self) -> ProcedureTags:
         share = check_share(self.train_size, "train_size")
-        return ProcedureTags(200, learning_share=share, check=_check_serves)
+        return ProcedureTags(200, learning_share=share, check=_check_ladder_supports)
 
     def certify(self, problem: Problem, delta: float) -> Verdict:
         """Return the λ to certify; see :meth:`FWERProcedure.certify`."""
         first, second = problem.split(self.train_size)
-        order, growth = problem.safest_first(), second.n_rows / max(first.n_rows, 1)
-        progress, is_hopeless = [], np.zeros(len(order), bool)
+        order = problem.safest_first()
+        size_ratio = second.n_rows / max(first.n_rows, 1)
+        progress = []  # The size of each selection, as a multiple of the first start's.
+        clearly_misses = np.zeros(len(order), bool)
         for constraint, summary in zip(problem.constraints, first.summaries, strict=True):
-            mass, alpha = np.maximum.accumulate(summary.mass[order]) * growth, constraint.unit_alpha
+            alpha = constraint.unit_alpha
+            mass = np.maximum.accumulate(summary.mass[order]) * size_ratio
             enough = min(_MARGIN * np.log(1 / delta) * (1 - alpha) / alpha, mass[-1] / 4)
             progress.append(mass / enough if enough > 0 else np.ones(len(mass)))
             excess = summary.total - alpha * summary.count
-            is_hopeless |= (excess > _HOPELESS * np.sqrt(summary.count * alpha * (1 - alpha)))[
-                order
-            ]
+            standard_error = np.sqrt(summary.count * alpha * (1 - alpha))
+            clearly_misses |= (excess > _MAX_STANDARD_ERRORS * standard_error)[order]
         doublings = np.floor(np.log2(np.min(progress, axis=0).clip(0.5)))
         starts = np.diff(doublings, prepend=-1) > 0
-        is_hopeless[starts.argmax()] = False
-        starts &= ~is_hopeless
-        table, weights = second.p_value_table(delta / starts.sum()), starts / starts.sum()
-        certified, levels = np.empty(len(order), bool), np.empty(len(order))
-        certified[order] = Fallback(weights).reject(table.max(axis=0)[order], delta)
-        levels[order] = np.where(doublings >= 0, delta / starts.sum(), 0)
-        return verdict_on(second, table, certified, levels)
+        clearly_misses[starts.argmax()] = False  # The first start is always kept.
+        starts &= ~clearly_misses
+        table = second.p_value_table(delta / starts.sum())
+        certified = Fallback(starts / starts.sum()).reject(table.max(axis=0)[order], delta)
+        levels = np.where(doublings >= 0, delta / starts.sum(), 0)
+        to_grid_order = np.argsort(order)
+        return verdict_on(second, table, certified[to_grid_order], levels[to_grid_order])
 
 
-def _check_serves(constraints: list[Constraint], tests: list[PValue]) -> None:
+def sequence_starts(procedure: FWERProcedure, problem: Problem) -> Array | None:
+    """Return where a fixed sequence begins: it certifies nothing unless one of those passes."""
+    if type(procedure) is not FixedSequence:
+        return None
+    return procedure._order(problem)[procedure._starts(len(problem.grid))]
+
+
+def _check_ladder_supports(constraints: list[Constraint], tests: list[PValue]) -> None:
     for constraint in constraints:
         if not constraint.bounded or not constraint.safer:
             raise ValueError(

@@ -14,15 +14,16 @@ class _LearnedSequence(FWERProcedure, ABC):
 
     @abstractmethod
     def _sequence(self, problem: Problem, delta: float) -> Array:
-        """Return distinct positions in the grid, in the order to test them."""
+        """Return distinct indices in the grid, in the order to test them."""
 
     def certify(self, problem: Problem, delta: float) -> Verdict:
         """Return the λ to certify; see :meth:`FWERProcedure.certify`."""
         first, second = problem.split(self.train_size)
         sequence = self._sequence(first, delta)
         table = second.p_value_table(delta)
-        certified, levels = np.zeros(table.shape[1], bool), np.zeros(table.shape[1])
+        certified = np.zeros(table.shape[1], bool)
         certified[sequence] = np.logical_and.accumulate(table.max(axis=0)[sequence] <= delta)
+        levels = np.zeros(table.shape[1])
         levels[sequence] = delta
         return verdict_on(second, table, certified, levels)
 
@@ -75,7 +76,7 @@ class SplitFixedSequence(_LearnedSequence):
         order = problem.safest_first()  # Ties must not depend on how the grid was written.
         logs = problem.log_p_value_table(delta)[:, order]
         lowest, highest = np.exp(logs.min(axis=0)), np.exp(logs.max(axis=0))
-        picks = [logs.max(axis=0).argmin()]  # β = 0, told apart past underflow.
+        picks = [logs.max(axis=0).argmin()]  # β = 0, in logs because the p-values may underflow.
         for beta in np.linspace(0, 1, check_count(self.n_steps, "n_steps"))[1:]:
             picks.append(np.maximum(highest - beta, beta - lowest).argmin())
         return order[list(dict.fromkeys(picks))]
@@ -121,11 +122,11 @@ class ParetoTesting(_LearnedSequence):
 
     def _sequence(self, problem: Problem, delta: float) -> Array:
         order = problem.safest_first()  # Ties must not depend on how the grid was written.
-        danger = problem.log_p_value_table(delta).max(axis=0)[order]
+        log_p_values = problem.log_p_value_table(delta).max(axis=0)[order]
         # Many p-values are 1 once the estimate misses the target; how far it misses orders those.
         pairs = zip(problem.summaries, problem.constraints, strict=True)
         excess = [np.where(s.count > 0, s.mean - c.unit_alpha, np.inf) for s, c in pairs]
-        useful = np.nan_to_num(problem.objective[order], nan=-np.inf, neginf=-np.inf)
-        ranking = np.lexsort((-useful, np.max(excess, axis=0)[order], danger))
-        best_so_far = np.maximum.accumulate(useful[ranking])
+        objective = np.nan_to_num(problem.objective[order], nan=-np.inf, neginf=-np.inf)
+        ranking = np.lexsort((-objective, np.max(excess, axis=0)[order], log_p_values))
+        best_so_far = np.maximum.accumulate(objective[ranking])
         return order[ranking[np.append(True, best_so_far[1:] > best_so_far[:-1])]]

@@ -19,6 +19,14 @@ Measure = Callable[[Outcome], tuple[Array, Array | None]]
 Weight = str | Callable[[Any], Any] | None
 
 
+_OPTIONS = {
+    "part": ("selected", "rejected", "answered", "included"),
+    "structure": ("monotone", "nested", "trend"),
+    "errors_in": ("positive", "negative"),
+    "correct_in": ("positive", "negative"),
+}
+
+
 @dataclass(frozen=True)
 class RiskStructure:
     """How a risk changes with one kind of decision. It is a part of :class:`RiskTags`.
@@ -43,7 +51,7 @@ class RiskStructure:
         always, or only where a row may have several true labels.
     errors_in, correct_in : {"positive", "negative"}, default=None
         The true class of every counted row that is an error, and of every one that is not, if
-        the definition settles it. For precision they are "negative" and "positive".
+        the definition implies it. For precision they are "negative" and "positive".
 
     See Also
     --------
@@ -72,14 +80,6 @@ class RiskStructure:
             raise ValueError("A structure needs the part that it is about, and safer=1 or -1.")
 
 
-_OPTIONS = {
-    "part": ("selected", "rejected", "answered", "included"),
-    "structure": ("monotone", "nested", "trend"),
-    "errors_in": ("positive", "negative"),
-    "correct_in": ("positive", "negative"),
-}
-
-
 @dataclass(frozen=True)
 class RiskTags(PluginTags):
     """What a risk declares, from its ``__ltt_tags__`` method.
@@ -90,7 +90,7 @@ class RiskTags(PluginTags):
     Parameters
     ----------
     label, set, interval, value : RiskStructure, default=None
-        The structure under each kind of decision. The risk serves the kinds that are given, or
+        The structure under each kind of decision. The risk supports the kinds that are given, or
         all four if none is.
     higher_is_better : bool, default=False
         Whether to report 1 minus the risk, as for precision.
@@ -99,10 +99,10 @@ class RiskTags(PluginTags):
     metric : str, default=None
         What is measured, in words. None takes it from the name.
     weight : str or callable, default=None
-        What each row is worth: the name of a column of X or of an argument of ``fit``, or a
+        The weight of each row: the name of a column of X or of an argument of ``fit``, or a
         function of X. The risk is then the weighted mean of the loss.
     max_weight : float, default=None
-        The cap on that worth, which ``weight`` needs.
+        The cap on one row's weight, required with ``weight``.
     outcome_weights : tuple of float, default=(1, 1, 1, 1)
         For a 0/1 loss, the weights of an error on a positive row and on a negative one, and then
         of a correct positive and a correct negative row. F1 has (1, 1, 2, 1).
@@ -147,15 +147,12 @@ class RiskTags(PluginTags):
 
     @property
     def kinds(self) -> dict[str, RiskStructure]:
-        """The structure for each kind of decision that the risk serves."""
+        """The structure for each kind of decision that the risk supports."""
         given = {kind: getattr(self, kind) for kind in KINDS if getattr(self, kind)}
-        return given or dict.fromkeys(KINDS, _UNDECLARED)
+        return given or dict.fromkeys(KINDS, RiskStructure())
 
     def _without_claims(self) -> "RiskTags":
         return replace(self, label=None, set=None, interval=None, value=None)
-
-
-_UNDECLARED = RiskStructure()
 
 
 class RiskFunction(Saved, BaseEstimator, ABC):
@@ -168,7 +165,7 @@ class RiskFunction(Saved, BaseEstimator, ABC):
     Attributes
     ----------
     alpha : float
-        The most that the risk may be.
+        The target: the maximum allowed risk.
     bounds : tuple of float, default=(0, 1)
         The range of the loss. A loss outside it is an error.
     binary : bool, default=False
@@ -206,7 +203,7 @@ class RiskFunction(Saved, BaseEstimator, ABC):
         Parameters
         ----------
         outcome : Outcome
-            The decisions, beside the truth.
+            The decisions and the true labels.
 
         Returns
         -------
@@ -220,7 +217,7 @@ class RiskFunction(Saved, BaseEstimator, ABC):
         Parameters
         ----------
         outcome : Outcome
-            The decisions, beside the truth.
+            The decisions and the true labels.
 
         Returns
         -------
@@ -232,99 +229,6 @@ class RiskFunction(Saved, BaseEstimator, ABC):
     def __ltt_tags__(self) -> RiskTags:
         """Declare the risk's structure; by default, nothing."""
         return RiskTags()
-
-
-def needs_of(*risks: Any) -> tuple[str, ...]:
-    """Return the names of the metadata that these risks read; anything else reads none."""
-    names: list[str] = []
-    for risk in risks:
-        if isinstance(risk, RiskFunction):
-            names += [risk.needs] if isinstance(risk.needs, str) else risk.needs
-            names += names_read_by(declared(risk).weight)
-    return tuple(dict.fromkeys(names))
-
-
-def names_read_by(weight: Weight) -> list[str]:
-    """Return the metadata behind a risk's ``weight``."""
-    if not (weight is None or isinstance(weight, str) or callable(weight)):
-        raise TypeError(
-            "weight must be the name of a column of X or of an argument of fit, or a function of "
-            "X. For an array, use weight='amount' and fit(X, y, amount=array)."
-        )
-    return [] if weight is None else [weight if isinstance(weight, str) else "X"]
-
-
-def check_1d(risk: RiskFunction, values: Any, n_rows: int, method: str) -> Array:
-    """Return what one of a risk's functions gave, if that is one value a row."""
-    array = np.asarray(values)
-    if array.shape != (n_rows,):
-        raise ValueError(
-            f"{method} of {risk!r} must return one value for each of {n_rows} rows, got "
-            f"shape {array.shape}."
-        )
-    return np.where(missing(array), np.nan, array) if array.dtype.kind == "O" else array
-
-
-class _DefaultTarget(float):
-    """A default that prints unlike its value: scikit-learn hides a parameter that prints alike."""
-
-    def __repr__(self) -> str:
-        return f"{self:.2f}"
-
-
-TENTH, NINE_TENTHS = _DefaultTarget(0.1), _DefaultTarget(0.9)
-
-
-def shown(target: float) -> float:
-    """Return a target as given, and a default one as a plain float."""
-    return float(target) if isinstance(target, _DefaultTarget) else target
-
-
-class Rate(RiskFunction):
-    """A 0/1 risk, whose rows may be weighted by what they are worth."""
-
-    binary = True
-    weight: Weight = None
-    max_weight: float | None = None
-
-    def _tags(self, *shapes: Any, **others: Any) -> RiskTags:
-        tags = RiskTags(*shapes, **others)
-        is_lower_bound = isinstance(self, AtLeast)
-        return replace(
-            tags, higher_is_better=is_lower_bound, weight=self.weight, max_weight=self.max_weight
-        )
-
-
-class AtMost(Rate):
-    """A rate with an upper target."""
-
-    def __init__(
-        self, alpha: float = TENTH, *, weight: Weight = None, max_weight: float | None = None
-    ) -> None:
-        self.alpha = shown(alpha)
-        self.weight = weight
-        self.max_weight = max_weight
-
-
-class AtLeast(Rate):
-    """A rate stated as a lower target on 1 minus the risk."""
-
-    def __init__(
-        self,
-        at_least: float = NINE_TENTHS,
-        *,
-        weight: Weight = None,
-        max_weight: float | None = None,
-    ) -> None:
-        self.at_least = shown(at_least)
-        self.weight = weight
-        self.max_weight = max_weight
-
-    @property
-    def alpha(self) -> float:
-        """The most that the risk may be: 1 - ``at_least``."""
-        # Rounding makes 1 - 0.9 the same 0.1 that a user would type.
-        return round(1 - check_share(self.at_least, f"at_least of {type(self).__name__}"), 15)
 
 
 class FunctionRisk(RiskFunction):
@@ -345,9 +249,9 @@ class FunctionRisk(RiskFunction):
     needs : sequence of str, default=()
         The per-row metadata that both functions receive.
     weight : str or callable, default=None
-        What each row is worth.
+        The weight of each row.
     max_weight : float, default=None
-        The cap on that worth.
+        The cap on one row's weight.
 
     See Also
     --------
@@ -383,8 +287,8 @@ class FunctionRisk(RiskFunction):
 
     def __ltt_tags__(self) -> RiskTags:
         name = getattr(self.func, "__name__", "")
-        name = name.strip("_") if name.isidentifier() and name.strip("_") else "risk"
-        return RiskTags(name=name, weight=self.weight, max_weight=self.max_weight)
+        name = name.strip("_") if name.isidentifier() else ""
+        return RiskTags(name=name or "risk", weight=self.weight, max_weight=self.max_weight)
 
     def _call(self, func: Callable[..., Any], outcome: Outcome) -> Array:
         names = [self.needs] if isinstance(self.needs, str) else self.needs
@@ -416,12 +320,12 @@ def make_risk(
     Parameters
     ----------
     loss : callable
-        ``loss(y, decision, **needs)``, giving one value a row from that row alone. ``y`` holds
+        ``loss(y, decision, **needs)``, giving one value per row from that row alone. ``y`` holds
         your own labels, and ``decision`` is what ``predict`` would return, or ``predict_set`` or
         ``predict_interval`` if the rule makes those. Use a module-level function if you will
         pickle the risk.
     alpha : float
-        The most that the mean loss may be, strictly inside ``bounds``.
+        The maximum allowed mean loss, strictly inside ``bounds``.
     bounds : tuple of float, default=(0, 1)
         The range of the loss, known before seeing the rows. A loss outside it is an error.
     binary : bool, default=False
@@ -433,10 +337,10 @@ def make_risk(
         Per-row metadata, passed to both functions by keyword. Each name is a keyword argument of
         ``fit``, a column of X, or ``"X"`` for X itself.
     weight : str or callable, default=None
-        What each row is worth, as in :class:`Recall`. The risk is then the weighted mean loss. For
-        the chance with which a row was sampled, pass ``sample_weight`` to ``fit`` instead.
+        The weight of each row, as in :class:`Recall`. The risk is then the weighted mean loss. To
+        correct for how the rows were sampled, pass ``sample_weight`` to ``fit`` instead.
     max_weight : float, default=None
-        The cap on that worth, which ``weight`` needs.
+        The cap on one row's weight, required with ``weight``.
 
     Returns
     -------
@@ -455,7 +359,7 @@ def make_risk(
     >>> risk = make_risk(missed_amount, alpha=2.0, bounds=(0, 500), needs=["amount"])
     """
     if not callable(loss) or not (where is None or callable(where)):
-        raise TypeError("loss and where must be functions of (y, decision), one value a row.")
+        raise TypeError("loss and where must be functions of (y, decision), one value per row.")
     return FunctionRisk(
         loss,
         alpha,
@@ -466,3 +370,82 @@ def make_risk(
         weight=weight,
         max_weight=max_weight,
     )
+
+
+class Rate(RiskFunction):
+    """A 0/1 risk, whose rows may be weighted."""
+
+    binary = True
+    weight: Weight = None
+    max_weight: float | None = None
+
+    def _tags(self, *structures: Any, **others: Any) -> RiskTags:
+        others.update(weight=self.weight, max_weight=self.max_weight)
+        return replace(RiskTags(*structures, **others), higher_is_better=isinstance(self, AtLeast))
+
+
+class AtMost(Rate):
+    """A rate with an upper target."""
+
+    def __init__(
+        self, alpha: float = 0.1, *, weight: Weight = None, max_weight: float | None = None
+    ) -> None:
+        self.alpha = alpha
+        self.weight = weight
+        self.max_weight = max_weight
+
+
+class AtLeast(Rate):
+    """A rate stated as a lower target on 1 minus the risk."""
+
+    def __init__(
+        self,
+        at_least: float = 0.9,
+        *,
+        weight: Weight = None,
+        max_weight: float | None = None,
+    ) -> None:
+        self.at_least = at_least
+        self.weight = weight
+        self.max_weight = max_weight
+
+    @property
+    def alpha(self) -> float:
+        """The maximum allowed risk: 1 - ``at_least``."""
+        # Rounding makes 1 - 0.9 the same 0.1 that a user would type.
+        return round(1 - check_share(self.at_least, f"at_least of {type(self).__name__}"), 15)
+
+
+def needs_of(*risks: Any) -> tuple[str, ...]:
+    """Return the names of the metadata that these risks read; anything else reads none."""
+    names: list[str] = []
+    for risk in risks:
+        if isinstance(risk, RiskFunction):
+            names += [risk.needs] if isinstance(risk.needs, str) else risk.needs
+            names += _weight_needs(declared(risk).weight)
+    return tuple(dict.fromkeys(names))
+
+
+def _weight_needs(weight: Weight) -> list[str]:
+    """Return the metadata behind a risk's ``weight``."""
+    if weight is None:
+        return []
+    if isinstance(weight, str):
+        return [weight]
+    if callable(weight):
+        return ["X"]
+    raise TypeError(
+        "weight must be the name of a column of X or of an argument of fit, or a function of "
+        "X. For an array, use weight='amount' and fit(X, y, amount=array)."
+    )
+
+
+def check_1d(risk: RiskFunction, values: Any, n_rows: int, method: str) -> Array:
+    """Check that one of a risk's functions returned shape (n_rows,), and return the array."""
+    array = np.asarray(values)
+    if array.shape != (n_rows,):
+        raise ValueError(
+            f"{method} of {risk!r} must return one value for each of {n_rows} rows, got "
+            f"shape {array.shape}."
+        )
+    return np.where(missing(array), np.nan, array) if array.dtype.kind == "O" else array

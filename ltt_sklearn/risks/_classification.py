@@ -1,15 +1,15 @@
 """Risks on predicted labels and on sets of labels."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._core._outcome import Outcome
+from ltt_sklearn._core._outcome import KINDS, Outcome
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import as_floats, check_number
 from ltt_sklearn.risks._base import (
-    NINE_TENTHS,
     AtLeast,
     AtMost,
     Rate,
@@ -20,35 +20,18 @@ from ltt_sklearn.risks._base import (
     check_1d,
 )
 
+Cost = float | str | Callable[[Any], Any]
+_AMONG_SELECTED = RiskStructure("selected", -1, "nested", "flagged rows", "recall")
 _MISSED_LABELS = RiskStructure(
-    "included", 1, "monotone", "rows with a true label", "set_size", "multilabel"
+    "included", 1, "monotone", "rows with a true label", "set_size", fractional="multilabel"
 )
 _EMPTY_SETS = "An empty set has no false label; {:.1%} of the sets are not empty."
-
-
-def _in_class(side: str, part: str, safer: int) -> RiskStructure:
-    """Describe a rate among the rows of one true class."""
-    objective = "precision" if side == "positive" else "recall"
-    return RiskStructure(part, safer, "monotone", f"{side} rows", objective, False, side, side)
-
-
-def _among(part: str, noun: str, objective: str, errors_in: str, correct_in: str) -> RiskStructure:
-    """Describe a rate among the rows given one answer."""
-    return RiskStructure(part, -1, "nested", noun, objective, False, errors_in, correct_in)
-
-
-def _missed_share(outcome: Outcome) -> Array:
-    return (outcome.n_true - outcome.hits) / np.maximum(outcome.n_true, 1)
-
-
-def _non_empty(outcome: Outcome) -> tuple[Array, None]:
-    return outcome.size > 0, None
 
 
 class _FalseDiscoveries(Rate):
     def __ltt_tags__(self) -> RiskTags:
         return self._tags(
-            label=_among("selected", "flagged rows", "recall", "negative", "positive"),
+            label=replace(_AMONG_SELECTED, errors_in="negative", correct_in="positive"),
             set=RiskStructure("included", -1, "trend", "rows", "recall", fractional=True),
             notes={"set": (_EMPTY_SETS, _non_empty)},
         )
@@ -74,11 +57,11 @@ class Precision(AtLeast, _FalseDiscoveries):
     at_least : float, default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, such as an amount of money: the name of a column of X or of an
-        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
     max_weight : float, default=None
-        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
-        calibration rows. The guarantee is about the capped amounts.
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
 
     See Also
     --------
@@ -105,11 +88,11 @@ class FalseDiscoveryRate(AtMost, _FalseDiscoveries):
     alpha : float, default=0.1
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, such as an amount of money: the name of a column of X or of an
-        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
     max_weight : float, default=None
-        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
-        calibration rows. The guarantee is about the capped amounts.
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
 
     See Also
     --------
@@ -135,11 +118,11 @@ class Recall(AtLeast):
     at_least : float, default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, such as an amount of money: the name of a column of X or of an
-        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
     max_weight : float, default=None
-        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
-        calibration rows. The guarantee is about the capped amounts.
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
 
     See Also
     --------
@@ -177,11 +160,11 @@ class FalseNegativeRate(AtMost):
     alpha : float, default=0.1
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, such as an amount of money: the name of a column of X or of an
-        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
     max_weight : float, default=None
-        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
-        calibration rows. The guarantee is about the capped amounts.
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
 
     See Also
     --------
@@ -217,11 +200,11 @@ class Specificity(AtLeast):
     at_least : float, default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, such as an amount of money: the name of a column of X or of an
-        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
     max_weight : float, default=None
-        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
-        calibration rows. The guarantee is about the capped amounts.
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
 
     See Also
     --------
@@ -255,11 +238,11 @@ class FalsePositiveRate(AtMost):
     alpha : float, default=0.1
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, such as an amount of money: the name of a column of X or of an
-        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
     max_weight : float, default=None
-        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
-        calibration rows. The guarantee is about the capped amounts.
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
 
     See Also
     --------
@@ -293,11 +276,11 @@ class NegativePredictiveValue(AtLeast):
     at_least : float, default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, such as an amount of money: the name of a column of X or of an
-        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
     max_weight : float, default=None
-        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
-        calibration rows. The guarantee is about the capped amounts.
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
 
     See Also
     --------
@@ -312,9 +295,8 @@ class NegativePredictiveValue(AtLeast):
     """
 
     def __ltt_tags__(self) -> RiskTags:
-        return self._tags(
-            _among("rejected", "cleared rows", "specificity", "positive", "negative"),
-        )
+        structure = RiskStructure("rejected", -1, "nested", "cleared rows", "specificity")
+        return self._tags(replace(structure, errors_in="positive", correct_in="negative"))
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is positive."""
@@ -333,11 +315,11 @@ class Accuracy(AtLeast):
     at_least : float, default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, such as an amount of money: the name of a column of X or of an
-        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
     max_weight : float, default=None
-        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
-        calibration rows. The guarantee is about the capped amounts.
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
 
     See Also
     --------
@@ -352,9 +334,7 @@ class Accuracy(AtLeast):
     """
 
     def __ltt_tags__(self) -> RiskTags:
-        return self._tags(
-            RiskStructure("answered", -1, "nested", "answered rows", "recall"),
-        )
+        return self._tags(RiskStructure("answered", -1, "nested", "answered rows", "recall"))
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is not given its true label."""
@@ -373,11 +353,11 @@ class SelectionRate(AtMost):
     alpha : float, default=0.1
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, such as an amount of money: the name of a column of X or of an
-        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
     max_weight : float, default=None
-        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
-        calibration rows. The guarantee is about the capped amounts.
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
 
     See Also
     --------
@@ -412,9 +392,9 @@ class FBeta(AtLeast):
     beta : float, default=1.0
         The weight of recall.
     weight : str or callable, default=None
-        What each row is worth, as in :class:`Recall`.
+        The weight of each row, as in :class:`Recall`.
     max_weight : float, default=None
-        The cap on that worth, which ``weight`` needs.
+        The cap on one row's weight, required with ``weight``.
 
     See Also
     --------
@@ -428,7 +408,7 @@ class FBeta(AtLeast):
 
     def __init__(
         self,
-        at_least: float = NINE_TENTHS,
+        at_least: float = 0.9,
         beta: float = 1.0,
         *,
         weight: Weight = None,
@@ -447,11 +427,8 @@ class FBeta(AtLeast):
 
     def __ltt_tags__(self) -> RiskTags:
         beta = check_number(self.beta, "beta", 0)
-        shape = RiskStructure(
-            noun="positive or flagged rows", objective="risk", correct_in="positive"
-        )
         return self._tags(
-            shape,
+            RiskStructure(noun="positive or flagged rows", objective="risk", correct_in="positive"),
             name="f1" if isinstance(self, F1) else "f_beta",
             metric=f"F{beta:g}",
             outcome_weights=(beta**2, 1.0, 1 + beta**2, 1.0),
@@ -466,9 +443,9 @@ class F1(FBeta):
     at_least : float, default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, as in :class:`Recall`.
+        The weight of each row, as in :class:`Recall`.
     max_weight : float, default=None
-        The cap on that worth, which ``weight`` needs.
+        The cap on one row's weight, required with ``weight``.
 
     See Also
     --------
@@ -489,7 +466,7 @@ class F1(FBeta):
 
     def __init__(
         self,
-        at_least: float = NINE_TENTHS,
+        at_least: float = 0.9,
         *,
         weight: Weight = None,
         max_weight: float | None = None,
@@ -559,11 +536,8 @@ class MisclassificationCost(RiskFunction):
         return RiskTags(RiskStructure(objective="risk"))
 
 
-Cost = float | str | Callable[[Any], Any]
-
-
 class SelectionCost(RiskFunction):
-    """The mean cost of the rows selected, where a false and a true pick cost differently.
+    """The mean cost of the rows selected, where a false and a true selection cost differently.
 
     With the default costs this is :class:`FalseDiscoveryRate`.
 
@@ -573,11 +547,11 @@ class SelectionCost(RiskFunction):
         The target, in the units of the costs.
     false_cost : float, str or callable, default=1.0
         The cost of selecting a row outside the target (G0): a number, the name of a column of X
-        or of an argument of ``fit``, or a function of X that gives one cost a row.
+        or of an argument of ``fit``, or a function of X that gives one cost per row.
     true_cost : float, str or callable, default=0.0
         The cost of selecting a row inside the target (G1), in the same forms.
     max_loss : float, default=None
-        The most that a row can cost; the least is then 0. A certificate needs it unless both
+        The maximum cost of a row; the minimum is then 0. A certificate needs it unless both
         costs are numbers. A cost outside that range is an error.
 
     See Also
@@ -606,15 +580,16 @@ class SelectionCost(RiskFunction):
         self.max_loss = max_loss
 
     def __ltt_tags__(self) -> RiskTags:
-        return RiskTags(RiskStructure("selected", -1, "nested", "flagged rows", "recall"))
+        return RiskTags(_AMONG_SELECTED)
 
-    def _settings(self) -> dict[str, Cost]:
+    @property
+    def _costs(self) -> dict[str, Cost]:
         return {"false_cost": self.false_cost, "true_cost": self.true_cost}
 
     @property
     def needs(self) -> tuple[str, ...]:
         """The per-row metadata that the costs read."""
-        costs = self._settings().values()
+        costs = self._costs.values()
         return tuple("X" if callable(c) else c for c in costs if callable(c) or isinstance(c, str))
 
     @property
@@ -628,27 +603,25 @@ class SelectionCost(RiskFunction):
         high = np.inf if self.max_loss is None else check_number(self.max_loss, "max_loss", 0)
         if self.needs:
             return (-np.inf if self.max_loss is None else 0.0), high
-        costs = sorted(check_number(cost, name) for name, cost in self._settings().items())
+        costs = sorted(check_number(cost, name) for name, cost in self._costs.items())
         if costs[1] > high:
             raise ValueError(f"A cost of {costs[1]:g} exceeds max_loss={high:g}.")
-        return (costs[0], costs[1]) if self.binary else (min(costs[0], 0.0), max(costs[1], 0.0))
+        if self.binary:
+            return costs[0], costs[1]
+        return min(costs[0], 0.0), max(costs[1], 0.0)
 
-    def _costs(self, data: dict[str, Any], n_rows: int) -> tuple[Array, Array]:
-        """Return G0 and G1 for each row, given the metadata that ``needs`` names."""
-        columns = []
-        for name, cost in self._settings().items():
-            if callable(cost) or isinstance(cost, str):
-                raw = cost(data["X"]) if callable(cost) else data[cost]
-                columns.append(
-                    check_1d(self, as_floats(raw, f"The values of {name}"), n_rows, name)
-                )
-            else:
-                columns.append(np.full(n_rows, check_number(cost, name)))
-        return columns[0], columns[1]
+    def _cost_per_row(self, name: str, outcome: Outcome) -> Array | float:
+        cost = getattr(self, name)
+        if not (callable(cost) or isinstance(cost, str)):
+            return check_number(cost, name)
+        values = cost(outcome.data["X"]) if callable(cost) else outcome.data[cost]
+        values = as_floats(values, f"The values of {name}")
+        return check_1d(self, values, len(outcome.positive), name)
 
     def loss(self, outcome: Outcome) -> Array:
         """Return what selecting each row would cost."""
-        false_cost, true_cost = self._costs(outcome.data, len(outcome.positive))
+        false_cost = self._cost_per_row("false_cost", outcome)
+        true_cost = self._cost_per_row("true_cost", outcome)
         return np.where(outcome.positive, true_cost, false_cost)
 
     def where(self, outcome: Outcome) -> Array:
@@ -666,11 +639,11 @@ class Coverage(AtLeast):
     at_least : float, default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, such as an amount of money: the name of a column of X or of an
-        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
     max_weight : float, default=None
-        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
-        calibration rows. The guarantee is about the capped amounts.
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
 
     See Also
     --------
@@ -708,11 +681,11 @@ class AbstentionRate(AtMost):
     alpha : float, default=0.1
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, such as an amount of money: the name of a column of X or of an
-        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
     max_weight : float, default=None
-        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
-        calibration rows. The guarantee is about the capped amounts.
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
 
     See Also
     --------
@@ -727,9 +700,23 @@ class AbstentionRate(AtMost):
     """
 
     def __ltt_tags__(self) -> RiskTags:
-        shape = RiskStructure("answered", 1, "monotone")
-        return self._tags(shape, shape, shape, shape)
+        return self._tags(**dict.fromkeys(KINDS, RiskStructure("answered", 1, "monotone")))
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is declined."""
         return ~outcome.answered
+
+
+def _in_class(side: str, part: str, safer: int) -> RiskStructure:
+    """Return the structure of a rate among the rows of one true class, such as recall."""
+    objective = "precision" if side == "positive" else "recall"
+    noun = f"{side} rows"
+    return RiskStructure(part, safer, "monotone", noun, objective, errors_in=side, correct_in=side)
+
+
+def _missed_share(outcome: Outcome) -> Array:
+    return (outcome.n_true - outcome.hits) / np.maximum(outcome.n_true, 1)
+
+
+def _non_empty(outcome: Outcome) -> tuple[Array, None]:
+    return outcome.size > 0, None

@@ -5,15 +5,7 @@ import numpy as np
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number
-from ltt_sklearn.risks._base import (
-    TENTH,
-    Rate,
-    RiskFunction,
-    RiskStructure,
-    RiskTags,
-    Weight,
-    shown,
-)
+from ltt_sklearn.risks._base import Rate, RiskFunction, RiskStructure, RiskTags, Weight
 
 _AMONG_ANSWERED = RiskStructure("answered", -1, "nested", "answered rows")
 _CAPPED = "The guarantee is about the capped error; {:.1%} of answered rows were capped."
@@ -31,11 +23,11 @@ class ErrorAbove(Rate):
     alpha : float, default=0.1
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
-        What each row is worth, such as an amount of money: the name of a column of X or of an
-        argument of ``fit``, or a function of X. The rate is then a share of the total worth.
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
     max_weight : float, default=None
-        The cap on one row's worth, which ``weight`` needs. Choose it without looking at the
-        calibration rows. The guarantee is about the capped amounts.
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
 
     See Also
     --------
@@ -52,13 +44,13 @@ class ErrorAbove(Rate):
     def __init__(
         self,
         tolerance: float,
-        alpha: float = TENTH,
+        alpha: float = 0.1,
         *,
         weight: Weight = None,
         max_weight: float | None = None,
     ) -> None:
         self.tolerance = tolerance
-        self.alpha = shown(alpha)
+        self.alpha = alpha
         self.weight = weight
         self.max_weight = max_weight
 
@@ -74,9 +66,8 @@ class ErrorAbove(Rate):
         return 0.0 if self.tolerance == 0 else check_number(self.tolerance, "tolerance", 0)
 
     def __ltt_tags__(self) -> RiskTags:
-        return self._tags(
-            value=_AMONG_ANSWERED, metric=f"share of errors above {self._tolerance():g}"
-        )
+        metric = f"share of errors above {self._tolerance():g}"
+        return self._tags(value=_AMONG_ANSWERED, metric=metric)
 
 
 class _MeanError(RiskFunction):
@@ -114,7 +105,7 @@ class _MeanError(RiskFunction):
 
 
 class MeanAbsoluteError(_MeanError):
-    """The mean absolute error among the rows answered, each row's capped at ``max_loss``.
+    """The mean absolute error among the rows answered, with each error capped at ``max_loss``.
 
     Parameters
     ----------
@@ -122,7 +113,7 @@ class MeanAbsoluteError(_MeanError):
         The target, in the units of y.
     max_loss : float, default=None
         The cap, chosen before seeing the calibration rows. A finite-sample guarantee needs one,
-        and is then about the capped error. Without it only ``CentralLimit`` can serve.
+        and is then about the capped error. Without it only ``CentralLimit`` can test it.
 
     See Also
     --------
@@ -141,7 +132,7 @@ class MeanAbsoluteError(_MeanError):
 
 
 class MeanSquaredError(_MeanError):
-    """The mean squared error among the rows answered, each row's capped at ``max_loss``.
+    """The mean squared error among the rows answered, with each error capped at ``max_loss``.
 
     Parameters
     ----------
@@ -150,7 +141,7 @@ class MeanSquaredError(_MeanError):
     max_loss : float, default=None
         The cap on a row's squared error, chosen before seeing the calibration rows. A
         finite-sample guarantee needs one, and is then about the capped error. Without it only
-        ``CentralLimit`` can serve.
+        ``CentralLimit`` can test it.
 
     See Also
     --------

@@ -53,12 +53,6 @@ class Threshold(DecisionRule):
         )
 
 
-def _describe_threshold(task: Task, setting: Setting) -> str:
-    if np.isinf(threshold := setting["threshold"]):
-        return f"predict {task.pos_label!r} for {'no' if threshold > 0 else 'every'} row"
-    return f"predict {task.pos_label!r} where its score is at least the threshold"
-
-
 class AbstentionBand(DecisionRule):
     """Predict ``pos_label`` from ``high`` up and the other class below ``low``; decline between.
 
@@ -223,4 +217,10 @@ class PredictionSet(_ScoresAbove):
     [[True, False, False], [True, True, False]]
     """
 
-    _tasks = ("binary", "multiclass")
+    _tasks = _ONE_LABEL
+
+
+def _describe_threshold(task: Task, setting: Setting) -> str:
+    if np.isinf(threshold := setting["threshold"]):
+        return f"predict {task.pos_label!r} for {'no' if threshold > 0 else 'every'} row"
+    return f"predict {task.pos_label!r} where its score is at least the threshold"

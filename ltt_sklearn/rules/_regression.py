@@ -13,50 +13,11 @@ from ltt_sklearn._utils._validation import check_option
 from ltt_sklearn.rules._base import DecisionRule, RuleTags, threshold_ends
 
 _SEVERAL_OUTPUTS = (
-    "The model gives two or more outputs a row, such as two quantiles or two targets, and this "
+    "The model gives two or more outputs per row, such as two quantiles or two targets, and this "
     "rule needs one prediction. For two quantiles, pass rule=QuantileInterval(). Calibrate one "
     "target at a time. If the outputs are a prediction and its spread, pass them as X with "
     "estimator='precomputed'."
 )
-
-
-def _one_each(outputs: Array) -> Array:
-    if outputs.shape[1] != 2:
-        raise ValueError(_SEVERAL_OUTPUTS)
-    return outputs
-
-
-def _with_second_column(rule: DecisionRule, name: str, model: Any, method: str, X: Any) -> Array:
-    """Return the predictions beside what the rule's argument ``name`` gives."""
-    source, rule_name = getattr(rule, name), type(rule).__name__
-    if method == "precomputed":
-        outputs = model_outputs(model, method, X)
-        if outputs.shape[1:] != (2,) or source is not None:
-            raise ValueError(
-                f"With precomputed outputs, leave {name}=None and give X two columns: the "
-                f"prediction and its {name}."
-            )
-        return outputs
-    if source is not None and not isinstance(source, str):
-        first = model_outputs(model, method, X)
-        try:
-            return _one_each(np.column_stack([first, model_outputs(source, "predict", X)]))
-        except NotFittedError as error:
-            raise NotFittedError(
-                f"The {name} model, {type(source).__name__}, is not fitted, and cv never "
-                "trains it. Fit it first, on rows other than those passed to this fit."
-            ) from error
-    check_option(source or "return_std", name, ("return_std",))
-    try:
-        return _one_each(outputs_with_std(model, X))
-    except (TypeError, NotFittedError) as error:
-        if model_outputs(model, method, X).ndim > 1:  # An unfitted model raises its error here.
-            raise ValueError(_SEVERAL_OUTPUTS) from error
-        raise ValueError(
-            f"{rule_name} needs each row's {name}, and {type(model).__name__} has no "
-            "predict(X, return_std=True). Fit a second model on absolute errors, on rows other "
-            f"than these, and pass rule={rule_name}({name}=that_model)."
-        ) from error
 
 
 class UncertaintyAbstention(DecisionRule):
@@ -152,8 +113,8 @@ class PredictionInterval(DecisionRule):
     def decide(self, outputs: Array, radius: Any) -> Array:
         """Return each row's lower and upper bound; see :meth:`DecisionRule.decide`."""
         centre, spread = _centre_and_spread(outputs)
-        reach = radius * np.where(np.isinf(radius), 1.0, spread)
-        return np.column_stack([centre - reach, centre + reach])
+        half_width = radius * np.where(np.isinf(radius), 1.0, spread)
+        return np.column_stack([centre - half_width, centre + half_width])
 
     def __ltt_tags__(self) -> RuleTags:
         scaled = partial(_with_second_column, self, "spread")
@@ -174,23 +135,6 @@ class PredictionInterval(DecisionRule):
             outputs=model_outputs if self.spread is None else scaled,
             check=_check_one_output if self.spread is None else None,
         )
-
-
-def _check_one_output(task: Task, outputs: Array) -> None:
-    if task.method != "precomputed" and outputs.ndim > 1:
-        raise ValueError(_SEVERAL_OUTPUTS)
-
-
-def _covering_radius(outputs: Array, y: Array) -> Array:
-    centre, spread = _centre_and_spread(outputs)
-    error = np.abs(y - centre)
-    return np.divide(error, spread, out=np.where(error > 0, np.inf, 0.0), where=spread > 0)
-
-
-def _centre_and_spread(outputs: Array) -> tuple[Array, Array]:
-    if outputs.ndim == 1:
-        return outputs, np.ones(len(outputs))
-    return outputs[:, 0], np.maximum(outputs[:, 1], 0)
 
 
 class QuantileInterval(DecisionRule):
@@ -227,10 +171,9 @@ class QuantileInterval(DecisionRule):
 
     def decide(self, outputs: Array, margin: Any) -> Array:
         """Return each row's lower and upper bound; see :meth:`DecisionRule.decide`."""
-        (low, high), middle = _ends(outputs), _midpoint(outputs)
-        return np.column_stack(
-            [np.minimum(low - margin, middle), np.maximum(high + margin, middle)]
-        )
+        low, high = _sorted_quantiles(outputs)
+        middle = _midpoint(outputs)
+        return np.c_[np.minimum(low - margin, middle), np.maximum(high + margin, middle)]
 
     def __ltt_tags__(self) -> RuleTags:
         return RuleTags(
@@ -253,16 +196,75 @@ class QuantileInterval(DecisionRule):
         )
 
 
+def _with_second_column(rule: DecisionRule, name: str, model: Any, method: str, X: Any) -> Array:
+    """Return two columns: the predictions, and the values from the rule's argument ``name``."""
+    source = getattr(rule, name)
+    if method == "precomputed":
+        outputs = model_outputs(model, method, X)
+        if outputs.shape[1:] != (2,) or source is not None:
+            raise ValueError(
+                f"With precomputed outputs, leave {name}=None and give X two columns: the "
+                f"prediction and its {name}."
+            )
+        return outputs
+    if source is not None and not isinstance(source, str):
+        first = model_outputs(model, method, X)
+        try:
+            return _check_one_prediction(
+                np.column_stack([first, model_outputs(source, "predict", X)])
+            )
+        except NotFittedError as error:
+            raise NotFittedError(
+                f"The {name} model, {type(source).__name__}, is not fitted, and cv never "
+                "trains it. Fit it first, on rows other than those passed to this fit."
+            ) from error
+    check_option(source or "return_std", name, ("return_std",))
+    try:
+        return _check_one_prediction(outputs_with_std(model, X))
+    except (TypeError, NotFittedError) as error:
+        if model_outputs(model, method, X).ndim > 1:  # An unfitted model raises its error here.
+            raise ValueError(_SEVERAL_OUTPUTS) from error
+        rule_name = type(rule).__name__
+        raise ValueError(
+            f"{rule_name} needs each row's {name}, and {type(model).__name__} has no "
+            "predict(X, return_std=True). Fit a second model on absolute errors, on rows other "
+            f"than these, and pass rule={rule_name}({name}=that_model)."
+        ) from error
+
+
+def _check_one_prediction(outputs: Array) -> Array:
+    if outputs.shape[1] != 2:
+        raise ValueError(_SEVERAL_OUTPUTS)
+    return outputs
+
+
+def _check_one_output(task: Task, outputs: Array) -> None:
+    if task.method != "precomputed" and outputs.ndim > 1:
+        raise ValueError(_SEVERAL_OUTPUTS)
+
+
+def _centre_and_spread(outputs: Array) -> tuple[Array, Array]:
+    if outputs.ndim == 1:
+        return outputs, np.ones(len(outputs))
+    return outputs[:, 0], np.maximum(outputs[:, 1], 0)
+
+
+def _covering_radius(outputs: Array, y: Array) -> Array:
+    centre, spread = _centre_and_spread(outputs)
+    error = np.abs(y - centre)
+    return np.divide(error, spread, out=np.where(error > 0, np.inf, 0.0), where=spread > 0)
+
+
 def _check_two_columns(outputs: Array) -> None:
     if outputs.shape[1:] != (2,):
         raise ValueError(
-            f"QuantileInterval needs a low and a high quantile for each row, and the outputs have "
+            "QuantileInterval needs a low and a high quantile for each row, and the outputs have "
             f"shape {outputs.shape}. Pass a model that predicts the two, or a pair of models "
-            "(low, high). For one prediction a row, use PredictionInterval."
+            "(low, high). For one prediction per row, use PredictionInterval."
         )
 
 
-def _ends(outputs: Array) -> tuple[Array, Array]:
+def _sorted_quantiles(outputs: Array) -> tuple[Array, Array]:
     _check_two_columns(outputs)
     return np.minimum(*outputs.T), np.maximum(*outputs.T)
 
@@ -272,5 +274,5 @@ def _midpoint(outputs: Array) -> Array:
 
 
 def _covering_margin(outputs: Array, y: Array) -> Array:
-    low, high = _ends(outputs)
+    low, high = _sorted_quantiles(outputs)
     return np.where(y == _midpoint(outputs), -np.inf, np.maximum(low - y, y - high))

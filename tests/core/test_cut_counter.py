@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ltt_sklearn._core import _losses
-from ltt_sklearn._core._losses import Tally, count_at_least, edges_reached
+from ltt_sklearn._core._losses import CutCounter, count_at_least, edges_reached
 
 RNGS = st.integers(0, 10**6).map(np.random.default_rng)
 AWKWARD = [-np.inf, -1e300, -1.0, -1e-300, -0.0, 0.0, 5e-324, 0.5, 1.0, 1e300, np.inf]
@@ -31,16 +31,16 @@ def test_edges_reached_counts_the_edges_at_or_below_each_cut(rng, n_edges, dtype
 
 
 @given(RNGS, st.integers(0, 200), st.integers(1, 3), st.booleans())
-def test_a_tally_equals_comparing_every_cut_with_every_point(rng, n_rows, n_steps, is_sorted):
+def test_a_counter_equals_comparing_every_cut_with_every_point(rng, n_rows, n_steps, is_sorted):
     cuts, points = numbers(rng, (n_steps, n_rows)), numbers(rng, 4)
-    reaches, tally = cuts[..., None] >= points, Tally(cuts, points)
+    reaches, counter = cuts[..., None] >= points, CutCounter(cuts, points)
     if is_sorted:
-        tally.use_sorted(np.sort(cuts, axis=None))
+        counter.use_sorted(np.sort(cuts, axis=None))
     with patch.object(_losses, "_BLOCK", 8):
         assert_array_equal(count_at_least(cuts.T, points), reaches.sum(axis=(0, 1)))
         for share in (0, 0.2, 0.2, 0.8, 1):
             chosen = rng.random(cuts.shape) < share
             for mask in (chosen, ~chosen, chosen):
-                assert_array_equal(tally.count(mask), reaches[mask].sum(axis=0))
+                assert_array_equal(counter.count(mask), reaches[mask].sum(axis=0))
     weights = rng.normal(size=cuts.shape)
-    assert_allclose(tally.sum(weights), np.tensordot(weights, reaches), atol=1e-12)
+    assert_allclose(counter.sum(weights), np.tensordot(weights, reaches), atol=1e-12)
