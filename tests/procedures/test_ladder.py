@@ -52,7 +52,7 @@ def test_a_rare_class_wastes_no_delta_on_settings_that_clearly_miss(monkeypatch)
         return calibrate(scores, y, Precision(0.9), {"groups": np.arange(5000)}).certified_
 
     n_certified = sum(map(certified, range(20)))
-    monkeypatch.setattr("ltt_sklearn.procedures._sequence._HOPELESS", 1e9)
+    monkeypatch.setattr("ltt_sklearn.procedures._sequence._MAX_STANDARD_ERRORS", 1e9)
     assert n_certified > 1.5 * sum(map(certified, range(20)))
 
 

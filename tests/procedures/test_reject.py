@@ -122,9 +122,9 @@ def test_error_rate_on_independent_exact_nulls(procedure, n_false_nulls):
     ("procedure", "message"),
     [
         (FixedSequence(0), "n_starts"),
-        (FixedSequence(starts=[2]), "positions"),
-        (FixedSequence(starts=[-1]), "positions"),
-        (FixedSequence(starts=[]), "positions"),
+        (FixedSequence(starts=[2]), "indices"),
+        (FixedSequence(starts=[-1]), "indices"),
+        (FixedSequence(starts=[]), "indices"),
         (FixedSequence(2, [0]), "not both"),
         (Fallback([0.7, 0.7]), "shares of delta"),
         (Fallback([np.nan, 0.5]), "shares of delta"),

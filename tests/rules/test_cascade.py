@@ -59,7 +59,7 @@ def test_the_sweep_equals_brute_force(n_models, n_classes, seed, is_sparse):
     names = ["threshold"] if n_models == 2 else [f"threshold_{k}" for k in range(n_models - 1)]
     grid = {name: [0.7, np.inf, [-np.inf, 0.5, 0.9][k]] for k, name in enumerate(names)}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_losses, "_MOST_CELLS", 0 if is_sparse else 999)
+        patch.setattr(_losses, "_MAX_CELLS", 0 if is_sparse else 999)
         options = {"rule": Cascade(costs=costs), "lambda_grid": grid, "procedure": Holm()}
         risks = [Accuracy(0.5), Precision(0.5)]
         found = calibrate(scores, y, risks, pos_label="dog", **options).results_
