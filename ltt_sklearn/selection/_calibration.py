@@ -2,7 +2,8 @@
 
 The rows are split. One part plans the settings and their order, and the other tests them. With no
 similarity, a setting is a threshold and each tested row is one observation. With one, decisions
-depend on each other, so each observation is the last selection of its own *test stream*.
+depend on each other, so each observation is the last selection of its own *test stream*, which
+the proof calls a probe.
 """
 
 import itertools
@@ -155,11 +156,10 @@ class Planner:
             return -math.inf
         if risk >= alpha:
             return alpha - risk
+        n = self.n_observations(forecast)
         if not self.constraint.bounded:
-            return self.n_observations(forecast) * (alpha - risk) ** 2
-        return self.n_observations(forecast) * (
-            rel_entr(risk, alpha) + rel_entr(1 - risk, 1 - alpha)
-        )
+            return n * (alpha - risk) ** 2
+        return n * (rel_entr(risk, alpha) + rel_entr(1 - risk, 1 - alpha))
 
     def _forecast_all(self, rules: list[Rule]) -> list[SettingForecast]:
         """Forecast each rule by its expected costs, corrected by the labels of its picks.
@@ -230,10 +230,8 @@ class Planner:
             limit = MAX_SETTINGS
         names = _names_in(lambda_grid)
         if names and (unknown := sorted(names - set(allowed))):
-            raise ValueError(
-                f"lambda_grid may set {allowed}, got {unknown}. With no similarity, the rule is "
-                "max_lfdr alone, or max_cost."
-            )
+            case = "With a similarity," if self.has_similarity else "With no similarity,"
+            raise ValueError(f"{case} lambda_grid may set only {allowed}; got {unknown}.")
         grid = parse_grid(lambda_grid, unnamed if names is None else None)
         if not self.has_similarity and len(grid.values) > 1:
             raise ValueError(

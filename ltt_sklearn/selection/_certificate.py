@@ -171,7 +171,7 @@ def describe_forecast(
     if n_select is None:
         text += "; the stream never stops"
     if is_extrapolated:
-        text += ". It is extrapolated from trial runs that ended sooner, and the rule could stall"
+        text += ". It is extrapolated from simulations that ended sooner, and the rule could stall"
     return [f"{text}."]
 
 

@@ -169,7 +169,7 @@ class BaseSelector(ModelWrapper):
             tags.classifier_tags.multi_label = False
             tags.classifier_tags.multi_class &= self.target is not None
         if tags.regressor_tags is not None:
-            tags.regressor_tags.poor_score = True  # There is no `score`: R² is beside the point.
+            tags.regressor_tags.poor_score = True  # A selector has no `score` method.
         return tags
 
 
@@ -356,17 +356,26 @@ class IICOSSelector(BaseSelector, Certifier):
         level = self.constraints_[0].alpha
         self._rule = Rule(level=level, max_lfdr=self._max_lfdr(), max_similarity=None, kernel=None)
         callers = find_callers(self)
-        share = None
+        share = guarantee = None
         if self.delta is not None:
+            guarantee = "delta"
             share = callers.share_of(check_share(self.delta, "delta"), has_groups=False)
-        guarantee = None if self.delta is None else "delta"
         reads_columns = self.similarity is not None or bool(set(self._needs()) - set(params))
         X, outputs, is_target, data, seed = self._fit_target(X, y, params, guarantee, reads_columns)
 
         # With delta, the rows that will be tested must not shape the rule.
         rows = slice(None) if self.delta is None else split_rows(len(is_target), seed)[0]
-        parts = (self.estimator_, self._target, self.risk_, self.lfdr_, self.similarity)
-        self._reader = fit_inputs(*parts, X, outputs, is_target, rows)
+        self._reader = fit_inputs(
+            self.estimator_,
+            self._target,
+            self.risk_,
+            self.lfdr_,
+            self.similarity,
+            X,
+            outputs,
+            is_target,
+            rows,
+        )
         metadata = {name: values for name, values in data.items() if name != "X"}
         batch = read_batch(self._reader, X, metadata, outputs)
         if self.similarity is not None:
@@ -708,11 +717,8 @@ class IICOSSelector(BaseSelector, Certifier):
             check_plugin(self.similarity, "similarity", Similarity, "Write Similarity(at_most=K).")
         if self.lfdr is not None:
             check_plugin(self.lfdr, "lfdr", LocalFDR, "Use KernelLFDR() or LogisticLFDR().")
-        if self.delta is not None:
-            check_share(self.delta, "delta")
-            return
         for name in ("lambda_grid", "p_value", "procedure"):
-            if getattr(self, name) is not None:
+            if self.delta is None and getattr(self, name) is not None:
                 raise ValueError(f"{name} is used only to certify. Set delta too, such as 0.1.")
 
     def _read_unlabeled(self, X: Any) -> Candidates:

@@ -348,7 +348,7 @@ def test_an_unbounded_cost_gets_an_asymptotic_certificate_on_request():
         ({"diverse": True, "lambda_grid": [0.1]}, "Pass a dict"),
         ({"diverse": True, "lambda_grid": dict.fromkeys(GRID, range(10**6))}, "the limit is"),
         ({"lambda_grid": [0.9], "max_lfdr": 0.5}, "only tighten"),
-        ({"lambda_grid": {"level": [0.1]}}, "max_lfdr alone"),
+        ({"lambda_grid": {"level": [0.1]}}, "With no similarity, lambda_grid may set only"),
         ({"lambda_grid": {"max_lfdr": [0.1], "max_cost": [0.1]}}, "not both"),
         ({"lambda_grid": ["low"]}, "must be numbers"),
         ({"procedure": "holm"}, "FWERProcedure"),
