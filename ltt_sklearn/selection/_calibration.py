@@ -25,7 +25,7 @@ from ltt_sklearn._core._losses import Flips, SweptLosses, TableLosses
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._validation import check_plugin, check_size, declared
-from ltt_sklearn.p_values import BestBet, PValue
+from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures import FixedSequence, FWERProcedure, Problem
 from ltt_sklearn.procedures._base import shuffled_rows
 from ltt_sklearn.selection._rule import (
@@ -537,7 +537,7 @@ def _stream_losses(
     n_unfinished = np.zeros(len(grid), np.intp)
     # Which streams run out of rows depends on the others. Giving those alone the worst loss is
     # valid only if a higher loss can never lower the p-value.
-    is_monotone = declared(test).on_counts or type(test) is BestBet
+    is_monotone = declared(test).on_counts or declared(test).monotone
     for j in np.flatnonzero(counts).tolist():
         count = counts[j]
         streams = ParallelStreams(rule_at(planner.rule, grid[j]), rows, count, planner.n_select)

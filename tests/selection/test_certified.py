@@ -178,9 +178,13 @@ def test_a_probe_that_stalls_spares_the_rows_of_the_others(n_rows, last):
     assert picks.tolist() == [2, GAVE_UP, 4, GAVE_UP, last]
 
 
+class OwnMonotone(BestBet):
+    """A user's p-value that declares monotone=True."""
+
+
 @quiet
 @pytest.mark.usefixtures("seed_ignores_labels")
-@pytest.mark.parametrize("p_value", [Binomial(), BestBet(), Betting()])
+@pytest.mark.parametrize("p_value", [Binomial(), BestBet(), OwnMonotone(), Betting()])
 def test_probes_that_run_out_of_rows_count_as_the_worst(p_value):
     rows, y, tested = X.copy(), np.ones_like(Y), rows_tested(Y)
     y[np.setdiff1d(np.arange(len(y)), tested)[9]] = 0  # An untested row names the other class.
