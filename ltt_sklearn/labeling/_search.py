@@ -10,6 +10,7 @@ choices change the power of the search, but cannot make a certificate false.
 """
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -317,6 +318,7 @@ class Pilot(Saved):
         return self.rows[block[ranks - np.count_nonzero(is_above)]]
 
 
+@dataclass(eq=False)
 class CutSequence(Saved):
     """A fixed sequence of sequential tests, which all read the test rows in one order.
 
@@ -336,25 +338,16 @@ class CutSequence(Saved):
         Whether the claim is about the test rows themselves, or about their distribution.
     """
 
-    def __init__(
-        self,
-        thresholds: Array,
-        rows: Array,
-        scores: Array,
-        *,
-        alpha: float,
-        delta: float,
-        horizon: int,
-        finite: bool,
-    ) -> None:
-        self.thresholds = thresholds
-        self.rows = rows
-        self.scores = scores
-        self.alpha = alpha
-        self.delta = delta
-        self.horizon = horizon
-        self.finite = finite
-        self.n_selected = len(rows) - np.searchsorted(np.sort(scores), thresholds)
+    thresholds: Array
+    rows: Array
+    scores: Array
+    alpha: float
+    delta: float
+    horizon: int
+    finite: bool
+
+    def __post_init__(self) -> None:
+        self.n_selected = len(self.rows) - np.searchsorted(np.sort(self.scores), self.thresholds)
         self.n_passed = 0
         self.read: dict[int, Array] = {}  # The rows of each cut that has been looked at.
 

@@ -79,7 +79,8 @@ def required_sample_size(
         is taken to start at the setting, so ``FixedSequence()`` is one test at the full δ. One
         that does not state its levels is planned for as Bonferroni.
     p_value : PValue, default=None
-        A built-in p-value. None means the one that the calibrator would use.
+        A built-in p-value, or one that is asymptotic or declares ``on_counts``. None means the one
+        that the calibrator would use.
     rule : DecisionRule, default=None
         None means the one that the calibrator would use on a binary classifier, or on a regressor
         for risks on errors. Pass ``ConfidenceAbstention()`` for accuracy among answered rows, and

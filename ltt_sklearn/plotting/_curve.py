@@ -1,5 +1,6 @@
 """Each risk against λ, with its confidence bound."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from ltt_sklearn.plotting._source import (
 _MAX_CURVES_ABOVE_LEGEND = 4  # With more, the legend goes beside the axes.
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RiskCurveDisplay(PanelsMixin, Saved):
     """Each risk against λ, with its confidence bound and target, what is certified and the choice.
 
@@ -92,37 +94,18 @@ class RiskCurveDisplay(PanelsMixin, Saved):
     >>> plt.close(display.figure_)
     """
 
-    named: list[int] | None = None  # For displays that were saved without these.
+    values: Array
+    estimates: Array
+    constraints: list[Constraint]
+    certified: Array
+    best_index: int | None = None
+    parameter: str = "λ"
+    bounds: Array | None = None
+    bound_label: str = ""
+    objective: Array | None = None
+    objective_name: str = "objective"
+    named: list[int] | None = None
     chosen: list[int | None] | None = None
-
-    def __init__(
-        self,
-        *,
-        values: Array,
-        estimates: Array,
-        constraints: list[Constraint],
-        certified: Array,
-        best_index: int | None = None,
-        parameter: str = "λ",
-        bounds: Array | None = None,
-        bound_label: str = "",
-        objective: Array | None = None,
-        objective_name: str = "objective",
-        named: list[int] | None = None,
-        chosen: list[int | None] | None = None,
-    ) -> None:
-        self.values = values
-        self.estimates = estimates
-        self.constraints = constraints
-        self.certified = certified
-        self.best_index = best_index
-        self.parameter = parameter
-        self.bounds = bounds
-        self.bound_label = bound_label
-        self.objective = objective
-        self.objective_name = objective_name
-        self.named = named
-        self.chosen = chosen
 
     @classmethod
     def from_estimator(

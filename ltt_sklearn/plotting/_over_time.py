@@ -1,5 +1,6 @@
 """Displays of rows as they arrive: a monitor's alarms and a selector's stream."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ltt_sklearn.selection import SelectionReport
 from ltt_sklearn.selection._selectors import trace_stream
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RiskMonitorDisplay(PanelsMixin, Saved):
     """One target's running risk on the live rows, above the evidence that it is missed.
 
@@ -71,26 +73,14 @@ class RiskMonitorDisplay(PanelsMixin, Saved):
     >>> plt.close(display.figure_)
     """
 
-    def __init__(
-        self,
-        *,
-        constraint: Constraint,
-        rows: Array,
-        estimate: Array,
-        evidence: Array,
-        window: int,
-        alarm_level: float,
-        alarm_at: int | None = None,
-        change_at: int | None = None,
-    ) -> None:
-        self.constraint = constraint
-        self.rows = rows
-        self.estimate = estimate
-        self.evidence = evidence
-        self.window = window
-        self.alarm_level = alarm_level
-        self.alarm_at = alarm_at
-        self.change_at = change_at
+    constraint: Constraint
+    rows: Array
+    estimate: Array
+    evidence: Array
+    window: int
+    alarm_level: float
+    alarm_at: int | None = None
+    change_at: int | None = None
 
     @classmethod
     def from_monitor(
@@ -187,6 +177,7 @@ class RiskMonitorDisplay(PanelsMixin, Saved):
         return self
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class StreamDisplay(PanelsMixin, Saved):
     """The running risk, similarity and number of selections as a stream's rows arrive.
 
@@ -238,24 +229,13 @@ class StreamDisplay(PanelsMixin, Saved):
     >>> plt.close(display.figure_)
     """
 
-    def __init__(
-        self,
-        *,
-        selected: Array,
-        constraint: Constraint,
-        estimated_risk: Array,
-        estimated_similarity: Array | None = None,
-        max_similarity: float | None = None,
-        n_select: int | None = None,
-        report: SelectionReport | None = None,
-    ) -> None:
-        self.selected = selected
-        self.constraint = constraint
-        self.estimated_risk = estimated_risk
-        self.estimated_similarity = estimated_similarity
-        self.max_similarity = max_similarity
-        self.n_select = n_select
-        self.report = report
+    selected: Array
+    constraint: Constraint
+    estimated_risk: Array
+    estimated_similarity: Array | None = None
+    max_similarity: float | None = None
+    n_select: int | None = None
+    report: SelectionReport | None = None
 
     @classmethod
     def from_estimator(

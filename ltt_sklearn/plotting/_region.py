@@ -1,5 +1,6 @@
 """The certified region of a grid of two parameters."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ _MAX_CELLS = 10**7
 _NOT_CERTIFIED = "#DDDDDD"
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class CertifiedRegionDisplay(Saved):
     """The certified λ of a grid of two parameters, coloured by the objective, and the choice.
 
@@ -72,30 +74,15 @@ class CertifiedRegionDisplay(Saved):
     >>> plt.close(display.figure_)
     """
 
-    estimates: Array | None = None  # For displays that were saved without it.
-
-    def __init__(
-        self,
-        *,
-        x: Array,
-        y: Array,
-        certified: Array,
-        objective: Array,
-        best_index: int | None = None,
-        names: tuple[str, str] = ("x", "y"),
-        objective_name: str = "objective",
-        fixed: dict[str, Any] | None = None,
-        estimates: Array | None = None,
-    ) -> None:
-        self.x = x
-        self.y = y
-        self.certified = certified
-        self.objective = objective
-        self.best_index = best_index
-        self.names = names
-        self.objective_name = objective_name
-        self.fixed = fixed
-        self.estimates = estimates
+    x: Array
+    y: Array
+    certified: Array
+    objective: Array
+    best_index: int | None = None
+    names: tuple[str, str] = ("x", "y")
+    objective_name: str = "objective"
+    fixed: dict[str, Any] | None = None
+    estimates: Array | None = None
 
     @classmethod
     def from_estimator(
