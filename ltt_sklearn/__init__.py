@@ -1,8 +1,8 @@
 """Statistical guarantees for any fitted model."""
 
-from ltt_sklearn._calibration._calibrator import LTTCalibrator
-from ltt_sklearn._calibration._learn_then_test import LTTResult, learn_then_test
-from ltt_sklearn._certification._certificate._data import Certificate, Claim
+from ltt_sklearn._calibrator._calibrator import LTTCalibrator
+from ltt_sklearn._calibrator._learn_then_test import LTTResult, learn_then_test
+from ltt_sklearn._certificate._certificate import Certificate, Claim
 from ltt_sklearn._inputs._functions import FunctionClassifier, FunctionRegressor
 from ltt_sklearn._saving import _load_saved  # noqa: F401  Pickles find it here.
 from ltt_sklearn._utils import VERSION as __version__  # noqa: F401

@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._inputs._labels import as_indicator, encode_labels, fill_declined
-from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._labels import NO_LABELS, as_indicator, encode_labels, fill_declined
+from ltt_sklearn._inputs._task import Task, placeholder_truth
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import missing, take_rows
 from ltt_sklearn._utils._validation import check_finite
 
 KINDS = {"label": "labels", "set": "sets", "interval": "intervals", "value": "point predictions"}
+
+
+class MissingLabelsError(ValueError):
+    """A risk read the truth of rows that came without it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,12 +131,13 @@ def _also_declining(declined: Array, answered: Array | None) -> Array | None:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Labelled rows: the model's outputs, the encoded truth and the metadata that risks read."""
+    """The model's outputs on some rows, the encoded truth and the metadata that risks read."""
 
     task: Task
     outputs: Array
     truth: Array
     data: dict[str, Any] = field(default_factory=dict)
+    is_labelled: bool = True  # If not, `truth` is a placeholder, and no risk may read it.
 
     def __len__(self) -> int:
         return len(self.outputs)
@@ -145,7 +150,7 @@ class Rows:
     def take(self, rows: Array | slice) -> "Rows":
         """Select rows by position."""
         data = {name: take_rows(values, rows) for name, values in self.data.items()}
-        return Rows(self.task, self.outputs[rows], self.truth[rows], data)
+        return Rows(self.task, self.outputs[rows], self.truth[rows], data, self.is_labelled)
 
     def load(self) -> "Rows":
         """Return these rows, whose outputs are at hand."""
@@ -154,6 +159,13 @@ class Rows:
     def outcome(self, decision: Decision) -> "Outcome":
         """Set a decision beside the truth."""
         return Outcome(self, decision.kind, lambda: decision)
+
+
+def make_rows(task: Task, outputs: Array, truth: Array | None, data: dict[str, Any]) -> Rows:
+    """Return rows with their encoded labels, or with a placeholder if there are none."""
+    if truth is None:
+        return Rows(task, outputs, placeholder_truth(task, outputs), data, is_labelled=False)
+    return Rows(task, outputs, truth, data)
 
 
 class Outcome:
@@ -200,6 +212,12 @@ class Outcome:
     def _decision(self) -> Decision:
         return self._decide()
 
+    @property
+    def _truth(self) -> Array:
+        if not self._rows.is_labelled:
+            raise MissingLabelsError(f"{NO_LABELS} A risk or the objective needs labels.")
+        return self._rows.truth
+
     def _require(self, name: str, *kinds: str) -> None:
         if self.kind not in kinds:
             raise TypeError(
@@ -209,7 +227,7 @@ class Outcome:
     @cached_property
     def y(self) -> Array:
         """The truth, in the user's labels."""
-        return self._rows.task.decode(self._rows.truth).copy()
+        return self._rows.task.decode(self._truth).copy()
 
     @cached_property
     def decision(self) -> Array:
@@ -225,7 +243,7 @@ class Outcome:
     def positive(self) -> Array:
         """Whether the true label is ``pos_label``."""
         self._require("positive", "label")
-        return self._rows.truth == self._rows.task.require_positive("The risk or objective")
+        return self._truth == self._rows.task.require_positive("The risk or objective")
 
     @cached_property
     def selected(self) -> Array:
@@ -243,7 +261,7 @@ class Outcome:
     def correct(self) -> Array:
         """Whether the rule answered the true label."""
         self._require("correct", "label")
-        return (self._decision.values == self._rows.truth) & self.answered
+        return (self._decision.values == self._truth) & self.answered
 
     @cached_property
     def cost(self) -> Array:
@@ -256,7 +274,7 @@ class Outcome:
     def error(self) -> Array:
         """The absolute error of a numeric prediction; 0 where the rule declined."""
         self._require("error", "value")
-        return np.where(self.answered, np.abs(self._decision.values - self._rows.truth), 0.0)
+        return np.where(self.answered, np.abs(self._decision.values - self._truth), 0.0)
 
     @cached_property
     def size(self) -> Array:
@@ -270,14 +288,14 @@ class Outcome:
     def n_true(self) -> Array:
         """The number of true labels."""
         self._require("n_true", "set")
-        truth = self._rows.truth
+        truth = self._truth
         return truth.sum(axis=1) if truth.ndim == 2 else np.ones(len(truth), int)
 
     @cached_property
     def hits(self) -> Array:
         """The number of true labels in the set; 0 where declined."""
         self._require("hits", "set")
-        truth, mask = self._rows.truth, self._decision.values
+        truth, mask = self._truth, self._decision.values
         found = (mask & truth).sum(axis=1) if truth.ndim == 2 else mask[np.arange(len(mask)), truth]
         return np.where(self.answered, found, 0)
 
@@ -288,4 +306,4 @@ class Outcome:
         if self.kind == "set":
             return (self.hits == self.n_true) & self.answered
         low, high = self._decision.values.T
-        return (low <= self._rows.truth) & (self._rows.truth <= high) & self.answered
+        return (low <= self._truth) & (self._truth <= high) & self.answered

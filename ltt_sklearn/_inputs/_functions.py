@@ -10,11 +10,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from ltt_sklearn._inputs._labels import check_labels, encode_labels
+from ltt_sklearn._inputs._labels import check_labels, encode_labels, order_by_class
 from ltt_sklearn._inputs._task import are_probabilities
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import as_array, column_names, count_rows, from_tensor
+from ltt_sklearn._utils._containers import as_array, column_names, count_rows
 from ltt_sklearn._utils._validation import as_floats, check_finite, check_option
 
 _Self = TypeVar("_Self", bound="_FunctionModel")
@@ -132,7 +132,7 @@ class FunctionClassifier(ClassifierMixin, _FunctionModel):
     @property
     def classes_(self) -> Array:
         """The labels, in the order of the columns."""
-        classes = as_array(from_tensor(self.classes))
+        classes = as_array(self.classes)
         if classes.ndim != 1 or not 2 <= len(set(classes.tolist())) == len(classes):
             raise ValueError(
                 f"classes must list two or more distinct labels, got {self.classes!r}."
@@ -208,7 +208,7 @@ class FunctionClassifier(ClassifierMixin, _FunctionModel):
 
     def _labels(self, X: Any) -> Array:
         name, classes = "func's output", self.classes_
-        labels = self._check_rows(np.atleast_1d(as_array(from_tensor(self._call(X)))), X)
+        labels = self._check_rows(np.atleast_1d(as_array(self._call(X))), X)
         if labels.ndim > 1 or self.multilabel:
             raise ValueError(
                 f'output="labels" is for one label a row, and {name} has shape {labels.shape}. '
@@ -222,18 +222,14 @@ class FunctionClassifier(ClassifierMixin, _FunctionModel):
         if self.output == "logits" and not hasattr(raw, "columns"):
             raw = getattr(raw, "logits", raw)  # What a transformers model returns.
         what = f"With output={self.output!r}, func's outputs"
-        values = self._check_rows(as_floats(from_tensor(raw), what, lowest=True), X)
+        values = self._check_rows(as_floats(raw, what, lowest=True), X)
         is_single = values.ndim == 1 and len(classes) == 2 and not self.multilabel
         if not is_single and values.shape[1:] != (len(classes),):
             raise ValueError(
                 f"func's outputs have shape {values.shape}, but there are {len(classes)} classes, "
                 f"{classes[:20]}. Return one column for each."
             )
-        names = column_names(raw)
-        # A frame's default names, 0 to K - 1, are positions and not labels.
-        if set(names) == set(classes) and names != list(range(len(names))):
-            return values[:, [names.index(label) for label in classes]]
-        return values
+        return order_by_class(values, column_names(raw), self.classes_)
 
 
 class FunctionRegressor(RegressorMixin, _FunctionModel):
@@ -279,4 +275,4 @@ class FunctionRegressor(RegressorMixin, _FunctionModel):
         y : ndarray of shape (n_rows,) or (n_rows, n_outputs)
             The predictions.
         """
-        return self._check_rows(as_floats(from_tensor(self._call(X)), "func's outputs"), X)
+        return self._check_rows(as_floats(self._call(X), "func's outputs"), X)

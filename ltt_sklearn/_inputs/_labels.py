@@ -1,24 +1,29 @@
 """Users' class labels and group labels: cleaning, encoding, and matching them to columns."""
 
 import datetime
+import itertools
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import as_array, column_names, from_tensor, missing
+from ltt_sklearn._utils._containers import as_array, column_names, missing
+
+NO_LABELS = "Calibration requires y to be passed, but the target y is None."
 
 
 def as_target(y: Any) -> Any:
     """Return ``y`` as a 1-D array, or as a 2-D array or CSR matrix with several columns."""
     if y is None:
-        raise ValueError("Calibration requires y to be passed, but the target y is None.")
+        raise ValueError(NO_LABELS)
     if sparse.issparse(y):
         if y.ndim == 2 and y.shape[1] > 1:
             return y.tocsr()
         y = y.toarray()
-    array = as_array(from_tensor(y))
+    array = as_array(y)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim not in (1, 2):
@@ -204,7 +209,7 @@ def _match_header(header: list[Any], seen: Array) -> Array | None:
     ]
     loosely = {str(label).strip().casefold() for label in labels}
     if not any(str(label).strip().casefold() in loosely or label in labels for label in found):
-        return None
+        return _find_in_header(header, seen)
     lacking = [label for label in labels if label not in found]
     is_odd = [
         label not in labels and (bool(lacking) or (is_number and not isinstance(label, float)))
@@ -218,6 +223,33 @@ def _match_header(header: list[Any], seen: Array) -> Array | None:
             "it, and drop any other column."
         )
     return np.array(found, dtype=seen.dtype if is_number else object)
+
+
+def _find_in_header(header: list[Any], seen: Array) -> Array | None:
+    """Match names such as "proba_cat" to the labels, if each holds a label of its own."""
+    positions = []
+    for name in header:
+        text = str(name).casefold()
+        if seen.dtype.kind in "biuf":
+            numbers = [float(each) for each in re.findall(r"-?\d+", text)[-1:]]
+            found = [k for k, label in enumerate(seen) if label in numbers]
+        else:
+            found = [k for k, label in enumerate(seen) if str(label).casefold() in text]
+        positions.append(max(found, key=lambda k: len(str(seen[k])), default=-1))
+    return seen[positions] if sorted(positions) == list(range(len(seen))) else None
+
+
+def order_by_class(values: Array, header: list[Any], classes: Array) -> Array:
+    """Put columns that are named after the classes in the classes' order."""
+    # A frame's default names, 0 to K - 1, are positions and not labels.
+    if len(header) != len(classes) or header == list(range(len(header))):
+        return values
+    if all(str(name) == f"column_{k}" for k, name in enumerate(header)):  # Those of polars.
+        return values
+    named = _match_header(header, classes)
+    if named is None:
+        return values
+    return values[:, [named.tolist().index(label) for label in classes.tolist()]]
 
 
 def _spelling(name: Any, is_number: bool) -> Any:
@@ -260,6 +292,20 @@ def distinct_groups(values: Any, name: str) -> set[Any]:
     if array.dtype.kind == "O":
         return {_plain_label(label) for label in set(array.tolist())}
     return set(_plain(np.unique(array)))
+
+
+def check_group_types(known: Iterable[Any], given: Iterable[Any], name: str) -> None:
+    """Refuse groups that were numbers before and are text now, or the reverse."""
+    for old, new in itertools.islice(zip(known, given, strict=False), 1):
+        if _is_text(old) != _is_text(new) and not _has_gap(new):
+            raise ValueError(
+                f"{name} holds values such as {new!r}, and held values such as {old!r} before. "
+                "Numbers never match text: convert them to the same type."
+            )
+
+
+def _is_text(label: Any) -> Any:
+    return tuple(map(_is_text, label)) if isinstance(label, tuple) else isinstance(label, str)
 
 
 def show_group(label: Any) -> str:
@@ -313,5 +359,7 @@ def _plain_label(label: Any) -> Any:
         return tuple(map(_plain_label, label))
     if isinstance(label, np.generic):
         return _plain(np.array([label]))[0]
+    if isinstance(label, str):
+        return str.__str__(label)  # The value of an Enum member.
     is_naive = isinstance(label, datetime.datetime) and label == label and label.tzinfo is None
     return label.date() if is_naive and label.time() == datetime.time() else label

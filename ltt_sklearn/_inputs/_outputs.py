@@ -12,9 +12,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
-from ltt_sklearn._inputs._labels import encode_labels
+from ltt_sklearn._inputs._labels import encode_labels, order_by_class
 from ltt_sklearn._inputs._task import Task
-from ltt_sklearn._saving import Saved
+from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import (
     as_array,
@@ -106,9 +106,10 @@ def model_scores(model: Any, method: str, X: Any) -> Array:
             f"{type(model).__name__} is not fitted, and cv='prefit' never trains. Fit it on "
             "other rows first, or pass cv=0.3 to train on 70% of these and calibrate on the rest."
         ) from error
-    outputs = clean_outputs(
-        raw, model_classes(model) if method == "predict" else None, constant_columns(model)
-    )
+    classes = model_classes(model)
+    outputs = clean_outputs(raw, classes if method == "predict" else None, constant_columns(model))
+    if classes is not None:
+        outputs = order_by_class(outputs, column_names(raw), classes)
     if len(outputs) != count_rows(X):
         raise ValueError(f"The model gave {len(outputs)} outputs for {count_rows(X)} rows.")
     return outputs
@@ -117,10 +118,10 @@ def model_scores(model: Any, method: str, X: Any) -> Array:
 def clean_outputs(raw: Any, classes: Array | None = None, constant: Sequence[int] = ()) -> Array:
     """Return a model's outputs as float64. Given ``classes``, labels become scores of 0 and 1."""
     raw = from_tensor(raw)
-    if classes is not None and np.shape(raw)[1:] in ((), (1,)):
+    if classes is not None and as_array(raw).shape[1:] in ((), (1,)):
         codes = encode_labels(as_array(raw).ravel(), classes, "predict's output")
         return (codes[:, None] == np.arange(len(classes))).astype(np.float64)
-    outputs = as_floats(_join_labels(raw, constant), "The scores", lowest=True)
+    outputs = as_floats(join_labels(raw, constant), "The scores", lowest=True)
     return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
 
 
@@ -150,7 +151,7 @@ def join_precomputed(model: Any, X: Any) -> Any:
         return X
     X = from_tensor(X)
     is_multiclass = _is_table_list(X) and all(np.shape(table)[-1] > 2 for table in X)
-    return np.hstack(X) if is_multiclass else _join_labels(X)
+    return np.hstack(X) if is_multiclass else join_labels(X)
 
 
 def _is_table_list(raw: Any) -> bool:
@@ -158,7 +159,7 @@ def _is_table_list(raw: Any) -> bool:
     return isinstance(raw, list) and bool(raw) and np.ndim(raw[0]) == 2
 
 
-def _join_labels(raw: Any, constant: Sequence[int] = ()) -> Any:
+def join_labels(raw: Any, constant: Sequence[int] = ()) -> Any:
     """Turn a multi-output classifier's list of (n, 2) arrays into one column for each label."""
     if not _is_table_list(raw):
         return raw
@@ -182,7 +183,7 @@ def private_copy(model: Any) -> Any:
         ) from error
 
 
-class ModelPair(Saved, RegressorMixin, BaseEstimator):
+class ModelPair(PlainState, RegressorMixin, BaseEstimator, saved_as="model_pair"):
     """The models of a low and a high quantile."""
 
     def __init__(self, low: Any, high: Any) -> None:
@@ -239,7 +240,7 @@ def class_scores(outputs: Array, method: str, own: Array | None, classes: Array 
 
 def with_gaps(raw: Any) -> Array:
     """Return scores as float64, with NaN for those that are missing."""
-    array = as_array(from_tensor(raw))
+    array = as_array(raw)
     is_gap = missing(array)
     filled = as_floats(np.where(is_gap, 0, array), "The scores", lowest=True)
     return np.where(is_gap, np.nan, filled)

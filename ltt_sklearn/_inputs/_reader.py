@@ -1,25 +1,92 @@
-"""Reading a model's outputs, X and y, and checking that the scores are what they seem."""
+"""Reading X, y and metadata at every entry point, and checking the scores that they give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ltt_sklearn._inputs._labels import as_target, check_label_columns
-from ltt_sklearn._inputs._outputs import join_precomputed
+from ltt_sklearn._inputs._labels import as_target, check_label_columns, order_by_class
+from ltt_sklearn._inputs._outputs import is_precomputed, join_precomputed
 from ltt_sklearn._inputs._task import Task
-from ltt_sklearn._saving import Saved
+from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import check_columns, count_rows, take_rows
+from ltt_sklearn._utils._containers import (
+    as_array,
+    check_columns,
+    check_rows,
+    column_names,
+    count_rows,
+    take_column,
+    take_rows,
+    unmask,
+)
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._validation import warn_user
 from ltt_sklearn.exceptions import WorseThanChanceWarning
 
+SAMPLING_NAMES = ("groups", "sample_weight", "group_weight")  # They always describe the sample.
+
+
+class Inputs(NamedTuple):
+    """X, y and the per-row metadata, checked against each other."""
+
+    X: Any  # In the user's container, which the model gets.
+    y: Any  # From `as_target`, or None.
+    params: dict[str, Any]  # Arrays.
+    n_rows: int
+    label_columns: list[Any]  # Of y, if it had names.
+
+    def take(self, rows: Array | slice) -> "Inputs":
+        """Select rows by position."""
+        X = take_rows(self.X, rows)
+        y = None if self.y is None else self.y[rows]
+        return Inputs(X, y, take_rows(self.params, rows), count_rows(X), self.label_columns)
+
+    def metadata(self, needs: Iterable[str]) -> dict[str, Any]:
+        """Return what ``needs`` names: X itself, a keyword argument, or else a column of X."""
+        data = {}
+        for name in needs:
+            if name == "X" and self.X is not None:
+                data[name] = self.X
+            elif name in self.params:
+                data[name] = self.params[name]
+            elif name in SAMPLING_NAMES or name == "X":
+                raise ValueError(f"The risk needs {name!r} for each row. Pass it as {name}=...")
+            elif name in column_names(self.X):
+                data[name] = take_column(self.X, name)
+            else:
+                raise ValueError(
+                    f"The risk needs {name!r} for each row. Pass it as {name}=... beside X and y, "
+                    "or make it a column of X."
+                )
+        return data
+
+
+def read_inputs(
+    model: Any, X: Any, y: Any = None, params: Any = None, allow_empty: bool = False
+) -> Inputs:
+    """Check the arguments of any entry point, before the model is run on them."""
+    X, y = join_precomputed(model, unmask(_listed(X))), _listed(y)
+    given = {name: _listed(each) for name, each in (params or {}).items() if each is not None}
+    if y is not None and is_precomputed(model):
+        check_label_columns(column_names(X), y)
+    n_rows = check_rows(X=X, y=y, **given)
+    if not (n_rows or allow_empty):
+        raise ValueError("X is empty: it has 0 rows, and at least one sample is needed.")
+    arrays = {name: as_array(values) for name, values in given.items()}
+    target = as_target(y) if y is not None and n_rows else None
+    return Inputs(X, target, arrays, n_rows, column_names(y))
+
+
+def _listed(values: Any) -> Any:
+    """Return a generator's rows as a list, and any other container as it is."""
+    return list(values) if isinstance(values, Iterator) else values
+
 
 @dataclass(frozen=True, eq=False)
-class ModelReader(Saved):
-    """Reads new rows and labels as the calibration rows were read."""
+class Reader(PlainState, saved_as="reader"):
+    """A fitted model, with the layout that its inputs, its outputs and the labels had at fit."""
 
     model: Any
     task: Task
@@ -27,25 +94,30 @@ class ModelReader(Saved):
     label_columns: list[Any]  # Of a multilabel y, if it or the scores had names.
     shape: tuple[int, ...] | None  # Of one row's outputs.
 
-    def outputs(self, X: Any, run: Callable[..., Array], extra_columns: bool) -> Array:
-        """Call ``run(model, method, X)``, and check that its result is laid out as at ``fit``."""
+    def read(self, X: Any, y: Any = None, params: Any = None, allow_empty: bool = False) -> Inputs:
+        """Check new rows as :func:`read_inputs` does, and their columns against those at fit."""
+        inputs = read_inputs(self.model, X, y, params, allow_empty)
         check_columns(self.columns, X)
-        outputs = run(self.model, self.task.method, join_precomputed(self.model, X))
-        return self.task.check_outputs(outputs, extra_columns, self.shape)
-
-    def truth(self, y: Any) -> Array:
-        """Return the encoded labels."""
         check_label_columns(self.label_columns, y)
-        return self.task.encode(as_target(y))
+        return inputs
+
+    def outputs(self, X: Any, run: Callable[..., Array], extra_columns: bool) -> Array:
+        """Call ``run(model, method, X)``, and check that its result is laid out as at fit."""
+        task = self.task
+        outputs = run(self.model, task.method, X)
+        is_unnamed = task.method == "precomputed" and not self.columns
+        if is_unnamed and not extra_columns and task.kind in ("binary", "multiclass"):
+            outputs = order_by_class(outputs, column_names(X), task.classes)
+        return task.check_outputs(outputs, extra_columns, self.shape)
 
 
 def run_in_batches(
     run: Callable[..., Array], model: Any, method: str, X: Any, workers: Workers
 ) -> Array:
     """Return the outputs for all rows; X is sliced only if there are several batches."""
-    batches = workers.batches(count_rows(X))
-    if method == "precomputed" or not batches:
+    if method == "precomputed":
         return run(model, method, X)
+    batches = workers.batches(count_rows(X))
     parts = [X] if len(batches) == 1 else (take_rows(X, batch) for batch in batches)
     outputs = workers.map(run, ((model, method, p) for p in parts), len(batches), "model outputs")
     return outputs[0] if len(outputs) == 1 else np.concatenate(outputs)

@@ -213,3 +213,13 @@ def seed_scores(task: Task, outputs: Array, n_models: int = 1) -> Array:
     if task.kind == "binary" and outputs.shape[1:] in ((), (2,)):
         return task.score(outputs)
     return outputs.reshape(len(outputs), -1).max(axis=1)
+
+
+def placeholder_truth(task: Task, outputs: Array) -> Array:
+    """Return encoded labels that stand in where the true ones are not known."""
+    if task.kind == "regression":
+        return task.own_answer(outputs).copy() if outputs.size else np.zeros(len(outputs))
+    if task.kind == "multilabel":
+        return np.ones((len(outputs), len(task.classes)), bool)
+    every_class: Array = np.arange(len(task.classes), dtype=code_dtype(len(task.classes)))
+    return np.tile(every_class, len(outputs) // len(every_class) + 1)[: len(outputs)]

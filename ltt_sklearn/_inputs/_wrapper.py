@@ -2,7 +2,7 @@
 
 import copy
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,61 +16,32 @@ from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._inputs._labels import as_target, check_label_columns, encode_groups
+from ltt_sklearn._inputs._labels import (
+    NO_LABELS,
+    distinct_labels,
+    encode_groups,
+    encode_labels,
+)
 from ltt_sklearn._inputs._outputs import (
     METHODS,
     as_model,
     is_precomputed,
-    join_precomputed,
     model_classes,
     model_tags,
     private_copy,
 )
+from ltt_sklearn._inputs._reader import Inputs, read_inputs
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import (
-    as_array,
     check_rows,
-    column_names,
     count_rows,
-    take_column,
     take_rows,
-    unmask,
 )
 from ltt_sklearn._utils._random import Seed, make_seed
 from ltt_sklearn._utils._validation import check_share, warn_user
 
 _Self = TypeVar("_Self", bound="ModelWrapper")
-
-
-SAMPLING_NAMES = ("groups", "sample_weight", "group_weight")  # They always describe the sample.
-
-
-def collect_metadata(X: Any, needs: tuple[str, ...], passed: dict[str, Any]) -> dict[str, Any]:
-    """Return what ``needs`` names: X itself, a keyword argument, or else a column of X."""
-    data = {}
-    for name in needs:
-        if name == "X":
-            data[name] = X
-        elif passed.get(name) is not None:
-            data[name] = as_array(passed[name])
-        elif name in column_names(X) and name not in SAMPLING_NAMES:
-            data[name] = take_column(X, name)
-        else:
-            raise ValueError(
-                f"The risk needs {name!r} for each row. Pass it as {name}=... beside X and y"
-                f"{'' if name in SAMPLING_NAMES else ', or make it a column of X'}."
-            )
-    return data
-
-
-def read_rows(model: Any, X: Any, y: Any, params: dict[str, Any]) -> tuple[Any, Any]:
-    """Return X and y with one entry a row, if they and the metadata have as many rows."""
-    if is_precomputed(model):
-        check_label_columns(column_names(X), y)
-    X, target = join_precomputed(model, unmask(X)), as_target(y)
-    check_rows(X, y=target, **params)
-    return X, target
 
 
 def is_prefit(cv: Any) -> bool:
@@ -103,16 +74,11 @@ def split_metadata(
         used |= (routed := router.consumes("fit", params))
         found = router.route_params(caller="fit", params={name: params[name] for name in routed})
         for_model |= found["estimator"]["fit"]
-    if "sample_weight" in set(params) - used:
-        raise ValueError(
-            f"{type(estimator).__name__} does not support sample_weight: its guarantee needs "
-            "independent, unweighted rows drawn like the future ones. Use a plain random sample."
-        )
     if unused := sorted(set(params) - used):
-        hint = " groups only guides the split made by cv." if "groups" in unused else ""
+        hint = "Name it in a risk's needs, or leave it out."
         if any(name.startswith("estimator__") for name in unused):
-            hint = " With cv='prefit' the model is never trained."
-        raise TypeError(f"fit got {', '.join(unused)}, which no risk names in its needs.{hint}")
+            hint = "With cv='prefit' the model is never trained."
+        raise TypeError(f"fit got unexpected metadata: {', '.join(unused)}. {hint}")
     return own, for_model
 
 
@@ -120,6 +86,29 @@ def forget_fit(estimator: BaseEstimator) -> None:
     """Drop an earlier fit, so that a failed refit leaves no stale certificate behind."""
     for name in [name for name in vars(estimator) if name.endswith("_")]:
         delattr(estimator, name)
+
+
+def _request_setter(method: str) -> Callable[..., Any]:
+    def set_request(self: Any, **aliases: bool | str) -> Any:
+        """Route metadata to this method under another name; under its own it needs no request.
+
+        Parameters
+        ----------
+        **aliases : bool or str
+            For each piece of metadata, True, False, or the name that the router receives it by.
+
+        Returns
+        -------
+        self : object
+            This estimator.
+        """
+        routing = BaseEstimator.get_metadata_routing(self)
+        for name, alias in aliases.items():
+            getattr(routing, method).add_request(param=name, alias=alias)
+        self._metadata_request = routing
+        return self
+
+    return set_request
 
 
 class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
@@ -135,6 +124,12 @@ class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
     estimator: Any
     cv: Any
     random_state: Any
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)  # scikit-learn's setters know only fixed names.
+        for method in ("fit", "score"):
+            if hasattr(cls, method):
+                setattr(cls, f"set_{method}_request", _request_setter(method))
 
     @property
     def _is_prefit(self) -> bool:
@@ -165,26 +160,29 @@ class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         """Return the names of the per-row metadata that ``score`` reads."""
         return ()
 
-    def _fit_model(
-        self, X: Any, y: Any, params: dict[str, Any]
-    ) -> tuple[Any, Any, dict[str, Any], Seed]:
-        """Set ``estimator_``; return the X, y and metadata left to calibrate on, and the seed."""
+    def _fit_model(self, X: Any, y: Any, params: dict[str, Any]) -> tuple[Inputs, Seed]:
+        """Set ``estimator_``, and return the rows that are left to calibrate on, and the seed."""
         params, for_model = split_metadata(self, params)
-        X, target = read_rows(self.estimator, X, y, params)
-        if target.ndim == 1 and len(getattr(y, "shape", ())) == 2:
+        inputs = read_inputs(self.estimator, X, y, params)
+        if y is not None and inputs.y.ndim == 1 and len(getattr(y, "shape", ())) == 2:
             message = "A column-vector y was passed when a 1d array was expected; it is read as 1d."
             warn_user(message, DataConversionWarning)
-        seed = make_seed(self.random_state, target)
+        seed = make_seed(self.random_state, inputs.y)
         if self._is_prefit:
             self.estimator_ = private_copy(as_model(self.estimator))
         else:
             model = untrained_copy(as_model(self.estimator))
-            rows, held_out = split_once(self.cv, X, target, params.get("groups"), seed)
-            self.estimator_ = train(model, X, target, rows, for_model)
-            X, target = take_rows(X, held_out), target[held_out]
-            params = {name: take_rows(value, held_out) for name, value in params.items()}
-        design = {name: params[name] for name in self._design_needs() if name in params}
-        return X, target, collect_metadata(X, self._needs(), params) | design, seed
+            if y is None:
+                raise ValueError(NO_LABELS)
+            check_rows(X=X, **{k: v for k, v in for_model.items() if is_per_row(v, inputs.n_rows)})
+            groups = inputs.params.get("groups")
+            rows, held_out = split_once(self.cv, inputs.X, inputs.y, groups, seed)
+            self.estimator_ = train(model, inputs.X, inputs.y, rows, for_model)
+            inputs = inputs.take(held_out)
+        classes = model_classes(self.estimator_)
+        if classes is not None and y is not None and inputs.y.ndim == 1:
+            encode_labels(distinct_labels(inputs.y), classes)  # Before the model is paid for.
+        return inputs, seed
 
     def _design_needs(self) -> tuple[str, ...]:
         """Return the optional metadata, in ``fit`` and ``score``, that say how rows were drawn."""
@@ -225,25 +223,6 @@ class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
                 if name != "X" and request.requests.get(name) is None:
                     request.add_request(param=name, alias=True)
         return routing
-
-    def set_fit_request(self: _Self, **aliases: bool | str) -> _Self:
-        """Route metadata to ``fit`` under another name; under its own it needs no request.
-
-        Parameters
-        ----------
-        **aliases : bool or str
-            For each piece of metadata, True, False, or the name that the router receives it by.
-
-        Returns
-        -------
-        self : object
-            This estimator.
-        """
-        routing = super().get_metadata_routing()
-        for name, alias in aliases.items():
-            routing.fit.add_request(param=name, alias=alias)
-        self._metadata_request = routing
-        return self
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Get the parameters; those of a prefit model are not among them.
@@ -410,13 +389,15 @@ def _predictors(value: Any) -> Iterator[Any]:
     """Yield a model and the models inside it; of a Pipeline, the last step alone predicts."""
     if isinstance(value, Pipeline):
         yield from _predictors(value[-1])
+    elif isinstance(value, dict):  # A search's param_grid.
+        yield from _predictors(list(value.values()))
     elif isinstance(value, (list, tuple)):
         for each in value:
             yield from _predictors(each)
     elif hasattr(value, "get_params") and not isinstance(value, type):
         if any(hasattr(value, method) for method in METHODS):
             yield value
-        yield from _predictors(list(value.get_params(deep=False).values()))
+        yield from _predictors(value.get_params(deep=False))
 
 
 def _stays_fitted(model: Any) -> bool:

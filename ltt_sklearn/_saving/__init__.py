@@ -1,34 +1,36 @@
-"""Pickles that survive a move of the source files, and the version of their format."""
+"""Pickles that hold only public classes and plain state, and the version of their format."""
 
 import importlib
 import inspect
+from collections import deque
 from typing import Any
+
+import numpy as np
+
+from ltt_sklearn._saving._migrations import RETIRED, TAG, Retired, migrate
+from ltt_sklearn._utils._validation import public_module
 
 FORMAT_VERSION = 3
 _CLASSES: dict[str, type] = {}
-
-
-def public_module(cls: type) -> str:
-    """Return the public package that one of our classes is imported from."""
-    return cls.__module__.partition("._")[0]
+_STATE_CLASSES: dict[str, type] = {}
+_COLLECTIONS = {"set": set, "frozenset": frozenset, "deque": deque}
 
 
 def _load_saved(package: str, name: str) -> Any:
     """Return an empty object of one of our classes. Every pickle names this function."""
     importlib.import_module(package)
-    if name not in _CLASSES:
-        raise ValueError(f"This release of ltt_sklearn has no {name}. Upgrade ltt_sklearn.")
-    return object.__new__(_CLASSES[name])
+    if name in _CLASSES:
+        return object.__new__(_CLASSES[name])
+    if name in RETIRED:
+        return Retired(name)
+    raise ValueError(f"This release of ltt_sklearn has no {name}. Upgrade ltt_sklearn.")
 
 
 _load_saved.__module__ = "ltt_sklearn"
 
 
 class Saved:
-    """Base of all that users may pickle. A class is saved by its name, and not by its file.
-
-    A subclass whose state changed between formats overrides ``_from_format_<n>``.
-    """
+    """Base of the public classes that users may pickle. They are saved by name, not by file."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -42,7 +44,7 @@ class Saved:
         return _load_saved, (public_module(cls), cls.__name__), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_format_version": FORMAT_VERSION}
+        return {**to_plain(vars(self)), "_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -52,25 +54,78 @@ class Saved:
                 f"This {type(self).__name__} was saved in format {version}, and this release "
                 f"of ltt_sklearn reads up to format {FORMAT_VERSION}. Upgrade ltt_sklearn."
             )
-        self.__dict__.update(state)
-        if (
-            version < FORMAT_VERSION
-            and hasattr(self, "get_params")
-            and type(self).__name__ in _CLASSES
-        ):
-            self._add_new_parameters()
-        if version < 2:
-            self._from_format_1()
-        if version < 3:
-            self._from_format_2()
+        if version < FORMAT_VERSION:
+            ours = [cls for cls in type(self).__mro__ if _CLASSES.get(cls.__name__) is cls]
+            if hasattr(self, "get_params") and ours[0] is type(self):
+                state = _default_arguments(type(self)) | state
+            state = migrate([cls.__name__ for cls in ours], state, version)
+        vars(self).update(from_plain(state))
+        self._after_load()
 
-    def _add_new_parameters(self) -> None:
-        for name, parameter in inspect.signature(type(self)).parameters.items():
-            if parameter.default is not parameter.empty:
-                self.__dict__.setdefault(name, parameter.default)
+    def _after_load(self) -> None:
+        """Make what is not saved."""
 
-    def _from_format_1(self) -> None:
-        """Bring the state of format 1 to format 2."""
+    def __copy__(self) -> Any:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
-    def _from_format_2(self) -> None:
-        """Bring the state of format 2 to format 3."""
+
+class PlainState:
+    """Base of the private classes inside a saved object. Each is saved as a dict of its attributes.
+
+    ``saved_as`` and the attributes' names are part of the format; the class's own name is not.
+    """
+
+    _saved_as: str
+
+    def __init_subclass__(cls, saved_as: str = "", **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if saved_as:
+            cls._saved_as = saved_as
+            _STATE_CLASSES[saved_as] = cls
+
+
+def to_plain(value: Any) -> Any:
+    """Return a value as dicts with text keys, lists, arrays, public objects and the user's own."""
+    cls = type(value)
+    if isinstance(value, PlainState):
+        return {TAG: value._saved_as, **to_plain(vars(value))}
+    if cls in (list, tuple):
+        return cls(map(to_plain, value))
+    if cls is dict and all(type(key) is str for key in value):
+        return {key: to_plain(member) for key, member in value.items()}
+    if cls is dict:
+        return {TAG: "dict", "keys": list(value), "values": to_plain(list(value.values()))}
+    if cls in _COLLECTIONS.values():
+        return {TAG: cls.__name__, "values": list(value)}
+    if cls is np.ndarray and value.dtype == object and value.ndim == 1:
+        return {TAG: "object_array", "values": value.tolist()}
+    return value
+
+
+def from_plain(value: Any) -> Any:
+    """Undo :func:`to_plain`."""
+    if type(value) in (list, tuple):
+        return type(value)(map(from_plain, value))
+    if type(value) not in (dict, Retired):
+        return value
+    state = {key: from_plain(member) for key, member in value.items()}
+    tag = state.pop(TAG, None)
+    if tag is None:
+        return state
+    if tag == "dict":
+        return dict(zip(state["keys"], state["values"], strict=True))
+    if tag == "object_array":
+        return np.fromiter(state["values"], object, len(state["values"]))
+    if tag in _COLLECTIONS:
+        return _COLLECTIONS[tag](state["values"])
+    restored: Any = object.__new__(_STATE_CLASSES[tag])
+    vars(restored).update(state)
+    return restored
+
+
+def _default_arguments(cls: type) -> dict[str, Any]:
+    """Return the constructor's defaults, for the arguments that were added since."""
+    parameters = inspect.signature(cls).parameters.values()
+    return {each.name: each.default for each in parameters if each.default is not each.empty}

@@ -1,5 +1,6 @@
 """Rows and columns of any container: arrays, frames, Arrow tables, dicts of arrays and lists."""
 
+import itertools
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -12,18 +13,63 @@ from ltt_sklearn._utils import Array
 
 def as_array(values: Any) -> Array:
     """Convert a container to an array, keeping its missing values and its mixed types visible."""
+    if type(values) is np.ndarray and values.dtype != object:
+        return values
+    values = from_tensor(values)
     if sparse.issparse(values):
         return values.toarray()
-    if is_dict(values) or _is_arrow(values):
-        columns = [as_array(values[name]) for name in column_names(values)]
-        return np.column_stack([c.astype(object) if c.dtype.kind == "U" else c for c in columns])
-    if not isinstance(values, (list, tuple)):
-        return np.asarray(unmask(values))
-    array = np.asarray(values)
-    if array.dtype.kind == "U":  # NumPy would turn NaN into "nan", and 1 into "1".
-        objects = np.asarray(values, dtype=object)
-        return array if all(isinstance(value, str) for value in objects.flat) else objects
+    if is_dict(values) or _is_arrow(values) or _has_mixed_dtypes(values):
+        return _stack_columns(values)
+    if isinstance(values, (list, tuple)):
+        return _from_list(values)
+    if hasattr(getattr(values, "type", None), "index_type"):  # NumPy drops its nulls.
+        values = values.cast(values.type.value_type)  # Arrow's dictionary encoding.
+    array = np.asarray(unmask(values))
+    if array.dtype == object and array.ndim == 1 and len(array) and _is_list(array[0]):
+        return _from_list(array.tolist())
     return array
+
+
+def _has_mixed_dtypes(values: Any) -> bool:
+    return hasattr(values, "columns") and len(set(map(str, getattr(values, "dtypes", ())))) > 1
+
+
+def _stack_columns(table: Any) -> Array:
+    count_rows(table, "the table")
+    columns = [take_column(table, index) for index in range(len(column_names(table)))]
+    kinds = {column.dtype.kind for column in columns}
+    if len(kinds) > 1 and (kinds - set("biuf") or any(map(_has_large_values, columns))):
+        columns = [column.astype(object) for column in columns]
+    return np.column_stack(columns)
+
+
+def _from_list(values: Any) -> Array:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        lengths = [np.size(each) for each in values]
+        row = next((k for k, length in enumerate(lengths) if length != lengths[0]), None)
+        where = "" if row is None else f": row 0 has {lengths[0]}, and row {row} has {lengths[row]}"
+        raise ValueError(f"The rows must all have the same number of values{where}.") from None
+    if array.dtype.kind == "f" and _has_large_values(array):
+        return np.asarray(values, dtype=object)
+    if array.dtype.kind != "U":
+        return array
+    objects = np.asarray(values, dtype=object)  # NumPy would turn NaN into "nan", and 1 into "1".
+    if not all(isinstance(value, str) for value in objects.flat):
+        return objects
+    if set(map(type, objects.flat)) <= {str, np.str_}:
+        return array
+    return np.reshape([str.__str__(value) for value in objects.flat], array.shape)  # Enum members.
+
+
+def _has_large_values(array: Array) -> bool:
+    """Tell whether float64 could round some of the values, as it does 64-bit ids."""
+    return bool(np.abs(array[np.isfinite(array)], dtype=float).max(initial=0) >= 2**53)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, (list, np.ndarray))
 
 
 def unmask(values: Any) -> Any:
@@ -60,18 +106,32 @@ def count_rows(data: Any, name: str = "X") -> int:
         raise TypeError(f"{name} must hold one entry for each row, got {data!r}.") from None
 
 
-def check_rows(X: Any, **others: Any) -> int:
-    """Return the number of rows of ``X``, if there are any and all ``others`` have as many."""
-    n_rows = count_rows(X)
-    for name, values in others.items():
-        if count_rows(values, name) != n_rows:
+def check_rows(**given: Any) -> int:
+    """Return the number of rows, if all that is not None has as many, with no index shuffled."""
+    given = {name: values for name, values in given.items() if values is not None}
+    (first, n_rows), *others = [(name, count_rows(each, name)) for name, each in given.items()]
+    for name, count in others:
+        if count != n_rows:
             raise ValueError(
-                f"Inconsistent numbers of samples: X has {n_rows} rows, and {name} has "
-                f"{count_rows(values)}. Their lengths must match."
+                f"Inconsistent numbers of samples: {first} has {n_rows} rows, and {name} has "
+                f"{count}. Their lengths must match."
             )
-    if n_rows == 0:
-        raise ValueError("X is empty: it has 0 rows, and at least one sample is needed.")
+    indexes = [(name, each.index) for name, each in given.items() if hasattr(each, "iloc")]
+    for (first, expected), (name, index) in itertools.combinations(indexes, 2):
+        check_index(index, expected, name, first)
     return n_rows
+
+
+def check_index(index: Any, expected: Any, name: str, other: str) -> None:
+    """Refuse a pandas index that holds the ``expected`` labels in another order."""
+    if len(index) != len(expected) or index.equals(expected) or np.array_equal(index, expected):
+        return
+    if set(index) == set(expected):
+        raise ValueError(
+            f"The index of {name} has the same labels as that of {other}, in another order, and "
+            f"rows are matched by position. Put {name} in that order with .loc or .reindex; or, "
+            "if the positions are right, pass it as .to_numpy()."
+        )
 
 
 def take_rows(data: Any, rows: Array | slice) -> Any:
@@ -149,8 +209,9 @@ def join_rows(first: Any, second: Any) -> Any:
     library = type(first).__module__.partition(".")[0]
     if library in ("pandas", "polars"):
         return sys.modules[library].concat([first, type(first)(second)])
-    if library == "pyarrow":
-        return sys.modules[library].concat_tables([first, second])
+    if _is_arrow(first):
+        arrow = sys.modules[library]
+        return arrow.concat_tables([arrow.table(first), arrow.table(second)])
     arrays = np.asarray(first), np.asarray(second)
     kinds = {array.dtype.kind for array in arrays}
     # NumPy would turn 1 into "1" beside text.

@@ -61,6 +61,8 @@ class Seed:
         part of every sample.
         """
         drawn = int(check_random_state(self.random_state).randint(_MAX_INT))
+        if y is None:
+            return replace(self, value=drawn, should_warn=False)
         should_warn = self.is_fixed and _is_sorted_by_class(y)
         return replace(self, value=drawn ^ label_digest(y), should_warn=should_warn)
 

@@ -39,6 +39,11 @@ def hash_rows(*arrays: Array) -> Array:
     return hashes
 
 
+def hash_pool(outputs: Array) -> str:
+    """Return a hash of the pool's outputs, in their order."""
+    return hashlib.sha256(hash_rows(outputs).astype("<u8").tobytes()).hexdigest()
+
+
 def no_rows() -> dict[str, Array]:
     """Return the history of a stream that has had no rows."""
     return {"rows": np.empty(0, np.uint64), "runs": np.empty(0, np.uint64)}

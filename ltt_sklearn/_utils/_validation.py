@@ -5,6 +5,7 @@ import inspect
 import math
 import numbers
 import warnings
+from collections.abc import Iterable
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -12,7 +13,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._saving import public_module
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_array, missing
 
@@ -58,6 +58,11 @@ def check_option(value: Any, name: str, options: tuple[str, ...]) -> str:
     return value
 
 
+def public_module(cls: type) -> str:
+    """Return the public package that one of our classes is imported from."""
+    return cls.__module__.partition("._")[0]
+
+
 def check_plugin(value: Any, name: str, base: type, hint: str = "") -> Any:
     """Return ``value``, if it is an instance of the plug-in class ``base``."""
     if not isinstance(value, base):
@@ -92,6 +97,23 @@ def check_finite(values: Array, what: str) -> Array:
             "Fix those rows, or leave such rows out both here and in production."
         )
     return values
+
+
+def check_row_by_row(
+    what: str, pairs: Iterable[tuple[Array, Array]], rtol: float = 1e-6, hint: str = ""
+) -> None:
+    """Refuse a function that looks across rows, or is random.
+
+    Each pair holds its values on some rows alone, and on the same rows as part of a larger batch.
+    """
+    for alone, among_all in pairs:
+        slack = 1e-3 * rtol * np.abs(among_all[np.isfinite(among_all)]).max(initial=1)
+        if not np.allclose(alone, among_all, rtol, slack, equal_nan=True):
+            raise ValueError(
+                f"A row's {what} changed with the other rows, or is random. It must depend on that "
+                "row alone: fix any scale, rank or quantile in advance, and pass any noise as a "
+                f"column.{hint}"
+            )
 
 
 def as_floats(values: Any, what: str, lowest: bool = False) -> Array:

@@ -1,45 +1,33 @@
 """The calibrator that chooses which rows to label."""
 
-import copy
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from sklearn.exceptions import NotFittedError
 
-from ltt_sklearn._calibration._deployed import BaseCalibrator
-from ltt_sklearn._calibration._grids import user_grid
-from ltt_sklearn._calibration._reading import Request
-from ltt_sklearn._certification._certificate._data import Certificate
+from ltt_sklearn._calibrator._base import BaseCalibrator
+from ltt_sklearn._calibrator._reading import check_options, check_scores
+from ltt_sklearn._certificate._build import Provenance
+from ltt_sklearn._core._design import Design
 from ltt_sklearn._core._grid import format_setting
-from ltt_sklearn._inputs._outputs import as_model, join_precomputed, private_copy, resolve_method
+from ltt_sklearn._engine._support import check_supported
+from ltt_sklearn._inputs._outputs import as_model, private_copy, resolve_method
+from ltt_sklearn._inputs._reader import Inputs, read_inputs
 from ltt_sklearn._inputs._task import seed_scores
-from ltt_sklearn._inputs._wrapper import (
-    SAMPLING_NAMES,
-    collect_metadata,
-    forget_fit,
-    split_metadata,
-)
+from ltt_sklearn._inputs._wrapper import forget_fit, split_metadata
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import check_rows, unmask
 from ltt_sklearn._utils._random import Seed, draw_integer
 from ltt_sklearn._utils._validation import (
     check_count,
     check_option,
-    check_plugin,
     check_share,
-    counted,
-    declared,
 )
-from ltt_sklearn.labeling._labeling_state import Labelling, StartingPoint
-from ltt_sklearn.labeling._pool import Conclusion, ScoredPool, Terms, score_pool
+from ltt_sklearn.labeling._labeling_state import LabelingState
+from ltt_sklearn.labeling._pool import LabelingConfig, ScoredPool, score_pool
 from ltt_sklearn.labeling._search import SCOPES
 from ltt_sklearn.risks import RiskFunction
-from ltt_sklearn.risks._constraints import as_risks
-from ltt_sklearn.risks._groups import separate_grouping
 from ltt_sklearn.rules import DecisionRule
-from ltt_sklearn.rules._base import fitted_copy
 
 
 class ActiveCalibrator(BaseCalibrator):
@@ -57,12 +45,12 @@ class ActiveCalibrator(BaseCalibrator):
     risk : RiskFunction or list of RiskFunction, default=None
         What to guarantee, with the defaults of ``LTTCalibrator``.
     budget : int, default=300
-        The most labels to ask for. A skipped row uses one.
+        Maximum number of labels to ask for. A skipped row uses one.
     scope : {"future", "pool"}, default="future"
         "future" is about new rows; the pool's rows must be independent, be drawn like them, and
         not have shaped the model. "pool" is about the pool's own rows, however they were drawn.
     delta : float, default=0.1
-        The most that the chance of a false certificate may be.
+        Maximum probability of a false certificate.
     rule : DecisionRule, default=None
         How outputs and λ become a decision. Precomputed outputs are read as class scores unless
         the rule or the risk is for regression or for multilabel rows alone.
@@ -81,14 +69,14 @@ class ActiveCalibrator(BaseCalibrator):
         Whether to warn or to raise ``NotCertifiedError`` when the labels certify nothing.
         ``labels_`` is kept either way.
     ask_size : int, default=10
-        The most rows in one call of the oracle. Larger calls waste a few labels.
+        Maximum number of rows in one call of the oracle. Larger calls waste a few labels.
     batch_size : int, default=None
         The number of rows in one call of the model. None means all, shared among the jobs.
     n_jobs : int, default=None
         The number of joblib jobs for the model's batches.
     random_state : int, RandomState or None, default=None
-        Seeds the choice of rows. The guarantee is exact with None. With a fixed seed, shuffle a
-        sorted pool first, and do not try seeds until one certifies.
+        Seeds the choice of rows. The certificate's ``method["random_state"]`` repeats it. Do not
+        try seeds until one certifies.
     verbose : int, default=0
         If positive, show the labels used and the λ certified so far, on standard error.
 
@@ -107,7 +95,8 @@ class ActiveCalibrator(BaseCalibrator):
         The chosen λ.
     results_ : dict of ndarray
         One row for each λ. With chosen rows, the counts are of the labels that its test read,
-        ``objective`` is the share of rows that count, and ``p_value_`` is None.
+        ``objective`` is the share of rows that count, and ``p_value_`` and ``procedure_`` are
+        None.
 
     See Also
     --------
@@ -129,7 +118,8 @@ class ActiveCalibrator(BaseCalibrator):
     array([0, 1])
     """
 
-    cv, objective = "prefit", None
+    cv = "prefit"
+    objective = p_value = procedure = None
 
     def __init__(
         self,
@@ -185,7 +175,7 @@ class ActiveCalibrator(BaseCalibrator):
         oracle : callable
             ``oracle(positions)`` returns the labels of those rows of X, as for :meth:`tell`.
         **params : array-like of shape (n_rows,)
-            The per-row metadata that the risks need. It may be left out when work goes on.
+            The per-row metadata that the risks need. It may be left out when resuming.
 
         Returns
         -------
@@ -213,7 +203,7 @@ class ActiveCalibrator(BaseCalibrator):
         X : array-like of shape (n_rows, ...)
             The pool; whatever the model takes.
         **params : array-like of shape (n_rows,)
-            The per-row metadata that the risks need. It may be left out when work goes on.
+            The per-row metadata that the risks need. It may be left out when resuming.
 
         Returns
         -------
@@ -222,19 +212,19 @@ class ActiveCalibrator(BaseCalibrator):
         """
         check_option(self.on_failure, "on_failure", ("warn", "raise"))
         check_count(self.ask_size, "ask_size")
-        given = {name for name, values in params.items() if values is not None}
-        refuse_unproved(self._given_risks(), self.delta, given)
-        if not self._resumes(X, params):
-            budget, delta = check_count(self.budget, "budget"), check_share(self.delta, "delta")
+        check_supported("ActiveCalibrator", self, None, params)
+        inputs = read_inputs(self.estimator, X, None, split_metadata(self, params)[0])
+        if not self._resumes(inputs):
+            budget = check_count(self.budget, "budget")
+            delta = check_share(self.delta, "delta")
             scope = check_option(self.scope, "scope", SCOPES)
-            pool = self._score(X, params)
+            pool = self._score(inputs)
             random_state = draw_integer(self.random_state)
             seed = Seed(random_state).with_scores(seed_scores(pool.task, pool.outputs))
-            work = Labelling(pool, Terms(budget, delta, scope, seed.value))
-            work.random_state = random_state
-            starting_point = StartingPoint(self.get_params(deep=False), X, params)
+            terms = LabelingConfig(budget, delta, scope, seed.value, random_state)
+            work = LabelingState(pool, terms, self.get_params(deep=False), inputs)
             forget_fit(self)
-            self._labelling, self._starting_point = work, starting_point
+            self._labelling = work
         elif self._work.failed_fit:
             self.__dict__.update(self._work.failed_fit)
             self._announce_failure()
@@ -247,8 +237,8 @@ class ActiveCalibrator(BaseCalibrator):
         Parameters
         ----------
         n_rows : int, default=None
-            The most rows to return; None means ``ask_size``. The first few calls may return
-            fewer, because their labels decide where to look next.
+            Maximum number of rows to return; None means ``ask_size``. The first few calls may
+            return fewer, because their labels decide where to look next.
 
         Returns
         -------
@@ -270,7 +260,7 @@ class ActiveCalibrator(BaseCalibrator):
         rows : array-like of int
             Positions that :meth:`ask` returned, in any order.
         labels : array-like
-            One label for each. None skips a row, which then takes its worst label.
+            One label for each. None in a list skips a row, which then takes its worst label.
 
         Returns
         -------
@@ -291,7 +281,7 @@ class ActiveCalibrator(BaseCalibrator):
         summary : str
             Plain text, to print or to log.
         """
-        if self._work.stage is None:
+        if self._work.sampler is None:
             return super().summary()
         return f"Not finished: {self._progress()}. Go on with ask and tell, or with fit."
 
@@ -306,7 +296,7 @@ class ActiveCalibrator(BaseCalibrator):
         return len(self._work.labels)
 
     @property
-    def _work(self) -> Labelling:
+    def _work(self) -> LabelingState:
         if "_labelling" not in vars(self):
             raise NotFittedError("There is no pool yet. Call start(X) or fit(X, oracle) first.")
         return self._labelling
@@ -325,18 +315,15 @@ class ActiveCalibrator(BaseCalibrator):
                 "labels, correct them and pass them to tell. Then call fit again."
             ) from None
 
-    def _design_needs(self) -> tuple[str, ...]:
-        return SAMPLING_NAMES
-
-    def _resumes(self, X: Any, params: dict[str, Any]) -> bool:
+    def _resumes(self, inputs: Inputs) -> bool:
         """Tell whether there is work on this pool already; refuse to drop its labels."""
         if "_labelling" not in vars(self):
             return False
-        settings, work = self.get_params(deep=False), self._work
-        change = self._starting_point.difference(settings, X, params, work, self._workers)
+        work = self._work
+        change = work.difference(self.get_params(deep=False), inputs, self._workers)
         if change is None or not work.labels:
             return change is None
-        if work.stage is None:
+        if work.sampler is None:
             raise ValueError(
                 f"This calibrator has finished with {self.n_labels_:,} labels, and {change}. Its "
                 "result and labels_ are kept. To start on a new pool, use sklearn.base.clone. "
@@ -348,22 +335,12 @@ class ActiveCalibrator(BaseCalibrator):
             "pool, use sklearn.base.clone."
         )
 
-    def _score(self, X: Any, params: dict[str, Any]) -> ScoredPool:
-        risks = None if self.risk is None else copy.deepcopy(as_risks(self.risk))
-        rule, grid = None, None
-        if self.rule is not None:
-            rule = check_plugin(self.rule, "rule", DecisionRule, "Wrap a function in FunctionRule.")
-            rule = fitted_copy(rule)
-            grid = user_grid(self.lambda_grid, rule)
-        params, model = split_metadata(self, params)[0], private_copy(as_model(self.estimator))
-        X, method = join_precomputed(model, unmask(X)), resolve_method(model, self.response_method)
-        check_rows(X, **params)
-        request = Request(
-            model, method, risks, rule, grid, self.pos_label, self.abstain_label, self._workers
-        )
-        data = copy.deepcopy(collect_metadata(X, self._needs(), params))
+    def _score(self, inputs: Inputs) -> ScoredPool:
+        options = check_options(self, self.classes)
+        model = private_copy(as_model(self.estimator))
+        options = options._replace(model=model, method=resolve_method(model, self.response_method))
         try:
-            return score_pool(request, X, data, self.classes, self.lambda_grid)
+            return score_pool(self, options, inputs, self._needs(), self._workers)
         except NotFittedError as error:
             raise NotFittedError(
                 f"{type(model).__name__} is not fitted. Fit it first, on rows outside the pool."
@@ -372,119 +349,22 @@ class ActiveCalibrator(BaseCalibrator):
     def _progress(self) -> str:
         work = self._work
         text = f"{len(work.labels):,} of at most {work.budget:,} labels used"
-        if work.stage is None:
+        if work.sampler is None:
             return text
-        setting = work.stage.certified_so_far
+        setting = work.sampler.certified_so_far
         return f"{text}; certified so far: {format_setting(setting) if setting else 'nothing'}"
 
     def _conclude_if_finished(self) -> None:
         work = self._work
-        if work.stage is None or not work.stage.finished:
+        if work.sampler is None or not work.sampler.finished:
             return
-        job = work.stage.pool.job(self._workers)
-        conclusion = work.stage.conclude(work.labels, job)
-        sample, found = conclusion.sample, conclusion.found
-        found = replace(found, notes={describe_labels(work, conclusion): None, **found.notes})
-        fields = {"cautions": sample.cautions(job.rule) if len(sample) else []}
+        config = work.sampler.pool.config(self._workers)
+        sample, result = work.sampler.conclude(work.labels, config)
+        cautions = check_scores(sample.rows, config.rule)
+        provenance = Provenance(work.delta, Design(), work.describe(), cautions, sample.sha256())
         self.estimator_ = work.reader.model
-        self._set_fitted(
-            work.reader,
-            sample,
-            job,
-            found,
-            {},
-            delta=work.delta,
-            data_sha256=sample.sha256(),
-            **fields,
-        )
-        self._deploy(self._choice, with_scope(self.certificate_, work, conclusion))
-        work.stage = None
+        self._set_fitted(work.reader, sample, config, result, provenance)
+        work.sampler = None
         if not self.certified_:
             work.failed_fit = {name: each for name, each in vars(self).items() if name[-1] == "_"}
             self._announce_failure()
-
-
-# For each scope: the rows that the claims are about, what is random, and what is assumed.
-_SCOPES = {
-    "future": (
-        "future rows",
-        "the pool and the choice of rows to label",
-        "the pool's rows are independent, drawn like the future rows, and did not shape the model "
-        "or these settings.",
-    ),
-    "pool": (
-        "the pool's own rows, and no others",
-        "the choice of rows to label",
-        "the model and these settings were fixed before the rows to label were chosen.",
-    ),
-}
-
-
-def with_scope(draft: Certificate, work: Labelling, conclusion: Conclusion) -> Certificate:
-    """Say which rows the certificate is about, and what it rests on."""
-    about, chance, assumption = _SCOPES[work.scope]
-    about += f" (scope={work.scope!r})"
-    promise = f"{draft.promise} The claim was about {about}."
-    if draft.certified:
-        promise = (
-            f"Certified (finite-sample) for {about}. With probability at least "
-            f"{100 * (1 - work.delta):.10g}% over {chance} (delta={work.delta:g}):"
-        )
-    labels = {
-        "scope": work.scope,
-        "random_state": work.random_state,
-        "budget": work.budget,
-        "n_pool": work.n_rows,
-        "n_labels": len(work.labels),
-        "n_skipped": _n_skipped(work),
-    }
-    return replace(
-        draft,
-        promise=promise,
-        assumptions=(assumption, *conclusion.assumptions),
-        diagnosis=(describe_labels(work, conclusion), *draft.diagnosis) if draft.diagnosis else (),
-        method={**draft.method, **conclusion.method, **labels},
-    )
-
-
-def describe_labels(work: Labelling, conclusion: Conclusion) -> str:
-    """Say how many labels were used, and how their rows were chosen."""
-    text = (
-        f"It used {counted(len(work.labels), 'label')} on a pool of {work.n_rows:,} rows, "
-        f"{conclusion.how}. The budget was {work.budget:,}."
-    )
-    if n_skipped := _n_skipped(work):
-        text += f" The worst label was assumed for {counted(n_skipped, 'skipped row')}."
-    return text
-
-
-def _n_skipped(work: Labelling) -> int:
-    return sum(label is None for label in work.labels.values())
-
-
-def refuse_unproved(risks: list[RiskFunction], delta: Any, params: set[str]) -> None:
-    """Refuse these settings, or these arguments of ``fit``, with the reason."""
-    if delta is None:
-        raise ValueError(
-            "ActiveCalibrator does not support delta=None: control in expectation is not proved "
-            "for the rows that it chooses. Pass a delta such as 0.1."
-        )
-    if "groups" in params:
-        raise ValueError(
-            "ActiveCalibrator does not support groups. A claim about future rows needs independent "
-            "ones, so keep one random row of each group in the pool. With scope='pool', which "
-            "needs no independence, leave groups out."
-        )
-    if params & {"sample_weight", "group_weight"} or any(
-        declared(risk).weight is not None for risk in risks
-    ):
-        raise ValueError(
-            "ActiveCalibrator does not support sample_weight or a risk's weight: its tests count "
-            "every row alike. Label a random sample, and use LTTCalibrator."
-        )
-    if separate_grouping(risks) is not None:
-        raise ValueError(
-            "ActiveCalibrator does not support PerGroup(separate=True): sharing one budget among "
-            "the groups' own thresholds is not proved. Run one ActiveCalibrator on each group's "
-            "rows, each with a share of delta."
-        )

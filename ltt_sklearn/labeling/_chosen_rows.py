@@ -4,25 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._calibration._flow import Calibration
-from ltt_sklearn._calibration._job import Job
-from ltt_sklearn._certification._issuing import Findings
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._core._outcome import Outcome, Rows
+from ltt_sklearn._engine._defaults import for_float32
+from ltt_sklearn._engine._result import Part, Result
+from ltt_sklearn._engine._sample import FitConfig, Sample
+from ltt_sklearn._inputs._task import placeholder_truth
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._validation import counted, declared
 from ltt_sklearn.labeling._boundary import smallest_budget
-from ltt_sklearn.labeling._pool import (
-    Conclusion,
-    Labels,
-    ScoredPool,
-    Stage,
-    Terms,
-    placeholder_truth,
-)
+from ltt_sklearn.labeling._pool import LabelingConfig, Labels, Sampler, ScoredPool
 from ltt_sklearn.labeling._search import UNKNOWN, Cut, ThresholdSearch
-from ltt_sklearn.procedures import FixedSequence
 from ltt_sklearn.risks import PerGroup, RiskTags
 from ltt_sklearn.risks._constraints import checked_losses, runs_user_code
 from ltt_sklearn.rules._base import BoundRule, parameters_of
@@ -33,10 +26,6 @@ _PARTS = {
     "rejected": ("specificity", "share of rows given another label"),
     "answered": ("answered", "share of rows answered"),
 }
-_STOPPED = (
-    "Each threshold's test stopped as soon as it passed, so the observed figure is probably too "
-    "good. The guarantee allows for that."
-)
 
 
 def ranking(pool: ScoredPool) -> Array | None:
@@ -72,10 +61,12 @@ def _at_loosest(rule: BoundRule, constraint: Constraint, rows: Rows) -> Outcome:
     return rows.outcome(rule.decide(rows.outputs, loosest))
 
 
-class ChosenRows(Stage):
+class ChosenRows(Sampler, saved_as="chosen_rows"):
     """Asks for the rows that the next thresholds need, and tests as the labels come."""
 
-    def __init__(self, pool: ScoredPool, scores: Array, terms: Terms) -> None:
+    rows_chosen = "by score"
+
+    def __init__(self, pool: ScoredPool, scores: Array, terms: LabelingConfig) -> None:
         self.pool, self.constraint = pool, pool.constraints()[0]
         # Whether a row whose score equals λ is outside the part, as for the rows not selected.
         self.is_strict = pool.bound.tags.sign not in self.constraint.safer.values()
@@ -119,45 +110,37 @@ class ChosenRows(Stage):
             is_error |= loss if counts is None else loss | ~counts
         return is_error
 
-    def conclude(self, labels: Labels, job: Job) -> Conclusion:
+    def conclude(self, labels: Labels, config: FitConfig) -> tuple[Sample, Result]:
         known = sorted(row for row, label in labels.items() if label is not None)
         rows = self.pool.rows(np.array(known, np.intp), [labels[row] for row in known])
         cuts, is_pool = self.search.cuts(), self.search.scope == "pool"
         n_passed = sum(cut.passed for cut in cuts)
-        objective, size = _PARTS[declared(job.risks[0]).kinds[job.kind].part]
+        chosen, diagnosis = (n_passed - 1, []) if n_passed else (None, self._diagnose(cuts))
+        table = self._results(cuts)
+        part = Part(table, [self.constraint], self.search.delta, chosen, len(rows), diagnosis)
+        objective, size = _PARTS[declared(config.risks[0]).kinds[config.kind].part]
+        if len(config.objectives) == 1:
+            objective = config.objectives[0].setting
         method = {
             "p_values": [f"Sequential {'hypergeometric' if is_pool else 'binomial'}"],
-            "procedure": "FixedSequence",
+            "procedure": "a search from the strictest threshold",
             "n_settings": len(cuts),
             "grid": "observed" if is_pool else "reserved",
+            "chosen_by": "objective",
+            # Labels outside the selection are unknown, so the objective cannot be estimated.
+            "objective": size,
+            "objective_is_cost": False,
         }
-        findings = Findings(
-            self._results(cuts),
-            [self.constraint],
-            n_passed - 1 if n_passed else None,
-            "finite-sample",
-            method,
-            [] if n_passed else self._diagnose(cuts),
-        )
-        no_p_value: Any = None  # The sequential test is no plug-in.
-        found = Calibration(
-            findings,
-            self._setting(np.inf),
-            {_STOPPED: None},
-            [no_p_value],
-            FixedSequence(order="safest"),
-            job.objectives[0].setting if len(job.objectives) == 1 else objective,
-        )
-        # Labels outside the selection are unknown, so the objective cannot be estimated.
-        chosen_by = {"objective": size, "objective_is_cost": False}
-        return Conclusion(self.pool.sample(rows, 0), found, "chosen by score", [], chosen_by)
+        result = Result([part], "finite-sample", method, objective, fallback=self._setting(np.inf))
+        return self.pool.sample(rows, 0), result
 
     def _setting(self, cut: float) -> Setting:
         """Return the λ at which the rows that count are those that score at least ``cut``."""
         ((name, sign),) = self.constraint.safer.items()
         if self.is_strict and np.isfinite(cut):
             cut = np.nextafter(cut, -np.inf)
-        return {name: float(sign * cut)}
+        moved = for_float32(np.array([sign * cut]), self.pool.bound, self.search.scores)
+        return {name: float(moved[0])}
 
     def _results(self, cuts: list[Cut]) -> dict[str, Array]:
         (parameter,), name = self.constraint.safer, self.constraint.name

@@ -1,32 +1,41 @@
 """The labels of one pool so far, and the check that a later call is about the same pool."""
 
-import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._inputs._labels import check_label_columns
-from ltt_sklearn._inputs._outputs import is_precomputed, join_precomputed, model_classes
-from ltt_sklearn._inputs._reader import run_in_batches
-from ltt_sklearn._saving import Saved
+from ltt_sklearn._inputs._labels import as_target, check_label_columns
+from ltt_sklearn._inputs._outputs import is_precomputed, model_classes
+from ltt_sklearn._inputs._reader import Inputs, run_in_batches
+from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import as_array, count_rows, from_tensor
+from ltt_sklearn._utils._containers import (
+    as_array,
+    check_index,
+    check_rows,
+    from_tensor,
+    missing,
+)
 from ltt_sklearn._utils._parallel import Workers
-from ltt_sklearn._utils._resuming import changed_setting, digest, hash_rows, record_settings
-from ltt_sklearn._utils._validation import counted, is_built_in
+from ltt_sklearn._utils._resuming import (
+    changed_setting,
+    digest,
+    hash_pool,
+    record_settings,
+)
+from ltt_sklearn._utils._validation import counted, declared, is_built_in
 from ltt_sklearn.labeling._chosen_rows import ChosenRows, ranking
-from ltt_sklearn.labeling._pool import Labels, ScoredPool, Stage, Terms
+from ltt_sklearn.labeling._pool import LabelingConfig, Labels, Sampler, ScoredPool
 from ltt_sklearn.labeling._random_rows import RandomRows, dry_run
 from ltt_sklearn.labeling._search import prefers_random_rows
 from ltt_sklearn.risks._constraints import runs_user_code
 from ltt_sklearn.rules import DecisionRule
-from ltt_sklearn.rules._base import BoundRule
 
 _DRY_RUN_ROWS = 1000
 
 
-def choose_stage(pool: ScoredPool, terms: Terms) -> Stage:
+def choose_sampler(pool: ScoredPool, terms: LabelingConfig) -> Sampler:
     """Return the search where its proof applies and it does better, and else a uniform sample."""
     scores = None if prefers_random_rows(len(pool), terms.budget, terms.scope) else ranking(pool)
     if scores is None:
@@ -36,55 +45,101 @@ def choose_stage(pool: ScoredPool, terms: Terms) -> Stage:
     return ChosenRows(pool, scores, terms)
 
 
-def hash_pool(outputs: Array) -> str:
-    """Return a hash of the pool's outputs, in their order."""
-    return hashlib.sha256(hash_rows(outputs).astype("<u8").tobytes()).hexdigest()
-
-
-class Labelling(Saved):
+class LabelingState(PlainState, saved_as="labeling_state"):
     """The labels of one pool. Once it is closed, it keeps them and lets go of the pool."""
 
-    random_state: int | None = None  # The integer that repeats it. Format 2 kept none.
-
-    def __init__(self, pool: ScoredPool, terms: Terms) -> None:
-        self.reader, self.n_rows = pool.reader, len(pool)
-        self.budget, self.delta, self.scope = terms.budget, terms.delta, terms.scope
+    def __init__(
+        self, pool: ScoredPool, terms: LabelingConfig, settings: dict[str, Any], inputs: Inputs
+    ) -> None:
+        self.reader = pool.reader
+        self.n_rows = len(pool)
+        self.budget = terms.budget
+        self.delta = terms.delta
+        self.scope = terms.scope
+        self.random_state = terms.random_state
+        self.labels: Labels = {}
+        self.n_told = 0  # How many of them the sampler has taken in.
+        self.asked: set[int] = set()
+        self.failed_fit: dict[str, Any] = {}  # The attributes that on_failure="raise" removes.
+        self.sampler: Sampler | None = choose_sampler(pool, terms)
+        # What the work began with.
         self.rule: DecisionRule | None = pool.rule
         self.pool_hash = hash_pool(pool.outputs)
-        self.failed_fit: dict[str, Any] = {}  # The attributes that on_failure="raise" removes.
-        self.labels: Labels = {}
-        self.n_told = 0  # How many of them the stage has taken in.
-        self.asked: set[int] = set()
-        self.stage: Stage | None = choose_stage(pool, terms)
+        self.settings = record_settings(settings)
+        self.metadata = record_settings(inputs.params)
+        self.digest = None if is_precomputed(pool.reader.model) else digest(inputs.X)
 
     def ask(self, n_rows: int) -> Array:
         """Return up to ``n_rows`` rows to label."""
-        if self.stage is None:
+        if self.sampler is None:
             return np.empty(0, np.intp)
-        rows = self.stage.ask(n_rows)
+        rows = self.sampler.ask(n_rows)
         self.asked.update(rows.tolist())
         return rows
 
     def tell(self, rows: Any, labels: Any) -> None:
         """Keep the labels of rows that were asked for, or raise an error and change nothing."""
-        rows = self._check_rows(rows)
+        given, rows = rows, self._check_rows(rows)
+        self._check_order(rows, given, labels)
         labels = self._check_labels(labels, len(rows))
-        if self.stage is not None:
-            self.stage.check(rows, labels)
+        if self.sampler is not None:
+            self.sampler.check(rows, labels)
         self.labels.update(zip(rows.tolist(), labels, strict=True))
         self.catch_up()
 
     def catch_up(self) -> None:
-        """Hand the stage the labels that it lacks, also after an interruption."""
-        if self.stage is not None and self.n_told < len(self.labels):
-            rows = [row for row in self.stage.pending.tolist() if row in self.labels]
-            self.stage.tell(np.array(rows, np.intp), [self.labels[row] for row in rows])
+        """Hand the sampler the labels that it lacks, also after an interruption."""
+        if self.sampler is not None and self.n_told < len(self.labels):
+            rows = [row for row in self.sampler.pending.tolist() if row in self.labels]
+            self.sampler.tell(np.array(rows, np.intp), [self.labels[row] for row in rows])
             self.n_told = len(self.labels)
 
-    def _from_format_2(self) -> None:
-        self.rule, self.pool_hash, self.failed_fit = None, "", {}
-        if self.stage is not None:
-            self.rule, self.pool_hash = self.stage.pool.rule, hash_pool(self.stage.pool.outputs)
+    def difference(self, settings: dict[str, Any], inputs: Inputs, workers: Workers) -> str | None:
+        """Say how a later call differs from the one that began the work, if it does."""
+        if name := changed_setting(self.settings, settings):
+            return f"{name} has changed"
+        if self.rule is None:
+            return "the release that saved it kept no record of the pool"
+        if inputs.n_rows != self.n_rows:
+            return f"X has {inputs.n_rows:,} rows, and the pool had {self.n_rows:,}"
+        if name := changed_setting(self.metadata, inputs.params):
+            return f"{name} has changed"
+        if self.digest is not None and self.digest == digest(inputs.X):
+            return None
+        # Equal rows can have different digests, as in another container, so compare the outputs.
+        model, task = self.reader.model, self.reader.task
+        run = declared(self.rule).outputs
+        outputs = run_in_batches(run, model, task.method, inputs.X, workers)
+        if self.sampler is None:
+            is_same = hash_pool(outputs) == self.pool_hash
+        else:
+            scored = self.sampler.pool.outputs
+            is_same = outputs.shape == scored.shape and np.allclose(outputs, scored)
+        return None if is_same else "X is not the pool that was scored, in the same order"
+
+    def describe(self) -> dict[str, Any]:
+        """Return the entries for a certificate's ``method``."""
+        assert self.sampler is not None
+        return {
+            "scope": self.scope,
+            "random_state": self.random_state,
+            "budget": self.budget,
+            "rows_chosen": self.sampler.rows_chosen,
+            "n_pool": self.n_rows,
+            "n_labels": len(self.labels),
+            "n_skipped": sum(label is None for label in self.labels.values()),
+        }
+
+    def _check_order(self, positions: Array, rows: Any, labels: Any) -> None:
+        """Refuse a Series whose index shows that its labels are for these rows in another order."""
+        if not hasattr(labels, "iloc") or len(labels) != len(positions):
+            return
+        check_rows(rows=rows, labels=labels)
+        index = None if self.sampler is None else self.sampler.pool.index
+        names = positions if index is None else index[positions]
+        if not np.array_equal(labels.index, names):
+            check_index(labels.index, names, "the labels", "the rows asked for")
+            check_index(labels.index, positions, "the labels", "the rows asked for")
 
     def _check_rows(self, rows: Any) -> Array:
         rows = np.asarray(rows)
@@ -108,11 +163,14 @@ class Labelling(Saved):
     def _check_labels(self, given: Any, n_rows: int) -> list[Any]:
         """Return the labels as plain Python values, if each is None or one that the task knows."""
         check_label_columns(self.reader.label_columns, given)
-        labels: Any
-        if isinstance(given, list | tuple):
+        labels: Any = None
+        if isinstance(given, list | tuple | Iterator):
             labels = [np.asarray(from_tensor(each)).tolist() for each in given]
-        else:
-            labels = None if isinstance(given, Mapping) else as_array(from_tensor(given)).tolist()
+        elif not isinstance(given, Mapping):
+            array = as_array(given)
+            if array.dtype == object and not isinstance(given, np.ndarray):
+                array = np.where(missing(array), np.nan, array)  # A table's blank is no skip.
+            labels = array.tolist()
         if not isinstance(labels, list) or len(labels) != n_rows:
             got = (
                 counted(len(labels), "label") if isinstance(labels, list) else type(given).__name__
@@ -124,12 +182,12 @@ class Labelling(Saved):
         known = [label for label in labels if label is not None]
         if any(str(label != label) != "False" for label in known):
             raise ValueError(
-                "A label is missing (NaN). Leave that row out to label it later, or pass None to "
-                "skip it for good, which counts against the target."
+                "A label is missing (NaN or null). Leave that row out to label it later, or pass "
+                "None in a list to skip it for good, which counts against the target."
             )
         try:
             if known:
-                self.reader.truth(known)
+                self.reader.task.encode(as_target(known))
         except ValueError as error:
             if (
                 model_classes(self.reader.model) is not None
@@ -141,52 +199,3 @@ class Labelling(Saved):
                 "and several labels a row rule=LabelSet()."
             ) from None
         return labels
-
-
-class StartingPoint(Saved):
-    """The settings and the metadata that the work began with, and a digest of X."""
-
-    def __init__(self, settings: dict[str, Any], X: Any, metadata: dict[str, Any]) -> None:
-        self.settings = record_settings(settings)
-        self.metadata = record_settings(_as_arrays(metadata))
-        self.digest = None if is_precomputed(settings["estimator"]) else digest(X)
-
-    def difference(
-        self,
-        settings: dict[str, Any],
-        X: Any,
-        metadata: dict[str, Any],
-        work: Labelling,
-        workers: Workers,
-    ) -> str | None:
-        """Say what has changed, if anything has."""
-        if name := changed_setting(self.settings, settings):
-            return f"{name} has changed"
-        if work.rule is None:
-            return "the release that saved it kept no record of the pool"
-        model, task = work.reader.model, work.reader.task
-        X = join_precomputed(model, X)
-        if count_rows(X) != work.n_rows:
-            return f"X has {count_rows(X):,} rows, and the pool had {work.n_rows:,}"
-        if name := changed_setting(self.metadata, _as_arrays(metadata)):
-            return f"{name} has changed"
-        if self.digest is not None and self.digest == digest(X):
-            return None
-        # Equal rows can have different digests, as in another container, so compare the outputs.
-        read_outputs = BoundRule(work.rule, task).tags.outputs
-        outputs = run_in_batches(read_outputs, model, task.method, X, workers)
-        if work.stage is None:
-            is_same = hash_pool(outputs) == work.pool_hash
-        else:
-            scored = work.stage.pool.outputs
-            is_same = outputs.shape == scored.shape and np.allclose(outputs, scored)
-        return None if is_same else "X is not the pool that was scored, in the same order"
-
-    def _from_format_2(self) -> None:
-        # Sorted, a nested value such as risk__alpha overrides that of the risk, which may be newer.
-        self.settings = record_settings(dict(sorted(self.settings.items())))
-        self.metadata = {}
-
-
-def _as_arrays(metadata: dict[str, Any]) -> dict[str, Any]:
-    return {name: as_array(values) for name, values in metadata.items() if values is not None}

@@ -2,43 +2,42 @@
 
 import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._calibration._flow import calibrate
-from ltt_sklearn._calibration._job import Job
-from ltt_sklearn._calibration._sample import Sample
-from ltt_sklearn._certification._diagnosis import diagnose
-from ltt_sklearn._certification._rows_needed import fewest_rows
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows
+from ltt_sklearn._engine._calibrate import calibrate
+from ltt_sklearn._engine._diagnosis import fewest_rows
+from ltt_sklearn._engine._result import Result
+from ltt_sklearn._engine._sample import FitConfig, Sample
 from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import take_rows
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._validation import declared, is_built_in
-from ltt_sklearn.labeling._pool import Conclusion, Labels, ScoredPool, Stage, Terms
+from ltt_sklearn.labeling._pool import LabelingConfig, Labels, Sampler, ScoredPool
 from ltt_sklearn.labeling._search import check_budget
 from ltt_sklearn.risks import PerGroup, RiskFunction, RiskStructure, RiskTags
 from ltt_sklearn.risks._constraints import checked_losses, column_prefixes, state_risk, ungrouped
 
 _DRAWS_FOR_EACH_ROW = 10  # If the budget covers the pool, further draws cost no label.
-_SKIPS = "whether a row was skipped depends on that row alone."
 
 
 def dry_run(pool: ScoredPool, positions: Array, delta: float) -> list[Constraint]:
     """Calibrate on placeholder labels, so that a faulty setting is found before any is paid for."""
     sample = pool.sample(pool.rows(positions, []), 0)
-    job = replace(pool.job(Workers()), explain=lambda tested: [])
-    return calibrate(sample, job, delta).findings.constraints
+    config = replace(pool.config(Workers()), explains_failure=False)
+    return calibrate(sample, config, delta).constraints
 
 
-class RandomRows(Stage):
+class RandomRows(Sampler, saved_as="random_rows"):
     """Draws the whole sample at the start, and calibrates once every row has its label."""
 
-    def __init__(self, pool: ScoredPool, terms: Terms) -> None:
+    rows_chosen = "at random"
+
+    def __init__(self, pool: ScoredPool, terms: LabelingConfig) -> None:
         self.pool, self.delta, self.scope = pool, terms.delta, terms.scope
         rng = np.random.default_rng(terms.seed)
         if terms.scope == "pool":  # Only draws with replacement are independent.
@@ -79,18 +78,12 @@ class RandomRows(Stage):
         remaining = self.unlabelled[~np.isin(self.unlabelled, rows)]
         self.unlabelled, self.n_pending = remaining, self.n_pending - len(rows)
 
-    def conclude(self, labels: Labels, job: Job) -> Conclusion:
+    def conclude(self, labels: Labels, config: FitConfig) -> tuple[Sample, Result]:
         drawn = [labels[row] for row in self.draws.tolist()]
-        rows, assumptions = self.pool.rows(self.draws, drawn), []
-        sample = self.pool.sample(rows, self.seed)
-        if (skipped := np.array([label is None for label in drawn])).any():
-            sample, job = with_worst_labels(sample, job, skipped)
-            assumptions = [_SKIPS]
-        job = replace(job, explain=partial(diagnose, may_choose_rows=False))
-        how = "drawn at random"
-        if self.scope == "pool":
-            how = f"from {len(drawn):,} random draws with replacement"
-        return Conclusion(sample, calibrate(sample, job, self.delta), how, assumptions, {})
+        sample = self.pool.sample(self.pool.rows(self.draws, drawn), self.seed)
+        skipped = np.array([label is None for label in drawn])
+        tested = with_worst_labels(sample, config, skipped) if skipped.any() else (sample, config)
+        return sample, calibrate(*tested, self.delta)
 
 
 def _fewest(constraint: Constraint, delta: float) -> int:
@@ -127,17 +120,19 @@ def _outcome_weights(risk: RiskFunction) -> Array:
     return weights
 
 
-def with_worst_labels(sample: Sample, job: Job, skipped: Array) -> tuple[Sample, Job]:
-    """Return the sample and the job, changed so that each skipped row counts against each risk."""
+def with_worst_labels(
+    sample: Sample, config: FitConfig, skipped: Array
+) -> tuple[Sample, FitConfig]:
+    """Return the sample and the settings under which a skipped row counts against each risk."""
     rows, risks = sample.rows.load(), []
-    for risk in job.risks:
-        worst = WorstLabel(ungrouped(risk), rows.task, job.kind, is_built_in(job.rule.rule))
+    for risk in config.risks:
+        worst = WorstLabel(ungrouped(risk), rows.task, config.kind, is_built_in(config.rule.rule))
         if isinstance(risk, PerGroup):
             risk = copy.copy(risk)
             risk.risk = worst
         risks.append(risk if isinstance(risk, PerGroup) else worst)
     rows = replace(rows, data={**rows.data, _SKIPPED: skipped, _OUTPUTS: rows.outputs})
-    return replace(sample, rows=rows), replace(job, risks=risks)
+    return replace(sample, rows=rows), replace(config, risks=risks)
 
 
 class WorstLabel(RiskFunction):

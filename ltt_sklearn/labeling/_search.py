@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ltt_sklearn._saving import Saved
+from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
 from ltt_sklearn.labeling._boundary import Boundary, smallest_budget
 
@@ -74,7 +74,7 @@ class Cut(NamedTuple):
     p_value: float
 
 
-class ThresholdSearch(Saved):
+class ThresholdSearch(PlainState, saved_as="search"):
     """Choose rows to label, and certify thresholds whose error rate is at most alpha.
 
     A threshold selects the rows whose score is at least that high. With probability at least
@@ -220,7 +220,7 @@ class ThresholdSearch(Saved):
         )
 
 
-class Pilot(Saved):
+class Pilot(PlainState, saved_as="pilot"):
     """A bisection of the log rank, towards the rank where errors become common.
 
     Parameters
@@ -319,7 +319,7 @@ class Pilot(Saved):
 
 
 @dataclass(eq=False)
-class CutSequence(Saved):
+class CutSequence(PlainState, saved_as="cut_sequence"):
     """A fixed sequence of sequential tests, which all read the test rows in one order.
 
     Parameters
@@ -414,10 +414,6 @@ class CutSequence(Saved):
             self.read[index] = self.rows[indices[:horizon]]
         population = n_selected if self.finite else None
         return self.read[index], Boundary(self.alpha, self.delta, horizon, population)
-
-
-class Tuning(Saved):
-    """Unused. Searches that were saved in format 2 hold one, as ``tuning``."""
 
 
 def prefers_random_rows(n_rows: int, budget: int, scope: str) -> bool:

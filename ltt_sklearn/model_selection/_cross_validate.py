@@ -9,9 +9,9 @@ from scipy.stats import binom, t
 from sklearn.base import clone
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, check_cv
 
-from ltt_sklearn._calibration._deployed import BaseCalibrator
-from ltt_sklearn._certification._estimator import Certifier, Observed, held_out, one_column
+from ltt_sklearn._calibrator._base import BaseCalibrator, Certifier, Observed, held_out
 from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._engine._sweep import one_column
 from ltt_sklearn._inputs._labels import as_target
 from ltt_sklearn._inputs._wrapper import requested
 from ltt_sklearn._saving import Saved

@@ -11,9 +11,10 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from ltt_sklearn._certification._estimator import Certifier
+from ltt_sklearn._calibrator._base import Certifier
 from ltt_sklearn._inputs._labels import as_target, encode_groups
-from ltt_sklearn._inputs._wrapper import is_per_row, read_rows, requested
+from ltt_sklearn._inputs._reader import read_inputs
+from ltt_sklearn._inputs._wrapper import is_per_row, requested
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import column_names, count_rows, is_dict, take_rows
@@ -89,13 +90,15 @@ def _groups_argument(estimator: Any) -> str | None:
 def read_table(certifier: Any, X: Any, y: Any, params: dict[str, Any]) -> Table:
     """Check that X, y and the per-row arguments for this estimator have as many rows."""
     params = {name: values for name, values in params.items() if values is not None}
+    y = list(y) if isinstance(y, Iterator) else y
     own, n_rows = requested(certifier, "fit"), as_target(y).shape[0]
     whole = {
         name: params.pop(name)
         for name, value in list(params.items())
         if name.endswith("X_unlabeled") or not (name in own or is_per_row(value, n_rows))
     }
-    X, target = read_rows(certifier.estimator, X, y, params)
+    inputs = read_inputs(certifier.estimator, X, y, params)
+    X, target, params = inputs.X, inputs.y, inputs.params
     y = y if target.ndim == 2 and column_names(y) else target  # A frame keeps its names.
     groups = params.pop("groups", None)
     return Table(X, y, params, groups, whole)

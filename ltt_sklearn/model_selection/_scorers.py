@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._certification._estimator import figures, held_out
+from ltt_sklearn._calibrator._base import figures, held_out
 from ltt_sklearn._saving import Saved
 from ltt_sklearn.model_selection._folds import quiet, unwrap
 from ltt_sklearn.risks import RiskFunction
@@ -121,7 +121,7 @@ def make_scorers(estimator: Any) -> dict[str, Scorer]:
         For a calibrator: ``"certified"`` (1 or 0), ``"objective"`` (its ``score``), and each risk,
         such as ``"precision"`` or ``"neg_false_discovery_rate"``; with ``risk=None``,
         ``"neg_risk"``. A risk is NaN where no row counts, and for ``PerGroup`` is the worst
-        group's.
+        segment's.
 
         For a selector: ``"neg_false_selection_proportion"``, ``"n_selected"``, and where they
         apply ``"neg_cost"``, ``"neg_similarity"``, ``"neg_stopping_time"`` (NaN if the rows run

@@ -5,7 +5,6 @@ import numbers
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,12 +19,13 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._calibration._calibrator import LTTCalibrator
-from ltt_sklearn._calibration._sampling import check_sampling
+from ltt_sklearn._calibrator._base import record_seed
+from ltt_sklearn._calibrator._calibrator import LTTCalibrator, read_design
+from ltt_sklearn._certificate._wording import failure_warning
 from ltt_sklearn._inputs._callers import find_callers
 from ltt_sklearn._inputs._labels import as_target
+from ltt_sklearn._inputs._reader import SAMPLING_NAMES, Inputs
 from ltt_sklearn._inputs._wrapper import (
-    SAMPLING_NAMES,
     forget_fit,
     is_prefit,
     requested,
@@ -44,7 +44,7 @@ from ltt_sklearn._utils._validation import (
     declared,
     warn_user,
 )
-from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.exceptions import NotCertifiedWarning, SortedRowsWarning
 from ltt_sklearn.model_selection._folds import Table, quiet, read_table
 from ltt_sklearn.model_selection._scorers import Scorer, make_scorers
 from ltt_sklearn.rules import DecisionRule
@@ -114,10 +114,6 @@ class WinnerMixin:
     def best_lambda_(self) -> Setting | None:
         """The winner's chosen λ."""
         return self._best.best_lambda_
-
-    @best_lambda_.setter
-    def best_lambda_(self, setting: Setting) -> None:
-        self.choose(setting)
 
     def choose(self: _Self, setting: Setting) -> _Self:
         """Deploy another certified λ; see :meth:`ltt_sklearn.LTTCalibrator.choose`."""
@@ -299,8 +295,7 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
 
         started = time.perf_counter()
         best = self._certify(seeded | results["params"][index], table, search, held_out)
-        method = {**best.certificate_.method, **seed.describe()}
-        best.certificate_ = replace(best.certificate_, method=method)
+        record_seed(best, seed)
         self.refit_time_ = time.perf_counter() - started
         self.cv_results_, self.best_index_, self.n_splits_ = results, index, len(folds)
         self.best_params_ = results["params"][index]
@@ -309,7 +304,7 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
         self.scorer_ = scorer or make_scorers(best)["objective"]
         self.multimetric_, self.best_estimator_ = False, best
         if not best.certified_:
-            warn_user(self.summary(), NotCertifiedWarning)
+            warn_user(failure_warning(best.certificate_), NotCertifiedWarning)
         return self
 
     def _checked_grid(self) -> ParameterGrid:
@@ -328,7 +323,8 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
     def _check_metadata(self, table: Table) -> None:
         """Refuse here what would make every candidate fail."""
         split_metadata(self.calibrator, table.params | table.whole)
-        check_sampling(self.calibrator, len(table), table.score_params(SAMPLING_NAMES))
+        given = table.score_params(SAMPLING_NAMES)
+        read_design(self.calibrator, Inputs(table.X, table.y, given, len(table), []))
 
     def _checked_scorer(self) -> Any:
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
@@ -390,14 +386,17 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
             best.cv = [(search, held_out)]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", NotCertifiedWarning)  # fit warns, at the user's line.
+            if self.random_state is None and self.calibrator.random_state is None:
+                warnings.simplefilter("ignore", SortedRowsWarning)  # Its seed was just drawn.
             best.fit(table.X, table.y, **table.fit_params(best))
         best.cv = cv
         return best
 
-    def score(self, X: Any, y: Any, **params: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """Return ``scoring`` or else the objective; see :meth:`ltt_sklearn.LTTCalibrator.score`."""
-        best = self._best
-        return float(self.scorer_(best, X, y, **params))
+        if sample_weight is not None:
+            params["sample_weight"] = sample_weight
+        return float(self.scorer_(self._best, X, y, **params))
 
     def summary(self) -> str:
         """Say what is guaranteed, or why nothing is, and what the search chose.

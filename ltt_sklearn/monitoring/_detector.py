@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._saving import Saved
+from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
 
 BLOCK = 512  # No factor is below 1/2, so a block's product cannot underflow.
@@ -26,7 +26,7 @@ def bets_for(alpha: float) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Detector(Saved):
+class Detector(PlainState, saved_as="detector"):
     """The evidence against one target. It stops at its alarm."""
 
     bets: Array
@@ -130,7 +130,7 @@ MOST_POINTS = 512
 
 
 @dataclass(frozen=True, eq=False)
-class History(Saved):
+class History(PlainState, saved_as="history"):
     """Totals at evenly spaced counts of units. When they are too many, every other one goes.
 
     A point holds the units counted, the rows seen, the error mass, the counted mass and the
@@ -181,21 +181,23 @@ def _spacing(count: int) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Watch(Saved):
+class TargetState(PlainState, saved_as="target_state"):
     """A target, with its test and its past."""
 
     constraint: Constraint
     detector: Detector
     history: History = field(default_factory=History)
 
-    def after(self, rows: Array, errors: Array, counted: Array) -> "Watch":
+    def after(self, rows: Array, errors: Array, counted: Array) -> "TargetState":
         """Return the state after more units, each known at its row."""
         if not len(rows):
             return self
         detector, evidence = self.detector.after(
             errors / self.constraint.unit_alpha - counted, rows
         )
-        return Watch(self.constraint, detector, self.history.after(rows, errors, counted, evidence))
+        return TargetState(
+            self.constraint, detector, self.history.after(rows, errors, counted, evidence)
+        )
 
     def estimate(self, row: int = 1) -> tuple[int, float]:
         """Return the metric from about this row on, and the row from which it is exact."""

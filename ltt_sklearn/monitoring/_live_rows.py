@@ -1,7 +1,6 @@
 """Reading live rows: their decisions, their order, and the check that their groups are new."""
 
 import hashlib
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,76 +8,37 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from ltt_sklearn._calibration._snapshot import Snapshot
-from ltt_sklearn._core._outcome import Decision, Outcome, Rows, read_decision
-from ltt_sklearn._inputs._labels import show_group
+from ltt_sklearn._core._outcome import Decision, Outcome, Rows, make_rows, read_decision
+from ltt_sklearn._engine._predict import DeployedRule
+from ltt_sklearn._inputs._labels import check_group_types, show_group
+from ltt_sklearn._inputs._reader import Inputs
 from ltt_sklearn._inputs._task import Task
-from ltt_sklearn._inputs._wrapper import collect_metadata
-from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import as_array, count_rows, missing, take_rows
+from ltt_sklearn._utils._containers import as_array, missing
 from ltt_sklearn._utils._resuming import hash_rows, scramble
 from ltt_sklearn._utils._validation import listed
 from ltt_sklearn.rules._base import BoundRule
 
+REMEMBERED = 10_000  # Segments.
 _METHODS = {"set": "predict_set", "interval": "predict_interval"}
 
 
-class LabelsNeeded(Exception):
-    """A risk read the truth of rows that came without it."""
-
-
-class UnlabelledRows(Rows):
-    """Rows that serve any risk which never reads the truth."""
-
-    def __init__(self, task: Task, outputs: Array, data: dict[str, Any]) -> None:
-        vars(self).update(task=task, outputs=outputs, data=data)
-
-    @property
-    def truth(self) -> Array:  # type: ignore[override]
-        raise LabelsNeeded
-
-    def take(self, rows: Array | slice) -> Rows:
-        data = {name: take_rows(values, rows) for name, values in self.data.items()}
-        return UnlabelledRows(self.task, self.outputs[rows], data)
-
-
-def count_given(**given: Any) -> int:
-    """Return the number of rows, if all that was given has as many."""
-    counts = {name: count_rows(each, name) for name, each in given.items() if each is not None}
-    if len(set(counts.values())) > 1:
-        raise ValueError(f"Inconsistent numbers of rows: {counts}. Their lengths must match.")
-    return max(counts.values())
-
-
 def read_outcome(
-    snapshot: Snapshot,
-    X: Any,
-    y: Any,
-    decisions: Any,
-    answered: Any,
-    needs: tuple[str, ...],
-    params: dict[str, Any],
+    deployed: DeployedRule, inputs: Inputs, needs: tuple[str, ...]
 ) -> tuple[Outcome, Rows, Decision]:
     """Set the decisions beside the truth, if there is any. Given decisions spare the model."""
-    predictor, known = snapshot.predictor, {}
-    task = predictor.reader.task
-    if X is None and "X" in needs:
-        raise ValueError("A risk reads X, and X is None. Pass X beside the decisions.")
-    data = collect_metadata(X, needs, params)
+    task, known = deployed.reader.task, {}
+    decisions, answered = inputs.params.get("decisions"), inputs.params.get("answered")
+    truth = None if inputs.y is None else task.encode(inputs.y)
+    data = inputs.metadata(needs)
     if decisions is None:
-        decision, outputs = predictor.decide(X, params)
+        decision, outputs = deployed.decide(inputs)
     else:
-        rule = BoundRule(predictor.rule, task)
-        decision = _read_decisions(as_array(decisions), answered, rule, snapshot.kind)
-        outputs = np.empty((len(decision.values), 0))
+        decision = _read_decisions(decisions, answered, deployed.bound, deployed.kind)
+        outputs = np.empty((inputs.n_rows, 0))
         if task.abstain_label is None and decision.kind in ("label", "value"):
             known["decision"] = task.decode(decision.values)  # Declined rows have an answer too.
-    rows = (
-        UnlabelledRows(task, outputs, data)
-        if y is None
-        else Rows(task, outputs, predictor.reader.truth(y), data)
-    )
+    rows = make_rows(task, outputs, truth, data)
     return Outcome(rows, decision.kind, lambda: decision, **known), rows, decision
 
 
@@ -87,7 +47,7 @@ def hash_live_rows(rows: Rows, decision: Decision) -> Array:
     parts = [rows.outputs]
     if not rows.outputs.size:
         parts = [decision.values, decision.answered_mask()]
-    if not isinstance(rows, UnlabelledRows):
+    if rows.is_labelled:
         parts.append(rows.truth)
     return hash_rows(*parts)
 
@@ -185,9 +145,6 @@ def _is_marked(values: Array, task: Task) -> Array:
     return is_marked
 
 
-REMEMBERED = 10_000
-
-
 def reading_order(codes: Array, labels: list[Any] | None, n_seen: int) -> tuple[Array, Array]:
     """Return each group's turn, and the number of rows seen once it is read.
 
@@ -219,29 +176,17 @@ def _shuffle_keys(labels: list[Any], sizes: Array, ends: Array) -> Array:
     return scramble(hashes + salts[ends])
 
 
-class RecentGroups(Saved):
-    """The labels of the latest groups."""
-
-    def __init__(self) -> None:
-        self._queue: deque[Any] = deque()
-        self._labels: set[Any] = set()
-
-    def check_new(self, labels: list[Any]) -> None:
-        """Refuse groups that came before."""
-        if repeated := [show_group(label) for label in labels if label in self._labels]:
-            raise ValueError(
-                f"These groups were in an earlier update: {listed(repeated, 5)}. A group that is "
-                "counted twice raises false alarms. Pass groups in the order in which they "
-                "started, each with all its rows in one update. If one is unfinished, the groups "
-                "that started after it must wait too."
-            )
-
-    def add(self, labels: list[Any]) -> None:
-        """Remember new groups, and forget the oldest."""
-        self._queue.extend(labels[-REMEMBERED:])
-        self._labels.update(labels[-REMEMBERED:])
-        while len(self._queue) > REMEMBERED:
-            self._labels.discard(self._queue.popleft())
+def remember_groups(recent: dict[Any, None], labels: list[Any]) -> dict[Any, None]:
+    """Return the latest groups' labels, in order. Refuse groups that came before."""
+    check_group_types(recent, labels, "groups")
+    if repeated := [show_group(label) for label in labels if label in recent]:
+        raise ValueError(
+            f"These groups were in an earlier update: {listed(repeated, 5)}. A group that is "
+            "counted twice raises false alarms. Pass groups in the order in which they started, "
+            "each with all its rows in one update. If one is unfinished, the groups that started "
+            "after it must wait too."
+        )
+    return dict.fromkeys([*recent, *labels][-REMEMBERED:])
 
 
 _LOG_LEVEL = np.log(1e-9)
@@ -261,7 +206,7 @@ def shuffle_keys_if_sorted(rows: Rows, decision: Decision, codes: Array | None) 
 
 def _columns(rows: Rows, decision: Decision) -> Iterator[Array]:
     """Yield what a table of live rows might have been sorted by."""
-    if not isinstance(rows, UnlabelledRows) and rows.truth.ndim == 1:
+    if rows.is_labelled and rows.truth.ndim == 1:
         yield rows.truth
     if decision.values.ndim == 1:
         yield decision.values

@@ -1,33 +1,31 @@
 """An alarm for when a deployed rule stops meeting its targets."""
 
 import copy
+import threading
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from ltt_sklearn._calibration._deployed import BaseCalibrator
-from ltt_sklearn._calibration._sampling import WEIGHT_NAMES, read_sampling
-from ltt_sklearn._calibration._snapshot import take_snapshot
-from ltt_sklearn._certification._certificate._data import Certificate
+from ltt_sklearn._calibrator._base import BaseCalibrator, deployment_of
+from ltt_sklearn._certificate._certificate import Certificate
+from ltt_sklearn._core._design import WEIGHT_NAMES
 from ltt_sklearn._core._grid import format_setting
-from ltt_sklearn._inputs._labels import encode_groups
-from ltt_sklearn._inputs._outputs import join_precomputed
-from ltt_sklearn._inputs._wrapper import SAMPLING_NAMES
+from ltt_sklearn._core._outcome import Decision, MissingLabelsError, Outcome, Rows
+from ltt_sklearn._inputs._labels import check_label_columns
+from ltt_sklearn._inputs._reader import SAMPLING_NAMES, Inputs, read_inputs
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._resuming import check_new_rows, no_rows, remember
 from ltt_sklearn._utils._validation import check_number, check_share, counted, listed
 from ltt_sklearn.model_selection._folds import unwrap
-from ltt_sklearn.monitoring._detector import Detector, Watch
+from ltt_sklearn.monitoring._detector import Detector, TargetState
 from ltt_sklearn.monitoring._live_rows import (
-    LabelsNeeded,
-    RecentGroups,
-    count_given,
     hash_live_rows,
     read_outcome,
     reading_order,
+    remember_groups,
     shuffle_keys_if_sorted,
 )
 from ltt_sklearn.monitoring._targets import watched_risks
@@ -50,9 +48,9 @@ class RiskMonitor(Saved):
     estimator : object
         A fitted calibrator, or a search or Pipeline that ends in one.
     false_alarm : float, default=0.05
-        The most that the chance of ever raising a false alarm may be. It is shared equally among
-        the risks and the groups of a ``PerGroup``. With ``separate=True``, groups that failed are
-        left out, unless all did.
+        Maximum probability of ever raising a false alarm. It is shared equally among
+        the risks and the segments of a ``PerGroup``. With ``separate=True``, segments that failed
+        are left out, unless all did.
     risk : RiskFunction or list of RiskFunction, default=None
         Targets to watch in place of the calibrator's. Their losses must be bounded.
     max_sample_weight : float, default=None
@@ -91,38 +89,42 @@ class RiskMonitor(Saved):
     ) -> None:
         self._false_alarm = check_share(false_alarm, "false_alarm")
         calibrator = _find_calibrator(estimator)
-        self._snapshot = snapshot = take_snapshot(calibrator)
+        deployment = deployment_of(calibrator)
+        self._deployed = deployment.rule
+        self._certificate = deployment.certificate
+        self._certified_risks = deployment.risks
         self._steps = _steps_before(calibrator, estimator)
-        risks = snapshot.risks if risk is None else copy.deepcopy(as_risks(risk))
-        self._risks = watched_risks(snapshot, risks)
+        risks = deployment.risks if risk is None else copy.deepcopy(as_risks(risk))
+        self._risks = watched_risks(deployment, risks)
         targets = {
             (index, label): constraint
             for index, each in enumerate(self._risks)
             for label, constraint in each.targets.items()
         }
         self._left_out: list[str] = []
-        if risk is None and (passed := set(snapshot.certified_groups)):
+        if risk is None and (passed := set(self._deployed.segment_settings)):
             failed = {each.group for key, each in targets.items() if key[1] not in passed}
             self._left_out = sorted(map(str, failed))
             targets = {key: each for key, each in targets.items() if key[1] in passed}
         share = self._false_alarm / len(targets)
-        self._watches = {
-            key: Watch(constraint, Detector.start(constraint.unit_alpha, share))
+        self._targets = {
+            key: TargetState(constraint, Detector.start(constraint.unit_alpha, share))
             for key, constraint in targets.items()
         }
-        self._design = replace(snapshot.design, class_rates=None)
+        self._design = deployment.design.in_one_class()
         self._is_weighted: bool | None = None  # Until the first update settles it.
         if max_sample_weight is not None:
             most = check_number(max_sample_weight, "max_sample_weight", 0)
             self._design, self._is_weighted = replace(self._design, max_sample_weight=most), True
-        self._recent_groups = RecentGroups()
+        self._recent_groups: dict[Any, None] = {}
         self._row_history = no_rows()
         self._has_format_2_order = False
         self._n_seen = self._n_unknown = 0
+        self._after_load()
 
     @property
     def false_alarm(self) -> float:
-        """The most that the chance of ever raising a false alarm may be."""
+        """Maximum probability of ever raising a false alarm."""
         return self._false_alarm
 
     @property
@@ -142,7 +144,7 @@ class RiskMonitor(Saved):
 
     @property
     def alarm_on(self) -> str | None:
-        """The name of the risk, with any group, that raised the first alarm, or None."""
+        """The name of the risk, with any segment, that raised the first alarm, or None."""
         return self._first.constraint.name if self.alarm else None
 
     @property
@@ -158,7 +160,7 @@ class RiskMonitor(Saved):
         ``evidence``, ``alarm_level``, ``alarm``, ``alarm_at`` and ``change_at``. The last two are
         NaN without an alarm.
         """
-        watches = list(self._watches.values())
+        watches = list(self._targets.values())
         columns = {
             name: np.array([getattr(each.detector, name) for each in watches], float)
             for name in ("evidence", "alarm_level", "alarm_at", "change_at")
@@ -211,61 +213,16 @@ class RiskMonitor(Saved):
         if answered is not None and decisions is None:
             raise ValueError("answered was given without decisions. Pass both, or X alone.")
         params = {name: values for name, values in params.items() if values is not None}
-        needs = needs_of(*(each.risk for each in self._risks))
-        drawn = self._how_drawn(params, needs)
-        if X is not None and not self._steps:
-            X = join_precomputed(self._snapshot.reader.model, X)
-        n_rows = count_given(X=X, y=y, decisions=decisions, answered=answered, **params)
-        if not n_rows:
+        logged = {"decisions": decisions, "answered": answered}
+        inputs = self._read(X, y, params | logged)
+        if not inputs.n_rows:
             return self
-        for step in self._steps if X is not None else ():
-            X = step.transform(X)
-        outcome, rows, decision = read_outcome(
-            self._snapshot, X, y, decisions, answered, needs, params
-        )
-        sampling, labels = read_sampling(self._design, n_rows, drawn), []
-        row_history = self._row_history
-        if sampling.codes is None:
-            hashes = hash_live_rows(rows, decision)
-            runs = check_new_rows(row_history, hashes, "update")
-            row_history = remember(row_history, hashes, runs)
-        else:
-            by_code = encode_groups(drawn["groups"], "groups")[1]
-            to_hash = None if self._has_format_2_order else by_code
-            turns, ends = reading_order(sampling.codes, to_hash, self._n_seen)
-            sampling, order = replace(sampling, codes=turns[sampling.codes]), np.argsort(turns)
-            labels, ends = [by_code[code] for code in order.tolist()], ends[order]
-            self._recent_groups.check_new(labels)
-        keys = None
-        if not self._has_format_2_order:
-            keys = shuffle_keys_if_sorted(rows, decision, sampling.codes)
-
-        changed, n_unknown = {}, 0
-        for index, each in enumerate(self._risks):
-            try:
-                found = list(each.measure(outcome, rows, sampling))
-            except LabelsNeeded:
-                raise ValueError(
-                    f"{each.risk!r} needs labels, and y is None. Pass y. For an early warning "
-                    "without labels, make a second monitor with risk=SelectionRate(...) or "
-                    "risk=AbstentionRate(...)."
-                ) from None
-            for label, n_members, (units, errors, masses) in found:
-                if (watch := self._watches.get((index, label))) is not None:
-                    known_at = ends[units] if labels else units + (self._n_seen + 1)
-                    if keys is not None:
-                        order = np.argsort(keys[units])
-                        errors, masses = errors[order], masses[order]
-                        known_at = np.full(len(units), self._n_seen + n_rows)
-                    changed[index, label] = watch.after(known_at, errors, masses)
-                elif label not in each.targets:
-                    n_unknown += n_members
-
-        self._watches.update(changed)
-        self._recent_groups.add(labels)
-        self._row_history = row_history
-        self._is_weighted = not drawn.keys().isdisjoint(WEIGHT_NAMES)
-        self._n_seen, self._n_unknown = self._n_seen + n_rows, self._n_unknown + n_unknown
+        needs = needs_of(*(each.risk for each in self._risks))
+        with self._lock:
+            is_weighted = self._check_arguments(params, needs)
+            found = read_outcome(self._deployed, inputs, needs)
+            changes = self._state_after(*found, inputs.params)
+            vars(self).update(changes, _is_weighted=is_weighted)  # In one step, for interrupts.
         return self
 
     def summary(self) -> str:
@@ -276,8 +233,8 @@ class RiskMonitor(Saved):
         summary : str
             Plain text, to print or to log.
         """
-        certificate, is_grouped = self._snapshot.certificate, self._design.is_grouped
-        watches = list(self._watches.values())
+        certificate, is_grouped = self._certificate, self._design.is_grouped
+        watches = list(self._targets.values())
         certified = {(c.metric, c.group, c.target) for c in certificate.claims if c.certified}
         targets = [each.constraint for each in watches]
         is_certified = all((c.metric, c.group, round(c.target, 15)) in certified for c in targets)
@@ -291,17 +248,79 @@ class RiskMonitor(Saved):
     def __repr__(self) -> str:
         return f"<RiskMonitor: {self._n_seen:,} rows seen, alarm_at={self.alarm_at}>"
 
-    def _from_format_2(self) -> None:
-        self._row_history = no_rows()
-        self._has_format_2_order = True  # It goes on to the result that it would have had.
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        del state["_lock"]
+        return state
+
+    def _after_load(self) -> None:
+        self._lock = threading.Lock()
+
+    def _read(self, X: Any, y: Any, params: dict[str, Any]) -> Inputs:
+        """Read a batch, and pass X through the Pipeline steps before the calibrator."""
+        reader = self._deployed.reader
+        if X is None or not self._steps:
+            return reader.read(X, y, params, allow_empty=True)
+        inputs = read_inputs(None, X, y, params, allow_empty=True)
+        check_label_columns(reader.label_columns, y)
+        if not inputs.n_rows:
+            return inputs
+        X = inputs.X
+        for step in self._steps:
+            X = step.transform(X)
+        return inputs._replace(X=reader.read(X).X)
+
+    def _state_after(
+        self, outcome: Outcome, rows: Rows, decision: Decision, params: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Return the attributes that a batch changes, and change none."""
+        design = self._design.read(len(rows), params)
+        changes: dict[str, Any] = {"_n_seen": self._n_seen + len(rows)}
+        if design.codes is None:
+            hashes = hash_live_rows(rows, decision)
+            runs = check_new_rows(self._row_history, hashes, "update")
+            changes["_row_history"] = remember(self._row_history, hashes, runs)
+            read_at = np.arange(len(rows)) + (self._n_seen + 1)
+        else:
+            to_hash = None if self._has_format_2_order else list(design.labels)
+            turns, ends = reading_order(design.codes, to_hash, self._n_seen)
+            order = np.argsort(turns)
+            labels = [design.labels[code] for code in order.tolist()]
+            changes["_recent_groups"] = remember_groups(self._recent_groups, labels)
+            design = replace(design, codes=turns[design.codes], labels=labels)
+            read_at = ends[order]
+        keys = None
+        if not self._has_format_2_order:
+            keys = shuffle_keys_if_sorted(rows, decision, design.codes)
+        if keys is not None:
+            read_at[:] = changes["_n_seen"]
+
+        targets, n_unknown = dict(self._targets), self._n_unknown
+        for index, each in enumerate(self._risks):
+            try:
+                found = list(each.measure(outcome, rows, design))
+            except MissingLabelsError:
+                raise ValueError(
+                    f"{each.risk!r} needs labels, and y is None. Pass y. For an early warning "
+                    "without labels, make a second monitor with risk=SelectionRate(...) or "
+                    "risk=AbstentionRate(...)."
+                ) from None
+            for label, n_members, (units, errors, masses) in found:
+                if (index, label) in targets:
+                    turn = slice(None) if keys is None else np.argsort(keys[units])
+                    state = targets[index, label]
+                    targets[index, label] = state.after(read_at[units], errors[turn], masses[turn])
+                elif label not in each.targets:
+                    n_unknown += n_members
+        return changes | {"_targets": targets, "_n_unknown": n_unknown}
 
     @property
-    def _first(self) -> Watch:
-        return min(self._watches.values(), key=lambda each: each.detector.alarm_at or np.inf)
+    def _first(self) -> TargetState:
+        return min(self._targets.values(), key=lambda each: each.detector.alarm_at or np.inf)
 
-    def _how_drawn(self, params: dict[str, Any], needs: tuple[str, ...]) -> dict[str, Any]:
-        """Return the groups and the sampling weights, if they are the ones that are due."""
-        metadata = {*needs, *needs_of(*self._snapshot.risks)}
+    def _check_arguments(self, params: dict[str, Any], needs: tuple[str, ...]) -> bool:
+        """Refuse missing or unexpected metadata. Return whether the rows have weights."""
+        metadata = {*needs, *needs_of(*self._certified_risks)}
         drawn = {name: params[name] for name in SAMPLING_NAMES if name in params}
         if unread := sorted(set(params) - {*metadata, *drawn}):
             raise TypeError(f"update got {unread}, which no risk reads. Leave them out.")
@@ -328,12 +347,12 @@ class RiskMonitor(Saved):
                 f"this update has {'some' if is_weighted else 'none'}. Pass it in every update, "
                 "or in none."
             )
-        return drawn
+        return is_weighted
 
 
-def watches_of(monitor: RiskMonitor) -> list[Watch]:
+def target_states(monitor: RiskMonitor) -> list[TargetState]:
     """Return each target's state, for the display."""
-    return list(monitor._watches.values())
+    return list(monitor._targets.values())
 
 
 def _find_calibrator(estimator: Any) -> BaseCalibrator:
@@ -364,7 +383,7 @@ def _steps_before(calibrator: BaseCalibrator, estimator: Any) -> list[Pipeline]:
 _MOST_LISTED = 20
 
 
-def _describe_targets(watches: list[Watch], n_seen: int) -> list[str]:
+def _describe_targets(watches: list[TargetState], n_seen: int) -> list[str]:
     """Return the verdict, and a line for each target, with the earliest alarms first."""
     ranked = sorted(
         watches, key=lambda each: (each.detector.alarm_at or np.inf, -each.detector.evidence)
@@ -379,7 +398,7 @@ def _describe_targets(watches: list[Watch], n_seen: int) -> list[str]:
     return lines
 
 
-def _line(watch: Watch) -> str:
+def _line(watch: TargetState) -> str:
     constraint, detector = watch.constraint, watch.detector
     target = f'"{constraint.statement()}"'
     if detector.change_at is not None:
@@ -435,7 +454,7 @@ def _describe_guarantee(
     """Name the rule that is watched, and state the promise with what it rests on."""
     rule = certificate.rule
     if certificate.groups:
-        rule += " with a setting for each group"
+        rule += " with a setting for each segment"
     elif certificate.setting:
         rule += f"({format_setting(certificate.setting, exact=True)})"
     unit = "group" if is_grouped else "row"
@@ -454,6 +473,6 @@ def _describe_left_out(names: list[str], n_unknown: int) -> list[str]:
     lines = [f"Not watched, for lack of a certificate: {listed(names, 10)}."] if names else []
     if n_unknown:
         lines.append(
-            f"Not watched: {counted(n_unknown, 'row')} in groups that were not known in advance."
+            f"Not watched: {counted(n_unknown, 'row')} in segments that were not known in advance."
         )
     return lines

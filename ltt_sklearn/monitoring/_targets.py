@@ -7,20 +7,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ltt_sklearn._calibration._evidence import weigh
-from ltt_sklearn._calibration._measure import Quantity
-from ltt_sklearn._calibration._sampling import Sampling
-from ltt_sklearn._calibration._snapshot import Snapshot
-from ltt_sklearn._certification._estimator import one_column
+from ltt_sklearn._calibrator._base import Deployment
 from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._design import Design
 from ltt_sklearn._core._outcome import Outcome, Rows
 from ltt_sklearn._core._units import UnitLosses
-from ltt_sklearn._saving import Saved
+from ltt_sklearn._engine._sweep import Quantity, one_column
+from ltt_sklearn._inputs._labels import check_group_types
+from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number, declared
 from ltt_sklearn.risks import PerGroup, RiskFunction
 from ltt_sklearn.risks._constraints import checked_losses, state_risks
-from ltt_sklearn.risks._groups import Groups, check_targets, find_groups, in_groups, risk_in_group
+from ltt_sklearn.risks._groups import (
+    Segments,
+    check_targets,
+    find_segments,
+    in_segments,
+    is_by_class,
+    risk_in_segment,
+    segment_title,
+)
 
 
 class Masses(NamedTuple):
@@ -32,20 +39,21 @@ class Masses(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class WatchedRisk(Saved):
-    """A risk, with a target for each of its groups. Without groups the only key is None."""
+class WatchedRisk(PlainState, saved_as="watched_risk"):
+    """A risk, with a target for each of its segments. Without any, the only key is None."""
 
     risk: RiskFunction
     stated: Constraint
     targets: dict[Any, Constraint]
 
     def measure(
-        self, outcome: Outcome, rows: Rows, sampling: Sampling
+        self, outcome: Outcome, rows: Rows, design: Design
     ) -> Iterator[tuple[Any, int, Masses]]:
-        """Yield each group among the rows, with its number of rows and its evidence."""
+        """Yield each segment among the rows, with its number of rows and its evidence."""
         loss, counts = Quantity(partial(checked_losses, self.risk, self.stated)).evaluate(outcome)
-        evidence = weigh(self.stated, declared(self.risk), outcome.kind, sampling, rows)
-        units = evidence.of(one_column(loss, counts))
+        tags, kind = declared(self.risk), outcome.kind
+        tested = design.restate(self.stated, tags, kind, rows.task)
+        units = design.make_unit_losses(one_column(loss, counts), tested, tags, kind, rows)
         for label, members in self._members(rows):
             size = len(rows if members is None else members)
             if isinstance(units, UnitLosses):
@@ -53,7 +61,7 @@ class WatchedRisk(Saved):
                 continue
             kept = np.flatnonzero(counts) if members is None else members[counts[members]]
             # A 0/1 loss with one weight for every error and one for the rest, as F1 has.
-            weight = evidence.constraint.error_weight
+            weight = tested.error_weight
             errors = loss[kept] * min(weight, 1.0)
             counted = (
                 np.broadcast_to(1.0, len(kept))
@@ -63,12 +71,11 @@ class WatchedRisk(Saved):
             yield label, size, Masses(kept, errors, counted)
 
     def _members(self, rows: Rows) -> list[tuple[Any, Array | None]]:
-        if not isinstance(self.risk, PerGroup):
+        segments = find_segments(self.risk, rows)
+        if segments is None:
             return [(None, None)]
-        y = rows.task.decode(rows.truth) if _is_by_class(self.risk) else rows.outputs
-        groups = find_groups(self.risk, rows.task, y, rows.data)
-        assert groups is not None
-        return list(zip(groups.labels, groups.members(), strict=True))
+        check_group_types(self.targets, segments.labels, "The segment")
+        return list(zip(segments.labels, segments.members(), strict=True))
 
 
 def _of_units(units: UnitLosses) -> Masses:
@@ -78,53 +85,47 @@ def _of_units(units: UnitLosses) -> Masses:
     return Masses(units.ids[counts], errors[counts], (errors + (1 - at_one))[counts])
 
 
-def _is_by_class(risk: PerGroup) -> bool:
-    return isinstance(risk.by, str) and risk.by == "y"
-
-
-def watched_risks(snapshot: Snapshot, risks: list[RiskFunction]) -> list[WatchedRisk]:
+def watched_risks(deployment: Deployment, risks: list[RiskFunction]) -> list[WatchedRisk]:
     """State the targets, as the user gave them: how calibration rows were sampled plays no part."""
     found = []
-    stated = state_risks(risks, snapshot.kind, {}, snapshot.certificate.rule)
+    stated = state_risks(risks, deployment.rule.kind, {}, deployment.certificate.rule)
     for risk, constraint in zip(risks, stated, strict=True):
         if not constraint.bounded:
             raise ValueError(
                 f"{risk!r} has an unbounded loss, so no limit on false alarms would hold. Pass "
                 "risk= with a bounded one: set max_loss or bounds, or use ErrorAbove."
             )
-        if snapshot.design.is_grouped:
+        if deployment.design.is_grouped:
             noun = f"groups with {constraint.noun}".removesuffix(" with rows")
-            constraint = replace(constraint, noun=noun, max_rows_per_group=snapshot.design.cap)
-        groups = _known_groups(snapshot, risk)
+            constraint = replace(constraint, noun=noun, max_rows_per_group=deployment.design.cap)
+        groups = _known_segments(deployment, risk)
         labels = [None] if groups is None else groups.labels
-        targets = dict(zip(labels, in_groups(constraint, groups), strict=True))
+        targets = dict(zip(labels, in_segments(constraint, groups), strict=True))
         for target in targets.values():
             check_number(target.alpha, f"alpha of {target.name}", *target.bounds)
         found.append(WatchedRisk(risk, constraint, targets))
     return found
 
 
-def _known_groups(snapshot: Snapshot, risk: RiskFunction) -> Groups | None:
+def _known_segments(deployment: Deployment, risk: RiskFunction) -> Segments | None:
     if not isinstance(risk, PerGroup):
         return None
-    task = snapshot.reader.task
-    if _is_by_class(risk):
-        groups = find_groups(risk, task, task.classes, {})
+    task = deployment.rule.reader.task
+    if is_by_class(risk):
+        groups = find_segments(risk, Rows(task, task.classes, np.arange(len(task.classes))))
     else:
         known = [
             labels
-            for other, labels in zip(snapshot.risks, snapshot.known_groups, strict=True)
+            for other, labels in zip(deployment.risks, deployment.known_segments, strict=True)
             if isinstance(other, PerGroup) and other.by == risk.by
         ]
         if not (labels := known[0] if known else list(risk.targets or ())):
             raise ValueError(
-                f"The calibrator has no groups by {risk.by!r}, and false_alarm is shared among "
-                "groups that are known in advance. Name them all, as in PerGroup(..., "
+                f"The calibrator has no segments by {risk.by!r}, and false_alarm is shared among "
+                "segments that are known in advance. Name them all, as in PerGroup(..., "
                 "targets={'north': 0.9, 'south': 0.9})."
             )
-        keys = risk.by if isinstance(risk.by, (list, tuple)) else [risk.by]
-        title = " and ".join(key if isinstance(key, str) else "group" for key in keys)
-        alphas = [risk_in_group(risk, label).alpha for label in labels]
-        groups = Groups(np.empty(0, int), labels, title, alphas)
+        alphas = [risk_in_segment(risk, label).alpha for label in labels]
+        groups = Segments(np.empty(0, int), labels, segment_title(risk), alphas)
     check_targets(risk, groups)
     return groups

@@ -11,7 +11,7 @@ from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_count, listed
 from ltt_sklearn.model_selection._folds import unwrap
 from ltt_sklearn.monitoring import RiskMonitor
-from ltt_sklearn.monitoring._monitor import watches_of
+from ltt_sklearn.monitoring._monitor import target_states
 from ltt_sklearn.plotting import _canvas
 from ltt_sklearn.plotting._canvas import Entry, PanelsMixin
 from ltt_sklearn.selection import SelectionReport
@@ -113,7 +113,7 @@ class RiskMonitorDisplay(PanelsMixin, Saved):
         """
         if not isinstance(monitor, RiskMonitor):
             raise TypeError(f"monitor must be a RiskMonitor, got {type(monitor).__name__}.")
-        watches = {each.constraint.name: each for each in watches_of(monitor)}
+        watches = {each.constraint.name: each for each in target_states(monitor)}
         if name is None:
             name = monitor.alarm_on or max(watches, key=lambda n: watches[n].detector.evidence)
         if name not in watches:

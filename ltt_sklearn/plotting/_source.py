@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._certification._certify import find_certified, parameter_columns
 from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._engine._result import find_certified, parameter_columns
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn.model_selection._folds import unwrap
 

@@ -12,7 +12,7 @@ from ltt_sklearn._core._outcome import KINDS, Outcome
 from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number, check_plugin, declared, is_built_in
-from ltt_sklearn.risks._base import FunctionRisk, RiskFunction, check_1d, needs_of
+from ltt_sklearn.risks._base import FunctionRisk, Measure, RiskFunction, check_1d, needs_of
 from ltt_sklearn.risks._groups import PerGroup, grouping_of
 
 Growth = dict[str, dict[str, int]]  # As in RuleTags.
@@ -136,6 +136,11 @@ def checked_losses(
             "for every possible row, not just these, or cap the loss yourself."
         )
     return (loss == high if constraint.binary else constraint.to_unit(loss)), counted
+
+
+def notes_of(risks: list[RiskFunction], kind: str) -> dict[str, Measure]:
+    """Return the sentences that the risks add to a summary, each with the measure that fills it."""
+    return dict(tags.notes[kind] for tags in map(declared, risks) if kind in tags.notes)
 
 
 def runs_user_code(risk: RiskFunction) -> bool:

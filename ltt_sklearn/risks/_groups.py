@@ -1,4 +1,4 @@
-"""A risk that must hold in every group."""
+"""A risk that must hold in every segment."""
 
 import copy
 import numbers
@@ -9,47 +9,54 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._core._outcome import Outcome
-from ltt_sklearn._inputs._labels import distinct_groups, encode_groups, show_group
-from ltt_sklearn._inputs._task import Task
-from ltt_sklearn._inputs._wrapper import SAMPLING_NAMES, collect_metadata
+from ltt_sklearn._core._losses import GroupLosses, Losses
+from ltt_sklearn._core._outcome import MissingLabelsError, Outcome
+from ltt_sklearn._core._units import UnitLosses
+from ltt_sklearn._inputs._labels import NO_LABELS, distinct_groups, encode_groups, show_group
+from ltt_sklearn._inputs._reader import SAMPLING_NAMES, Inputs
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import column_names, take_column, take_rows
-from ltt_sklearn._utils._validation import check_count, check_plugin, check_size, declared
+from ltt_sklearn._utils._validation import (
+    check_count,
+    check_plugin,
+    check_row_by_row,
+    check_size,
+    declared,
+)
 from ltt_sklearn.risks._base import RiskFunction, RiskTags, needs_of
 
-MAX_GROUPS, _MOST_KEYS = 5_000, 5
+MAX_SEGMENTS, _MOST_KEYS = 5_000, 5
 By = str | int | Callable[[Any], Any]
 
 
 class PerGroup(RiskFunction):
-    """A risk that must meet its target in every group at once.
+    """A risk that must meet its target in every segment at once.
 
-    The guarantee covers the groups seen in calibration or, by class, every class of the model.
+    The guarantee covers the segments seen in calibration or, by class, every class of the model.
 
     Parameters
     ----------
     risk : RiskFunction
         The risk, with its target.
     by : str, int, callable or list of those
-        What makes the groups: the name of a column of X or of a keyword argument of ``fit``, the
-        position of a column, a function of X that gives each row's group, or ``"y"`` for the
-        true class. A list gives a group for each combination.
+        What makes the segments: the name of a column of X or of a keyword argument of ``fit``, the
+        position of a column, a function of X that gives each row's segment, or ``"y"`` for the
+        true class. A list gives a segment for each combination.
     separate : bool, default=False
-        Whether each group gets its own λ. Every risk must then be separate by the same ``by``,
-        and metadata that names the groups must be passed to ``predict`` too. A group that fails,
-        or that calibration never saw, gets the fallback; the others stay certified.
+        Whether each segment gets its own λ. Every risk must then be separate by the same ``by``,
+        and metadata that names the segments must be passed to ``predict`` too. A segment that
+        fails, or that calibration never saw, gets the fallback; the others stay certified.
     min_size : int, default=None
-        With ``separate``, groups with fewer rows are not tested, and take no share of δ. With
-        ``groups`` at ``fit`` it counts those, and δ is shared among the small groups too. None
+        With ``separate``, segments with fewer rows are not tested, and take no share of δ. With
+        ``groups`` at ``fit`` it counts those, and δ is shared among the small segments too. None
         tests them all.
     targets : dict, default=None
-        With ``separate``, the groups whose target differs: ``{"north": 0.9}`` replaces the risk's
+        With ``separate``, the segments whose target differs: ``{"north": 0.9}`` replaces the risk's
         ``at_least`` or ``alpha`` there.
 
     See Also
     --------
-    ltt_sklearn.LTTCalibrator : Lists the groups that passed in ``certified_groups_``.
+    ltt_sklearn.LTTCalibrator : Lists the segments that passed in ``certified_groups_``.
 
     Examples
     --------
@@ -102,7 +109,7 @@ class PerGroup(RiskFunction):
     @property
     def needs(self) -> tuple[str, ...]:
         """The per-row metadata that the inner risk and the grouping read."""
-        return (*needs_of(self._inner), *grouping_needs(self))
+        return (*needs_of(self._inner), *segment_needs(self))
 
     def __ltt_tags__(self) -> RiskTags:
         return declared(self._inner)
@@ -122,24 +129,19 @@ class PerGroup(RiskFunction):
         if not 0 < len(keys) <= _MOST_KEYS or not all(is_key) or len(set(keys)) < len(keys):
             raise TypeError(
                 "PerGroup's by must be a name, a column position, a function of X, a short list "
-                "of those, or 'y'. For an array of groups, use by='group' and "
+                "of those, or 'y'. For an array of segments, use by='group' and "
                 "fit(X, y, group=array)."
             )
         if "y" in keys and not self._by_class:
             raise ValueError("PerGroup's by cannot have 'y' in a list. Use by='y' alone.")
         return keys
 
-    def _check_row_by_row(self, data: dict[str, Any], codes: Array, groups: list[Any]) -> None:
-        """Refuse a function that looks across rows: given one group's rows, it finds others."""
+    def _check_row_by_row(self, data: dict[str, Any], codes: Array, labels: list[Any]) -> None:
+        """Refuse a function that looks across rows: given one segment's rows, it finds others."""
         for code in {codes.min(), codes.max()}:
-            part = take_rows(
-                {name: data[name] for name in self.needs}, np.flatnonzero(codes == code)
-            )
-            if distinct_groups(self._labels(part), "The group") != {groups[code]}:
-                raise ValueError(
-                    "A row's group changed with the other rows, or is random. PerGroup's by must "
-                    "depend on that row alone: fix any quantile or rank in advance."
-                )
+            rows = np.flatnonzero(codes == code)
+            found = distinct_groups(self._labels(take_rows(data, rows)), "The segment")
+            check_row_by_row("segment", [(np.array(found == {labels[code]}), np.ones(1))])
 
     def _labels(self, data: dict[str, Any]) -> Array:
         columns = [_column(key, data) for key in self._keys]
@@ -155,13 +157,13 @@ def _column(key: By, data: dict[str, Any]) -> Array:
 def _crossed(columns: list[Array]) -> Array:
     """Return a tuple for each row."""
     cells = []
-    for codes, labels in (encode_groups(column, "The group") for column in columns):
+    for codes, labels in (encode_groups(column, "The segment") for column in columns):
         cells.append(np.fromiter(labels, object, len(labels))[codes].tolist())
     return np.fromiter(zip(*cells, strict=True), object, len(cells[0]))
 
 
-class Groups(NamedTuple):
-    """Each row's group as a position among ``labels``, and what the groups are called."""
+class Segments(NamedTuple):
+    """Each row's segment as a position among ``labels``, and what the segments are called."""
 
     codes: Array
     labels: list[Any]
@@ -169,7 +171,7 @@ class Groups(NamedTuple):
     alphas: list[float] | None = None  # Each group's target, if they differ.
 
     def name(self, label: Any) -> str:
-        """Name one group in words."""
+        """Name one segment in words."""
         return f"{self.title} {show_group(label)}"
 
     def members(self) -> list[Array]:
@@ -178,8 +180,8 @@ class Groups(NamedTuple):
         return np.split(order, np.bincount(self.codes, minlength=len(self.labels)).cumsum()[:-1])
 
 
-def grouping_needs(risk: PerGroup) -> tuple[str, ...]:
-    """Return the metadata that tell a row's group; none for the true class."""
+def segment_needs(risk: PerGroup) -> tuple[str, ...]:
+    """Return the metadata that tell a row's segment; none for the true class."""
     names = [key if isinstance(key, str) else "X" for key in risk._keys]
     return () if risk._by_class else tuple(dict.fromkeys(names))
 
@@ -189,15 +191,19 @@ def is_by_class(risk: RiskFunction) -> bool:
     return isinstance(risk, PerGroup) and risk._by_class
 
 
-def groups_among(risk: PerGroup, data: dict[str, Any]) -> Groups:
-    """Return the groups that X and the metadata name."""
-    title = " and ".join(key if isinstance(key, str) else "group" for key in risk._keys)
-    return Groups(*encode_groups(risk._labels(data), "The group"), title)
+def segments_among(risk: PerGroup, data: dict[str, Any]) -> Segments:
+    """Return the segments that X and the metadata name."""
+    return Segments(*encode_groups(risk._labels(data), "The segment"), segment_title(risk))
+
+
+def segment_title(risk: PerGroup) -> str:
+    """Return what the segments are called, such as "region"."""
+    return " and ".join(key if isinstance(key, str) else "group" for key in risk._keys)
 
 
 def check_by(risk: RiskFunction) -> None:
     """Refuse segments that are named like the arguments that describe the sample."""
-    for name in grouping_needs(risk) if isinstance(risk, PerGroup) else ():
+    for name in segment_needs(risk) if isinstance(risk, PerGroup) else ():
         if name in SAMPLING_NAMES:
             raise ValueError(
                 f"PerGroup(by={name!r}) needs another name, because {name} says how the rows were "
@@ -205,38 +211,40 @@ def check_by(risk: RiskFunction) -> None:
             )
 
 
-def find_groups(risk: RiskFunction, task: Task, y: Any, data: dict[str, Any]) -> Groups | None:
-    """Return the risk's groups among some labelled rows, if it has any."""
+def find_segments(risk: RiskFunction, rows: Any) -> Segments | None:
+    """Return the risk's segments among some labelled rows, if it has any."""
     if not isinstance(risk, PerGroup):
         return None
     if risk._by_class:
-        if task.kind not in ("binary", "multiclass"):
-            raise ValueError(f"PerGroup(by='y') needs one class a row, not {task.kind}.")
-        groups = Groups(task.encode(y), task.classes.tolist(), "class")
+        if rows.task.kind not in ("binary", "multiclass"):
+            raise ValueError(f"PerGroup(by='y') needs one class a row, not {rows.task.kind}.")
+        if not rows.is_labelled:
+            raise MissingLabelsError(f"{NO_LABELS} PerGroup(by='y') needs labels.")
+        groups = Segments(rows.truth, rows.task.classes.tolist(), "class")
     else:
-        groups = groups_among(risk, data)
-    if len(groups.codes) != y.shape[0]:
-        raise ValueError(
-            f"PerGroup's by must give one group a row, got {len(groups.codes)} groups."
-        )
-    check_size(len(groups.labels), MAX_GROUPS, "groups", "Group by something coarser.")
+        groups = segments_among(risk, rows.data)
+    if len(groups.codes) != len(rows):
+        raise ValueError(f"PerGroup's by must give one segment a row, got {len(groups.codes)}.")
+    check_size(len(groups.labels), MAX_SEGMENTS, "segments", "Group by something coarser.")
     if any(map(callable, risk._keys)):
-        risk._check_row_by_row(data, groups.codes, groups.labels)
-    alphas = [risk_in_group(risk, label).alpha for label in groups.labels] if risk.targets else None
+        risk._check_row_by_row(rows.data, groups.codes, groups.labels)
+    alphas = (
+        [risk_in_segment(risk, label).alpha for label in groups.labels] if risk.targets else None
+    )
     return groups._replace(alphas=alphas)
 
 
-def groups_in(risk: RiskFunction, X: Any, params: dict[str, Any]) -> set[Any]:
-    """Return the risk's groups among new rows, as far as X and the metadata given tell them."""
-    if not isinstance(risk, PerGroup) or not (needs := grouping_needs(risk)):
+def segments_present(risk: RiskFunction, inputs: Inputs) -> set[Any]:
+    """Return the risk's segments among new rows, as far as X and the metadata given tell them."""
+    if not isinstance(risk, PerGroup) or not (needs := segment_needs(risk)):
         return set()
-    if not set(needs) <= {"X", *params, *column_names(X)}:
+    if not set(needs) <= {"X", *inputs.params, *column_names(inputs.X)}:
         return set()
-    return distinct_groups(risk._labels(collect_metadata(X, needs, params)), "The group")
+    return distinct_groups(risk._labels(inputs.metadata(needs)), "The segment")
 
 
 def separate_grouping(risks: list[RiskFunction]) -> PerGroup | None:
-    """Return the first risk if each group is to have its own λ, once the risks agree on that."""
+    """Return the first risk if each segment is to have its own λ, once the risks agree on that."""
     grouped = [risk for risk in risks if isinstance(risk, PerGroup)]
     for risk in grouped:
         if not risk.separate and (risk.min_size is not None or risk.targets is not None):
@@ -251,36 +259,36 @@ def separate_grouping(risks: list[RiskFunction]) -> PerGroup | None:
         for risk in grouped
     ):
         raise ValueError(
-            "When one risk has separate=True, each group is calibrated alone. Wrap every risk in "
+            "When one risk has separate=True, each segment is calibrated alone. Wrap every risk in "
             "PerGroup with separate=True, the same by and the same min_size."
         )
     return first
 
 
-def risk_in_group(risk: RiskFunction, label: Any) -> RiskFunction:
+def risk_in_segment(risk: RiskFunction, label: Any) -> RiskFunction:
     """Return the risk inside a ``PerGroup``, with one group's target."""
     assert isinstance(risk, PerGroup)
     if not isinstance(risk.targets, Mapping | None):
-        raise TypeError(f"targets must be a dict from groups to targets, got {risk.targets!r}.")
+        raise TypeError(f"targets must be a dict from segments to targets, got {risk.targets!r}.")
     if label not in (risk.targets or {}):
         return risk._inner
     name = "at_least" if "at_least" in risk._inner.get_params(deep=False) else "alpha"
     return copy.copy(risk._inner).set_params(**{name: (risk.targets or {})[label]})
 
 
-def check_targets(risk: RiskFunction, groups: Groups | None) -> None:
-    """Refuse a target for a group that is not there, which is likely to be misspelt."""
+def check_targets(risk: RiskFunction, groups: Segments | None) -> None:
+    """Refuse a target for a segment that is not there, which is likely to be misspelt."""
     if groups and (
         unknown := [g for g in getattr(risk, "targets", None) or () if g not in groups.labels]
     ):
         raise ValueError(
-            f"targets names {unknown[:5]}, and the groups in these rows are {groups.labels[:20]}. "
+            f"targets names {unknown[:5]}, and the segments are {groups.labels[:20]}. "
             "Correct or remove those entries."
         )
 
 
 def grouping_of(risk: RiskFunction, risks: list[RiskFunction], kind: str) -> int | None:
-    """Return the position of the first risk with the same groups, if the sample decides them."""
+    """Return the position of the first risk with the same segments, if the sample decides them."""
     if not isinstance(risk, PerGroup):
         return None
     if not risk._by_class:
@@ -294,8 +302,8 @@ def grouping_of(risk: RiskFunction, risks: list[RiskFunction], kind: str) -> int
     return None
 
 
-def in_groups(constraint: Constraint, groups: Groups | None) -> list[Constraint]:
-    """Return the constraint once for each group."""
+def in_segments(constraint: Constraint, groups: Segments | None) -> list[Constraint]:
+    """Return the constraint once for each segment."""
     if groups is None:
         return [constraint]
     sizes = np.bincount(groups.codes, minlength=len(groups.labels)).tolist()
@@ -310,3 +318,15 @@ def in_groups(constraint: Constraint, groups: Groups | None) -> list[Constraint]
         )
         for label, size, alpha in zip(groups.labels, sizes, alphas, strict=True)
     ]
+
+
+def split_by_segment(
+    losses: Losses, constraint: Constraint, segments: Segments | None
+) -> list[Losses]:
+    """Return the evidence for each segment's constraint."""
+    if segments is None:
+        return [losses]
+    if not isinstance(losses, UnitLosses):
+        return [GroupLosses(losses, members) for members in segments.members()]
+    pairs = zip(segments.members(), in_segments(constraint, segments), strict=True)
+    return [replace(losses.of_rows(rows), alpha=own.unit_alpha) for rows, own in pairs]

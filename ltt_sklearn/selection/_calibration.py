@@ -17,11 +17,11 @@ import numpy as np
 from scipy.special import rel_entr
 from sklearn.base import clone
 
-from ltt_sklearn._certification._certify import Tested, certify
-from ltt_sklearn._certification._defaults import choose_p_values
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid, observed_axis, parse_grid
 from ltt_sklearn._core._losses import Flips, SweptLosses, TableLosses
+from ltt_sklearn._engine._calibrate import Tested, certify
+from ltt_sklearn._engine._defaults import choose_p_values
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._validation import check_plugin, check_size, declared

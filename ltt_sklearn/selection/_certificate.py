@@ -2,22 +2,19 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
-from ltt_sklearn._certification._certificate._data import Certificate, Claim
-from ltt_sklearn._certification._diagnosis import FRESH_ROWS, evidence_at
-from ltt_sklearn._certification._issuing import (
-    Findings,
-    claim_at,
+from ltt_sklearn._certificate._build import (
+    Provenance,
+    describe_choice,
     describe_outputs,
-    objective_at,
-    promise,
-    versions,
+    make_claim,
 )
-from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._certificate._certificate import Certificate, Claim
+from ltt_sklearn._certificate._wording import FRESH_ROWS, independence, promise
 from ltt_sklearn._core._grid import format_setting
-from ltt_sklearn._inputs._reader import ModelReader
-from ltt_sklearn._utils import Array
+from ltt_sklearn._engine._diagnosis import describe_evidence
+from ltt_sklearn._engine._result import Result
+from ltt_sklearn._inputs._reader import Reader
 from ltt_sklearn._utils._validation import round_up
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.selection._calibration import (
@@ -28,10 +25,7 @@ from ltt_sklearn.selection._inputs import as_constraint, counts_false_picks
 from ltt_sklearn.selection._rule import DEFAULT_N_SELECT, Candidates, Rule, bounds_every_pair
 from ltt_sklearn.selection._stream import LOOSEN_SIMILARITY
 
-_ASSUMES = (
-    "the rows given to fit are independent, drawn like the stream, and did not shape the model or "
-    "these settings."
-)
+_ASSUMES = independence("rows given to fit", "stream")
 _SCORE_TELLS_ALL = "the score tells all that the row does about its label"
 _PLAIN = "II-COS, not certified. The control is asymptotic: as the calibration rows grow in number,"
 _MAY_EXCEED = (
@@ -46,7 +40,7 @@ _OVER_STREAMS = (
 
 
 def certificate_for_batch(
-    reader: ModelReader, alpha: float, n_rows: int, notes: list[str], **fields: Any
+    reader: Reader, alpha: float, n_rows: int, notes: list[str], provenance: Provenance
 ) -> Certificate:
     """State the promise of Benjamini-Hochberg on conformal p-values."""
     statement = f"the expected false share of a batch's selections is at most {alpha:.6g}"
@@ -60,69 +54,64 @@ def certificate_for_batch(
         **describe_outputs(reader),
         certified=True,
         guarantee="in expectation",
-        delta=None,
         promise="Controlled in finite samples. On average over the calibration rows and the batch:",
         claims=(claim,),
-        assumptions=(_ASSUMES.replace("the stream", "the batch's rows"),),
+        assumptions=(independence("rows given to fit", "batch's rows"),),
         notes=(scope, *notes),
         rule="Benjamini-Hochberg",
         setting={"alpha": alpha},
         decision="select the rows of a batch with the smallest conformal p-values",
-        method={"n_rows": n_rows},
-        versions=versions(),
-        **fields,
+        method={"n_rows": n_rows, **provenance.method},
+        **provenance.fields(),
     )
 
 
-def draft_for_selector(
-    reader: ModelReader,
-    risk: RiskFunction,
-    delta: float | None,
-    findings: Findings | None,
-    **fields: Any,
-) -> Certificate:
-    """Write what does not depend on the chosen λ; without ``delta`` there are no findings."""
-    own: dict[str, Any] = {
-        "certified": False,
-        "guarantee": "asymptotic",
-        "promise": _PLAIN,
-        "assumptions": [_ASSUMES, f"{_SCORE_TELLS_ALL}."],
-    }
-    if findings is not None and delta is not None:
-        is_certified = findings.best is not None
-        failure = (
-            f"Nothing was certified at delta={delta:g}, so nothing is selected. The aim was that "
-            f"{_risk_statement(risk)}."
-        )
-        objective = {"objective": "forecast stopping time", "objective_is_cost": True}
-        own = {
-            "certified": is_certified,
-            "guarantee": findings.guarantee,
-            "promise": promise(findings.guarantee, delta, [], True) if is_certified else failure,
-            "assumptions": [_ASSUMES],
-            "diagnosis": [] if is_certified else [*findings.diagnosis, FRESH_ROWS],
-            "method": {**findings.method, **objective, "chosen_by": "objective"},
-        }
-    shared: dict[str, Any] = {
-        "delta": delta,
-        "claims": (),
-        "rule": "II-COS",
-        "versions": versions(),
-    }
-    return Certificate(**(describe_outputs(reader) | shared | own | fields))
-
-
-def complete_for_selector(
-    draft: Certificate,
-    constraint: Constraint,
+def certificate_for_stream(
+    reader: Reader,
     risk: RiskFunction,
     rule: Rule,
     n_select: int | None,
-    results: dict[str, Array],
-    index: int | None,
+    result: Result,
+    provenance: Provenance,
     notes: list[str],
 ) -> Certificate:
-    """Add the rule in use, its claim and what the claim leaves out."""
+    """State the rule in use, its claim, and what the claim leaves out."""
+    constraint = next(iter(result.constraints), None) or as_constraint(risk)
+    part, delta = result.chosen.get(None), provenance.delta
+    statement, limits = _claim_and_limits(risk, rule, n_select, delta, part is not None)
+    method = {**result.method, **provenance.method}
+    opening, assumptions, diagnosis = _PLAIN, [_ASSUMES, f"{_SCORE_TELLS_ALL}."], []
+    if delta is not None:
+        opening, assumptions = promise(result.guarantee, delta), [_ASSUMES]
+        method |= {"objective": "forecast stopping time", "objective_is_cost": True}
+        method |= describe_choice(result, is_cost=True)
+    if delta is not None and part is None:
+        opening = (
+            f"Nothing was certified at delta={delta:g}, so nothing is selected. The aim was that "
+            f"{statement}."
+        )
+        diagnosis = [*result.parts[0].diagnosis, FRESH_ROWS]
+    names = () if rule["max_lfdr"] < 0 else ("level", "max_lfdr", "max_cost", "max_similarity")
+    return Certificate(
+        certified=part is not None,
+        guarantee=result.guarantee,
+        promise=opening,
+        claims=(replace(make_claim(constraint, part), statement=statement),),
+        assumptions=tuple(assumptions),
+        notes=(*limits, *notes),
+        diagnosis=tuple(diagnosis),
+        rule="II-COS",
+        setting={name: rule.get(name) for name in names if rule.get(name) not in (None, math.inf)},
+        decision=_decision(rule),
+        method=method,
+        **describe_outputs(reader),
+        **provenance.fields(),
+    )
+
+
+def _claim_and_limits(
+    risk: RiskFunction, rule: Rule, n_select: int | None, delta: float | None, is_certified: bool
+) -> tuple[str, list[str]]:
     has_similarity = rule["kernel"] is not None
     statement = _risk_statement(risk)
     limits = []
@@ -135,29 +124,20 @@ def complete_for_selector(
     uncertified = f"Asymptotic only, if {_SCORE_TELLS_ALL}, and not certified: {similarity}."
     if bounds_every_pair(rule):
         plain = uncertified = f"Always: no two selections have a similarity above {bound}."
-    if draft.delta is None:
+    if delta is None:
         limits = [plain, _MAY_EXCEED] if has_similarity else [_MAY_EXCEED]
-    elif index is not None and has_similarity:
+    elif is_certified and has_similarity:
         statement = f"at selection {n_select:,}, {statement}"
         limits = [
             _OVER_STREAMS,
             f"Not covered: a stream that ends before selection {n_select:,}.",
             uncertified,
         ]
-    elif index is not None:
-        when = "time or number" if constraint.alpha >= 0 else "number"
+    elif is_certified:
+        when = "time or number" if risk.alpha >= 0 else "number"
         statement = f"at every fixed {when} of selections, {statement}"
         limits = [_OVER_STREAMS]
-    setting = {name: rule.get(name) for name in ("level", "max_lfdr", "max_cost", "max_similarity")}
-    setting = {} if rule["max_lfdr"] < 0 else setting  # Nothing was certified.
-    return replace(
-        draft,
-        claims=(replace(claim_at(constraint, results, index), statement=statement),),
-        notes=(*limits, *notes),
-        setting={name: value for name, value in setting.items() if value not in (None, math.inf)},
-        decision=_decision(rule),
-        method=objective_at(draft.method, results, index) if results else draft.method,
-    )
+    return statement, limits
 
 
 def describe_forecast(
@@ -209,9 +189,11 @@ def explain(run: CalibrationRun) -> list[str]:
     p_values = tested.verdict.p_values[0]
     counts = tested.verdict.summaries[0].count
     j = int(min(order, key=lambda j: (p_values[j], counts[j] == 0)))
+    constraint = tested.problem.constraints[0]
+    estimate = constraint.to_metric(tested.verdict.summaries[0].estimate[j])
     closest = (
         f"The closest setting was {format_setting(tested.problem.grid[j])}: it had "
-        f"{evidence_at(tested, 0, j)}, so p = {p_values[j]:.3g}."
+        f"{describe_evidence(constraint, estimate, int(counts[j]))}, so p = {p_values[j]:.3g}."
     )
     if run.n_unfinished[j]:
         closest += f" {run.n_unfinished[j]:,} test streams did not finish, and count as the worst."

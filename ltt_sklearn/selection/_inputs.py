@@ -1,6 +1,7 @@
 """From X and y to what the rule needs: target, scores, local FDR, costs and features."""
 
 import numbers
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -12,23 +13,33 @@ from sklearn.utils.multiclass import type_of_target
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows
-from ltt_sklearn._inputs._labels import distinct_labels, encode_labels, infer_classes
+from ltt_sklearn._inputs._labels import (
+    distinct_labels,
+    encode_labels,
+    infer_classes,
+    order_by_class,
+)
 from ltt_sklearn._inputs._outputs import is_regression_model, model_classes, model_scores
+from ltt_sklearn._inputs._reader import read_inputs
 from ltt_sklearn._inputs._task import Task, classification_task
-from ltt_sklearn._inputs._wrapper import collect_metadata
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import (
     as_array,
     check_columns,
-    check_rows,
     column_names,
     take_column,
     take_rows,
     unmask,
 )
-from ltt_sklearn._utils._validation import as_floats, check_number, declared, is_built_in
-from ltt_sklearn.risks import PerGroup, RiskFunction
+from ltt_sklearn._utils._validation import (
+    as_floats,
+    check_number,
+    check_row_by_row,
+    declared,
+    is_built_in,
+)
+from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import needs_of
 from ltt_sklearn.risks._constraints import as_risks, state_risk
 from ltt_sklearn.selection._lfdr import LocalFDR, interval_margin
@@ -228,6 +239,7 @@ def fit_scores(
 
 def read_scores(model: Any, target: Target, columns: list[Any], X: Any) -> Array:
     """Return the outputs for new rows, given the ``columns`` that X had at ``fit``."""
+    X = read_inputs(model, X).X
     check_columns(columns, X)
     column = target.get("column")
     if isinstance(column, int) and columns and column_names(X) not in ([], columns):
@@ -235,7 +247,10 @@ def read_scores(model: Any, target: Target, columns: list[Any], X: Any) -> Array
             f"score_column={column} is a position, so X must have the columns that it had at "
             f"fit, {columns[:20]}; got {column_names(X)[:20]}."
         )
-    return _outputs(model, target["method"], column, X)
+    outputs = _outputs(model, target["method"], column, X)
+    if target["method"] != "precomputed" or columns or column is not None or outputs.ndim == 1:
+        return outputs
+    return order_by_class(outputs, column_names(X), target_task(target).classes)
 
 
 def _finite_scores(model: Any, method: str, X: Any) -> Array:
@@ -301,15 +316,9 @@ _IN_OR_OUT = classification_task(np.array([False, True]), "precomputed")
 def check_risk(setting: Any) -> RiskFunction:
     """Return the one risk, if it is a mean over the selected rows of a cost fixed by each row."""
     risk, *others = as_risks(setting)
-    if (weight := declared(risk).weight) is not None:
-        raise ValueError(
-            f"IICOSSelector counts each selection once, so it cannot honour weight={weight!r}. "
-            "Drop it, bound a cost for each row with SelectionCost, or certify the weighted rate "
-            "with LTTCalibrator."
-        )
     shape = declared(risk).label
     is_cost = shape is not None and (shape.part, shape.structure) == ("selected", "nested")
-    if others or not is_cost or isinstance(risk, PerGroup):
+    if others or not is_cost:
         raise ValueError(
             f"IICOSSelector bounds one mean cost of the rows that it selects, and {setting!r} is "
             "not that. Use FalseDiscoveryRate(alpha), Precision(at_least) or SelectionCost(alpha, "
@@ -472,6 +481,7 @@ def read_batch(
     inputs: FittedInputs, X: Any, params: dict[str, Any], outputs: Array | None = None
 ) -> Batch:
     """Read rows and their metadata. Only ``fit`` passes ``outputs``, which it already has."""
+    X = list(X) if isinstance(X, Iterator) else X
     batch = _read(inputs, X, params, outputs)
     space = inputs["space"]
     has_function = "X" in needs_of(inputs["risk"]) or (space and callable(space["source"]))
@@ -487,8 +497,8 @@ def _read(inputs: FittedInputs, X: Any, params: dict[str, Any], outputs: Array |
     risk = inputs["risk"]
     if unused := sorted(set(params) - set(needs_of(risk))):
         raise TypeError(f"Got unexpected metadata: {', '.join(unused)}. It is no cost of {risk!r}.")
-    n_rows = check_rows(X, **params)
-    X = unmask(X)
+    given = read_inputs(inputs["model"], X, None, params)
+    X, n_rows = given.X, given.n_rows
     check_columns(inputs["score_columns"], X)
     if outputs is None and inputs["last_step"] is None:
         outputs = read_outputs(inputs, X)
@@ -498,7 +508,7 @@ def _read(inputs: FittedInputs, X: Any, params: dict[str, Any], outputs: Array |
         features = transform_features(space, raw, n_rows)
     if outputs is None:
         outputs = _finite_scores(inputs["last_step"], inputs["target"]["method"], raw)
-    costs = _selection_costs(risk, collect_metadata(X, needs_of(risk), params), n_rows)
+    costs = _selection_costs(risk, given.metadata(needs_of(risk)), n_rows)
     return Batch(Candidates.build(local_fdr(inputs, outputs), *costs, features), *costs, outputs)
 
 
@@ -518,13 +528,8 @@ def _check_row_by_row(
         ) from error
     for name, values in in_batch.items():
         single = np.concatenate([each[name][:1] for each in alone])
-        tolerance = _ROUNDING[name]
-        if not np.allclose(
-            single, values[rows], tolerance, tolerance * np.abs(values).max(initial=0)
-        ):
-            raise ValueError(
-                f"A row's {name} changed with the other rows in its batch, or are random. {fix}"
-            )
+        scale = np.abs(values).max(initial=0)  # Rounding is relative to the largest value.
+        check_row_by_row(name, [(single + scale, values[rows] + scale)], _ROUNDING[name])
 
 
 def _row_values(batch: Batch) -> dict[str, Array]:

@@ -7,8 +7,8 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ltt_sklearn._inputs._reader import read_inputs
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import check_rows
 from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._validation import (
     as_floats,
@@ -457,7 +457,7 @@ def iicos_select(
     array([ True, False,  True])
     """
     lfdr = as_column(lfdr, "lfdr")
-    n_rows = check_rows(lfdr)
+    n_rows = read_inputs(None, lfdr).n_rows
     if n_bad := np.count_nonzero((lfdr < 0) | (lfdr > 1)):
         raise ValueError(f"lfdr holds probabilities, but is outside [0, 1] in {n_bad} rows.")
     false_cost = as_column(false_cost, "false_cost", n_rows)

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,22 +10,27 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from ltt_sklearn._certification._certificate._data import Certificate
-from ltt_sklearn._certification._certify import parameter_columns
-from ltt_sklearn._certification._estimator import Certifier, Figure, HeldOut, Observed, one_column
-from ltt_sklearn._certification._issuing import DataDigest, Findings, report
-from ltt_sklearn._core._grid import setting_at
-from ltt_sklearn._inputs._callers import find_callers
+from ltt_sklearn._calibrator._base import Certifier, HeldOut, Observed, ScorerSpec
+from ltt_sklearn._certificate._build import Provenance
+from ltt_sklearn._engine._result import Part, Result
+from ltt_sklearn._engine._sample import DataDigest
+from ltt_sklearn._engine._support import check_supported
+from ltt_sklearn._engine._sweep import one_column
+from ltt_sklearn._inputs._callers import Callers, find_callers
 from ltt_sklearn._inputs._labels import as_target
 from ltt_sklearn._inputs._outputs import model_classes, resolve_method
-from ltt_sklearn._inputs._reader import ModelReader, check_direction, warn_if_worse_than_chance
+from ltt_sklearn._inputs._reader import (
+    Reader,
+    check_direction,
+    read_inputs,
+    warn_if_worse_than_chance,
+)
 from ltt_sklearn._inputs._task import seed_scores
 from ltt_sklearn._inputs._wrapper import ModelWrapper, forget_fit
-from ltt_sklearn._utils import Array, Setting
+from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import (
     as_array,
     check_columns,
-    check_rows,
     column_names,
     count_rows,
     unmask,
@@ -53,9 +57,8 @@ from ltt_sklearn.selection._calibration import (
 )
 from ltt_sklearn.selection._certificate import (
     certificate_for_batch,
-    complete_for_selector,
+    certificate_for_stream,
     describe_forecast,
-    draft_for_selector,
     explain,
     explain_stall,
 )
@@ -76,7 +79,6 @@ from ltt_sklearn.selection._inputs import (
 )
 from ltt_sklearn.selection._lfdr import KernelLFDR, LocalFDR
 from ltt_sklearn.selection._metrics import SelectionReport, build_report
-from ltt_sklearn.selection._migration import add_certificate
 from ltt_sklearn.selection._rule import (
     DEFAULT_N_SELECT,
     TOLERANCE,
@@ -104,7 +106,6 @@ class BaseSelector(ModelWrapper):
         X: Any,
         y: Any,
         params: dict[str, Any],
-        guarantee: str | None,
         reads_columns: bool = False,
     ) -> tuple[Any, Array, Array, dict[str, Any], Seed]:
         """Return the calibration rows, their outputs, which are in the target, metadata and seed.
@@ -112,8 +113,13 @@ class BaseSelector(ModelWrapper):
         ``guarantee`` names the setting that asks for a finite-sample guarantee, or is None.
         ``reads_columns`` says whether costs or a similarity read X too.
         """
-        self._refuse_weights_and_groups(params, guarantee)
-        X, y, data, seed = self._fit_model(X, y, params)
+        if params.get("groups") is not None and self._is_prefit:
+            raise TypeError(
+                "In a selector, groups only guides the split made by cv, and cv='prefit' makes "
+                "none. Leave it out, or use LTTCalibrator, which takes groups."
+            )
+        inputs, seed = self._fit_model(X, y, params)
+        X, y, data = inputs.X, inputs.y, inputs.metadata(self._needs())
         method = resolve_method(self.estimator_, self.response_method)
         self._target, outputs = fit_scores(
             self.estimator_, method, self.target, self.score_column, X, y, reads_columns
@@ -130,38 +136,20 @@ class BaseSelector(ModelWrapper):
         seed = seed.with_scores(seed_scores(task, outputs))
         return X, outputs, in_target(self._target, y), data, seed
 
-    def _refuse_weights_and_groups(self, params: dict[str, Any], guarantee: str | None) -> None:
-        given = {name for name in params if params[name] is not None}
-        if given & {"sample_weight", "group_weight"}:
-            raise ValueError(
-                f"sample_weight is not supported, nor is group_weight: {type(self).__name__} "
-                "needs unweighted calibration rows, drawn like the rows to select from. Calibrate "
-                "on a plain random sample, or use LTTCalibrator, which takes weights."
-            )
-        if "groups" in given and guarantee is not None:
-            raise ValueError(
-                f"groups is not supported with {guarantee}: its guarantee needs independent rows, "
-                "and rows of one group are not. Keep one random row of each group, both here "
-                "and when selecting, or use LTTCalibrator, which takes groups."
-            )
-        if "groups" in given and self._is_prefit:
-            raise TypeError(
-                "In a selector, groups only guides the split made by cv, and cv='prefit' makes "
-                "none. Leave it out, or use LTTCalibrator, which takes groups."
-            )
+    def _make_provenance(
+        self, delta: float | None, callers: Callers, seed: Seed, outputs: Array, is_target: Array
+    ) -> Provenance:
+        method = callers.describe() | seed.describe()
+        digest = DataDigest().update(outputs, is_target).hexdigest()
+        return Provenance(delta, method=method, cautions=self._cautions, data_sha256=digest)
 
-    def _score_layout(self) -> tuple[ModelReader, list[str]]:
+    def _score_layout(self) -> tuple[Reader, list[str]]:
         """Return what a certificate says about the scores, and the notes that go with it."""
         column = self._target.get("column")
         task = target_task(self._target)
         names = self._columns if column is None else []
-        reader = ModelReader(self.estimator_, task, names, [], self._target["shape"])
+        reader = Reader(self.estimator_, task, names, [], self._target["shape"])
         return reader, [] if column is None else [f"The score is column {column!r} of X."]
-
-    def _from_format_1(self) -> None:
-        if "_target" in vars(self):
-            self._columns = vars(self).get("_reader", {}).get("score_columns", [])
-            self._cautions = []
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -349,6 +337,7 @@ class IICOSSelector(BaseSelector, Certifier):
         """
         self._start_fit()
         self._check_settings()
+        check_supported("IICOSSelector" + " with delta" * (self.delta is not None), self, y, params)
         self.risk_ = copy.deepcopy(self._risk())
         self.lfdr_ = KernelLFDR() if self.lfdr is None else copy.deepcopy(self.lfdr)
         self.constraints_ = [as_constraint(self.risk_)]
@@ -356,12 +345,11 @@ class IICOSSelector(BaseSelector, Certifier):
         level = self.constraints_[0].alpha
         self._rule = Rule(level=level, max_lfdr=self._max_lfdr(), max_similarity=None, kernel=None)
         callers = find_callers(self)
-        share = guarantee = None
+        share = None
         if self.delta is not None:
-            guarantee = "delta"
             share = callers.share_of(check_share(self.delta, "delta"), has_groups=False)
         reads_columns = self.similarity is not None or bool(set(self._needs()) - set(params))
-        X, outputs, is_target, data, seed = self._fit_target(X, y, params, guarantee, reads_columns)
+        X, outputs, is_target, data, seed = self._fit_target(X, y, params, reads_columns)
 
         # With delta, the rows that will be tested must not shape the rule.
         rows = slice(None) if self.delta is None else split_rows(len(is_target), seed)[0]
@@ -387,17 +375,17 @@ class IICOSSelector(BaseSelector, Certifier):
 
         sample = f"{describe_sample(self._target, is_target)} Local FDR: {self.lfdr_!r}."
         self._basis = [*self._score_layout()[1], sample]
-        fields = {
-            "cautions": self._cautions,
-            "data_sha256": DataDigest().update(outputs, is_target).hexdigest(),
-        }
         costs = batch.realized_cost(is_target)
+        problems: list[str] = []
         if share is None:
-            self._fit_plain(batch.candidates + unlabeled, costs, seed, fields)
+            result, problems = self._fit_plain(batch.candidates + unlabeled, costs, seed)
         else:
-            self._fit_certified(batch.candidates, costs, unlabeled, seed, share, fields)
-        method = {**self.certificate_.method, **callers.describe(), **seed.describe()}
-        self.certificate_ = replace(self.certificate_, method=method)
+            result = self._fit_certified(batch.candidates, costs, unlabeled, seed, share)
+        self.results_ = result.table() if result.parts else {}
+        delta = None if self.delta is None else check_share(self.delta, "delta")
+        self._deploy(result, self._make_provenance(delta, callers, seed, outputs, is_target))
+        for problem in problems:
+            warn_user(problem, SelectionStallWarning)
         if share is not None and not self.certified_:
             self._announce_failure()
         return self
@@ -507,9 +495,10 @@ class IICOSSelector(BaseSelector, Certifier):
             stopping time.
         """
         stream = self.start_stream()
-        is_target = in_target(self._target, as_target(y))
-        check_rows(X, y=y)
-        batch = read_batch(self._reader, X, params)
+        inputs = read_inputs(self.estimator_, X, y, params | {"selected": selected})
+        selected = inputs.params.pop("selected", None)
+        is_target = in_target(self._target, as_target(inputs.y))
+        batch = read_batch(self._reader, inputs.X, inputs.params)
         return build_report(
             is_target,
             stream._advance(batch.candidates) if selected is None else selected,
@@ -602,7 +591,7 @@ class IICOSSelector(BaseSelector, Certifier):
         }
         return HeldOut([Observed(constraint, one_column(values))], metrics, not is_short)
 
-    def _figures(self) -> dict[str, Figure]:
+    def _figures(self) -> dict[str, ScorerSpec]:
         applies = {
             "false_selection_proportion": True,
             "cost": isinstance(self.risk, SelectionCost),
@@ -610,10 +599,12 @@ class IICOSSelector(BaseSelector, Certifier):
             "stopping_time": self.n_select is not None,
         }
         found = {
-            f"neg_{name}": Figure(name, needs=self._needs()) for name in applies if applies[name]
+            f"neg_{name}": ScorerSpec(name, needs=self._needs())
+            for name in applies
+            if applies[name]
         }
-        found["n_selected"] = Figure("n_selected", needs=self._needs())
-        return found if self.delta is None else {**found, "certified": Figure("certified")}
+        found["n_selected"] = ScorerSpec("n_selected", needs=self._needs())
+        return found if self.delta is None else {**found, "certified": ScorerSpec("certified")}
 
     def _fit_similarity(
         self, similarity: Similarity, rows: Candidates, is_target: Array, seed: Seed
@@ -626,9 +617,8 @@ class IICOSSelector(BaseSelector, Certifier):
         for caution in cautions:
             warn_user(caution, UserWarning)
 
-    def _fit_plain(
-        self, rows: Candidates, costs: Array, seed: Seed, fields: dict[str, Any]
-    ) -> None:
+    def _fit_plain(self, rows: Candidates, costs: Array, seed: Seed) -> tuple[Result, list[str]]:
+        """Forecast the rule as it is. Return a result with no test, and any warning."""
         forecast = simulate(self._rule, rows, self._n_select, seed)
         if self.similarity is not None:
             _check_simulated_cost(forecast.picks, rows, costs, self._rule["level"])
@@ -639,24 +629,14 @@ class IICOSSelector(BaseSelector, Certifier):
             forecast.stopping_time, self._n_select, forecast.is_extrapolated
         )
         self.expected_stopping_time_ = forecast.stopping_time
-        self.results_ = {}
         self.p_value_: Any = None
         self.procedure_: Any = None
-        self._deploy(None, self._draft(None, None, **fields))
-        for problem in problems:
-            warn_user(problem, SelectionStallWarning)
+        return Result([], "asymptotic", {}), problems
 
     def _fit_certified(
-        self,
-        rows: Candidates,
-        costs: Array,
-        unlabeled: Candidates,
-        seed: Seed,
-        share: float,
-        fields: dict[str, Any],
-    ) -> None:
+        self, rows: Candidates, costs: Array, unlabeled: Candidates, seed: Seed, share: float
+    ) -> Result:
         (constraint,) = self.constraints_
-        delta = check_share(self.delta, "delta")
         self.p_value_, self.procedure_ = choose_method(
             self.p_value, self.procedure, constraint, len(rows)
         )
@@ -673,44 +653,38 @@ class IICOSSelector(BaseSelector, Certifier):
             delta=share,
             seed=seed,
         )
-        findings = report(run.tested, lambda tested: explain(run))
-        findings.method.update(n_rows=len(rows), n_tested=run.planner.n_labelled)
-        self.constraints_ = findings.constraints
-        self.results_ = findings.results | {"n_unfinished": run.n_unfinished}
+        tested = run.tested
+        self.constraints_ = tested.problem.constraints
         self._is_extrapolated = [forecast.is_extrapolated for forecast in run.forecasts]
-        self._deploy(findings.best, self._draft(delta, findings, **fields))
+        table = tested.table() | {"n_unfinished": run.n_unfinished}
+        diagnosis = explain(run) if tested.best is None else []
+        part = Part(table, self.constraints_, share, tested.best, len(rows), diagnosis)
+        method = tested.method() | {"n_rows": len(rows), "n_tested": run.planner.n_labelled}
+        return Result([part], tested.guarantee, method)
 
-    def _draft(self, delta: float | None, findings: Findings | None, **fields: Any) -> Certificate:
-        reader = self._score_layout()[0]
-        return draft_for_selector(reader, self.risk_, delta, findings, **fields)
-
-    def _chosen(self) -> Setting:
-        setting = self.certificate_.setting  # It leaves out an infinite bound.
-        return {name: setting.get(name, math.inf) for name in parameter_columns(self.results_)}
-
-    def _deploy(self, index: int | None, certificate: Certificate) -> None:
+    def _deploy(self, result: Result, provenance: Provenance) -> None:
+        self._result = result
+        self._provenance = provenance
         notes = self._basis
-        if index is not None:
-            self._rule = rule_at(self._rule, setting_at(parameter_columns(self.results_), index))
-            self.expected_stopping_time_ = time = -float(self.results_["objective"][index])
-            notes = describe_forecast(time, self._n_select, self._is_extrapolated[index]) + notes
-        elif self.results_:
+        if part := result.chosen.get(None):
+            assert part.chosen is not None
+            self._rule = rule_at(self._rule, part.setting)
+            time = self.expected_stopping_time_ = -float(part.table["objective"][part.chosen])
+            notes = (
+                describe_forecast(time, self._n_select, self._is_extrapolated[part.chosen]) + notes
+            )
+        elif result.parts:
             self._rule = rule_at(self._rule, {"max_lfdr": -math.inf})
             self.expected_stopping_time_ = math.inf
-        self.certificate_ = complete_for_selector(
-            certificate,
-            self.constraints_[0],
-            self.risk_,
-            self._rule,
-            self._n_select,
-            self.results_,
-            index,
-            notes,
+        reader = self._score_layout()[0]
+        self.certificate_ = certificate_for_stream(
+            reader, self.risk_, self._rule, self._n_select, result, provenance, notes
         )
 
-    def _from_format_1(self) -> None:
-        super()._from_format_1()
-        add_certificate(self)
+    def _after_load(self) -> None:
+        if "risk_" in vars(self):  # Format 1 had no constraints_.
+            self.__dict__.setdefault("constraints_", [as_constraint(self.risk_)])
+        super()._after_load()
 
     def _check_settings(self) -> None:
         if self.similarity is not None:
@@ -921,8 +895,8 @@ class ConformalSelector(BaseSelector):
             callers.share_of(None, has_groups=False)
         else:
             start_test(self.method, alpha)
-        guarantee = "method='bh'" if is_batch else None
-        _, outputs, is_target, _, seed = self._fit_target(X, y, params, guarantee)
+        check_supported("ConformalSelector" + " with method='bh'" * is_batch, self, y, params)
+        _, outputs, is_target, _, seed = self._fit_target(X, y, params)
         if is_target.all() and not is_batch:
             raise ValueError("Conformal p-values need calibration rows outside the target: got 0.")
         self._seed = seed.value
@@ -931,12 +905,10 @@ class ConformalSelector(BaseSelector):
         if is_batch:
             reader, notes = self._score_layout()
             notes.append(describe_sample(self._target, is_target))
-            digest = DataDigest().update(outputs, is_target).hexdigest()
+            provenance = self._make_provenance(None, callers, seed, outputs, is_target)
             self.certificate_ = certificate_for_batch(
-                reader, alpha, len(outputs), notes, cautions=self._cautions, data_sha256=digest
+                reader, alpha, len(outputs), notes, provenance
             )
-            method = {**self.certificate_.method, **callers.describe(), **seed.describe()}
-            self.certificate_ = replace(self.certificate_, method=method)
             if alpha * (1 + TOLERANCE) * (len(outputs) + 1) < 1:
                 warn_user(
                     f"Nothing can be selected: alpha={alpha:g} needs at least "
@@ -961,8 +933,8 @@ class ConformalSelector(BaseSelector):
             at least as high) / (1 + all calibration rows).
         """
         check_is_fitted(self)
-        n_rows = check_rows(X)
         outputs = read_scores(self.estimator_, self._target, self._columns, X)
+        n_rows = len(outputs)
         scores = target_score(self._target, outputs, True)
         n_null = len(self.null_scores_)
         n_at_least = n_null - np.searchsorted(self.null_scores_, scores, side="left")

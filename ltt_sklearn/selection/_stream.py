@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.special import gammaln
 from ltt_sklearn._inputs._labels import as_target
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import as_array, count_rows
+from ltt_sklearn._utils._containers import as_array, check_rows, count_rows
 from ltt_sklearn._utils._validation import counted, warn_user
 from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
 from ltt_sklearn.selection._inputs import (
@@ -81,12 +82,6 @@ class SelectionStream(Saved):
         self._tally = new_state()
         self._pending: dict[int, float] = {}  # With feedback, the local FDR of unlabelled picks.
 
-    def _from_format_1(self) -> None:
-        self._pending = {}
-
-    def _from_format_2(self) -> None:
-        self._needs_natural_order = False
-
     def update(self, X: Any, **params: Any) -> Array:
         """Decide the next rows, in order. An error or an interrupt leaves the stream unchanged.
 
@@ -102,7 +97,7 @@ class SelectionStream(Saved):
         selected : ndarray of bool of shape (n_rows,)
             The decisions; all False once the stream is ``done``.
         """
-        X = as_batch(self._reader, X)
+        X = as_batch(self._reader, list(X) if isinstance(X, Iterator) else X)
         if not count_rows(X):
             return np.zeros(0, bool)
         params = {name: values if np.ndim(values) else [values] for name, values in params.items()}
@@ -211,6 +206,7 @@ class SelectionStream(Saved):
             )
         if not len(rows):
             return {}
+        check_rows(indices=indices if np.ndim(indices) else rows, y=y)
         values, counts = np.unique(rows, return_counts=True)
         unexpected = [index for index in values.tolist() if index not in self._pending]
         if unexpected and (unpicked := sorted(set(unexpected) - set(self._tally["indices"]))):

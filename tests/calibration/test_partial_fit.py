@@ -9,7 +9,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from ltt_sklearn import LTTCalibrator
-from ltt_sklearn._calibration._looks import look_share
+from ltt_sklearn._engine._partial_fit import look_share
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import Coverage, PerGroup, Precision, Recall
 from tests.helpers import (

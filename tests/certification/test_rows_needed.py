@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from scipy.stats import binom, norm
 
-from ltt_sklearn._certification._rows_needed import _binomial_quantile, fewest_rows, rows_needed
 from ltt_sklearn._core._losses import TableLosses
+from ltt_sklearn._engine._diagnosis import fewest_rows
+from ltt_sklearn.model_selection._sample_size import _binomial_quantile, rows_needed
 from ltt_sklearn.p_values import (
     BestBet,
     Betting,

@@ -50,7 +50,7 @@ def test_a_promise_in_expectation_is_judged_by_the_mean(monkeypatch):
     def too_lenient(constraint, summary):
         return summary.total - constraint.unit_alpha * (summary.count + 1.5)
 
-    monkeypatch.setattr("ltt_sklearn._calibration._on_average._excess", too_lenient)
+    monkeypatch.setattr("ltt_sklearn._engine._conformal_risk_control._excess", too_lenient)
     report = cross_validate_risk(calibrator, SCORES[:300], Y[:300], cv=100, test_size=0.9)
     assert report.share_missed < 0.5 and report.promise_broken
 

@@ -18,7 +18,7 @@ from ltt_sklearn.labeling import ActiveCalibrator
 from ltt_sklearn.model_selection import LTTCalibratorCV
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.monitoring._live_rows import REMEMBERED
-from ltt_sklearn.monitoring._monitor import watches_of
+from ltt_sklearn.monitoring._monitor import target_states
 from ltt_sklearn.risks import (
     F1,
     AbstentionRate,
@@ -58,7 +58,7 @@ def drifting(n_rows, change, seed=1):
 def assert_same(first, second):
     np.testing.assert_equal(first.results, second.results)
     assert first.summary() == second.summary()
-    for one, other in zip(watches_of(first), watches_of(second), strict=True):
+    for one, other in zip(target_states(first), target_states(second), strict=True):
         np.testing.assert_array_equal(one.history.points, other.history.points)
 
 

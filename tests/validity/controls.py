@@ -41,20 +41,22 @@ NO_MARGIN = {"procedure": Uncorrected(), "p_value": NoMargin()}
 
 def no_diagnosis():
     """Explaining each refusal would take most of a simulation's time, and decides nothing."""
-    return mock.patch("ltt_sklearn._certification._issuing.diagnose", lambda _: [])
+    return mock.patch("ltt_sklearn._engine._calibrate.diagnose", lambda *_: [])
 
 
 def whole_delta_for_each_group():
-    return mock.patch("ltt_sklearn._calibration._separate.share_of_delta", lambda delta, *_: delta)
+    return mock.patch("ltt_sklearn._engine._per_segment.share_of_delta", lambda delta, *_: delta)
 
 
 def batches_in_order():
-    return mock.patch("ltt_sklearn._calibration._batches.Received.shuffled", lambda self, _: self)
+    return mock.patch(
+        "ltt_sklearn._engine._partial_fit._shuffled_places", lambda n, _: np.arange(n)
+    )
 
 
 def no_extra_row():
     return mock.patch(
-        "ltt_sklearn._calibration._on_average._excess",
+        "ltt_sklearn._engine._conformal_risk_control._excess",
         lambda constraint, summary: summary.total - constraint.unit_alpha * summary.count,
     )
 

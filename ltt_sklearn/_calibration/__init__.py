@@ -1,1 +1,0 @@
-"""LTTCalibrator, and what it alone uses."""

@@ -1,0 +1,1 @@
+"""LTTCalibrator and learn_then_test, and the bases that the other estimators share."""

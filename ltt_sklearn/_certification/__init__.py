@@ -1,1 +1,0 @@
-"""From a problem to a certificate, and why nothing passed. Every estimator shares it."""

@@ -1,1 +1,0 @@
-"""The public certificate: its data, its JSON, its text and its page."""

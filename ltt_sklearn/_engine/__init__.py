@@ -1,0 +1,1 @@
+"""From labelled rows to a Result, and from a Result to predictions."""

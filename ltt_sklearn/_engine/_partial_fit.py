@@ -1,0 +1,210 @@
+"""partial_fit: testing a growing sample at sizes fixed in advance, each time with a share of δ."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ltt_sklearn._core._design import Design
+from ltt_sklearn._core._grid import Grid
+from ltt_sklearn._core._outcome import Rows
+from ltt_sklearn._engine._calibrate import Measured, Scheme, restate_risks
+from ltt_sklearn._engine._objective import make_objective
+from ltt_sklearn._engine._per_segment import config_in_segment, each_segment
+from ltt_sklearn._engine._result import Part, Result, parameter_columns, with_choices
+from ltt_sklearn._engine._sample import FitConfig, Sample, make_sample, seed_for
+from ltt_sklearn._saving import PlainState
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._containers import join_rows
+from ltt_sklearn._utils._random import Seed
+from ltt_sklearn._utils._resuming import check_new_rows, hash_rows, no_rows, record_settings
+from ltt_sklearn._utils._validation import listed
+from ltt_sklearn.risks import PerGroup
+from ltt_sklearn.rules._base import BoundRule
+
+
+def look_size(first: int, k: int) -> int:
+    """Return the number of units that look k tests: the first batch's, times 1.5 to the k."""
+    return -(-first * 3**k // 2**k)
+
+
+def look_share(k: int) -> float:
+    """Return look k's share of δ. The shares of all the looks sum to 1."""
+    return 5 / ((k + 5) * (k + 6))
+
+
+@dataclass(frozen=True, eq=False)
+class StoredBatches(PlainState, saved_as="stored_batches"):
+    """The rows that ``partial_fit`` has been given, in the order in which it tests them."""
+
+    outputs: Array
+    truth: Array
+    data: dict[str, Any]
+    design: Design
+    row_hashes: Array  # In the order given.
+    first_size: int
+    random_state: int  # Drawn at the first batch.
+    is_seed_fixed: bool
+    last_seed: int
+    settings: dict[str, Any]  # From `record_settings`, to find later changes.
+    n_looks: int = 0
+    seed_reads_scores: bool = True  # False for work that began in format 2.
+
+    def __len__(self) -> int:
+        """Return the number of units."""
+        return self.design.n_units
+
+    @property
+    def next_size(self) -> int:
+        """The number of units that the next look tests."""
+        return look_size(self.first_size, self.n_looks)
+
+    def append(self, rows: Rows, params: dict[str, Any], rule: BoundRule) -> "StoredBatches":
+        """Add a batch. If a look will test only a part of it, its units are shuffled."""
+        if rows.outputs.shape[1:] != self.outputs.shape[1:]:
+            raise ValueError(
+                f"Each row's scores have shape {rows.outputs.shape[1:]}, and had shape "
+                f"{self.outputs.shape[1:]} in the first batch. Pass the same columns every time."
+            )
+        design = self.design.read(len(rows), params)
+        seed = self._seed(rows, rule)
+        seed.value = int(np.random.default_rng([self.last_seed, seed.value]).integers(2**63))
+        places = np.arange(design.n_units)
+        if self.next_size < len(self) + design.n_units:
+            places = _shuffled_places(design.n_units, seed)
+        design, order = design.reorder(places)
+        design = self.design.concat(design)
+        hashes = hash_rows(rows.outputs, rows.truth)
+        if not design.is_grouped:  # A repeated group is found by its label.
+            check_new_rows(no_rows() | {"rows": self.row_hashes}, hashes, "partial_fit")
+        rows = rows.take(order)
+        return replace(
+            self,
+            outputs=join_rows(self.outputs, rows.outputs),
+            truth=join_rows(self.truth, rows.truth),
+            data=join_rows(self.data, rows.data),
+            design=design,
+            row_hashes=np.append(self.row_hashes, hashes),
+            last_seed=seed.value,
+        )
+
+    def first(self, n_units: int, config: FitConfig) -> Sample:
+        """Return the sample of the first units."""
+        kept = self.design.rows_of(np.arange(n_units))
+        rows = Rows(config.rule.task, self.outputs, self.truth, self.data).take(kept)
+        return make_sample(
+            rows, config.risks, self.design.take(kept), self._seed(rows, config.rule)
+        )
+
+    def last_tested(self, config: FitConfig) -> Sample:
+        """Return the sample of the latest look."""
+        return self.first(look_size(self.first_size, self.n_looks - 1), config)
+
+    def describe(self) -> dict[str, Any]:
+        """Return the entries for a certificate's ``method``."""
+        return {
+            "n_looks": self.n_looks,
+            "n_received": len(self),
+            "next_look": self.next_size,
+            "random_state": self.random_state,
+        }
+
+    def _seed(self, rows: Rows, rule: BoundRule) -> Seed:
+        seed = Seed(
+            0, self.random_state, is_fixed=self.is_seed_fixed, reads_scores=self.seed_reads_scores
+        )
+        return seed_for(seed, rows, rule)
+
+
+def _shuffled_places(n_units: int, seed: Seed) -> Array:
+    return seed.stream("batch order").permutation(n_units)
+
+
+def store_first_batch(sample: Sample, settings: dict[str, Any]) -> StoredBatches:
+    """Keep a copy of the first batch, whose size fixes the sizes of all the looks."""
+    given, seed = sample.rows.load(), sample.seed
+    design, order = sample.design.reorder(np.arange(len(sample)))
+    rows = given.take(order)
+    assert seed.random_state is not None
+    return StoredBatches(
+        rows.outputs,
+        rows.truth,
+        rows.data,
+        design,
+        row_hashes=hash_rows(given.outputs, given.truth),
+        first_size=len(sample),
+        random_state=seed.random_state,
+        is_seed_fixed=seed.is_fixed,
+        last_seed=seed.value,
+        settings=record_settings(settings),
+    )
+
+
+def make_due_looks(
+    batches: StoredBatches, result: Any, scheme: Scheme, config: FitConfig, delta: float
+) -> tuple[StoredBatches, Result]:
+    """Make each look that is due, given the ``result`` of the earlier ones, or None."""
+    while batches.next_size <= len(batches):
+        sample, k = batches.first(batches.next_size, config), batches.n_looks
+        latest = scheme(sample, config, delta * look_share(k))
+        parts = [replace(part, look=k) for part in latest.parts]
+        if result is not None and not _new_segments(result, sample):
+            parts = _with_earlier(parts, result, sample, config, latest.objective)
+        result = replace(latest, parts=parts)
+        batches = replace(batches, n_looks=k + 1)
+    if result.is_separate or not any(isinstance(risk, PerGroup) for risk in config.risks):
+        return batches, result
+    if new := _new_segments(result, batches.first(len(batches), config)):
+        result = _withdrawn(result, new)
+    return batches, result
+
+
+def _new_segments(result: Result, sample: Sample) -> list[str]:
+    """Name the segments that one shared λ would have to cover, and that were not tested."""
+    if result.is_separate:
+        return []
+    tested = {(each.risk_index, each.group) for each in result.constraints}
+    return [
+        segments.name(label)
+        for index, segments in enumerate(sample.segments)
+        for label in (segments.labels if segments else ())
+        if segments and (index, segments.name(label)) not in tested
+    ]
+
+
+def _withdrawn(result: Result, new_segments: list[str]) -> Result:
+    why = f"No look has tested {listed(new_segments, 10)}, which came later. The next one will."
+    parts = []
+    for part in result.parts:
+        table = {**part.table, "certified": np.zeros_like(part.table["certified"])}
+        parts.append(replace(part, table=table, chosen=None, diagnosis=[why]))
+    return replace(result, parts=parts)
+
+
+def _with_earlier(
+    latest: list[Part], earlier: Result, sample: Sample, config: FitConfig, objective: Any
+) -> list[Part]:
+    """Add the λ that earlier looks certified, and choose among all by the latest rows."""
+    kept = [part.certified_only() for part in earlier.parts if part.table["certified"].any()]
+    config = replace(config, objectives=[make_objective(objective, config.kind, config.rule.task)])
+    samples = dict(each_segment(sample, config)) if earlier.is_separate else {None: sample}
+    parts = list(latest)
+    for part in kept:
+        own = config_in_segment(config, part.segment) if earlier.is_separate else config
+        rows = samples[part.segment]
+        values = parameter_columns(part.table)
+        grid = Grid(values, None, np.arange(len(part.table["certified"])))
+        usefulness = Measured(rows, own, grid, restate_risks(rows, own)).usefulness(None)
+        parts.append(replace(part, table={**part.table, "objective": usefulness}))
+
+    # Ties go to the latest look's choice, and then to the smaller p-value.
+    best: dict[Any, tuple[Any, ...]] = {}
+    for position, part in enumerate(parts):
+        is_latest = position < len(latest)
+        if is_latest and part.chosen is None:
+            continue
+        value = np.nan_to_num(part.table["objective"], nan=-np.inf)
+        row = part.chosen if is_latest else int(np.lexsort((part.table["p_value"], -value))[0])
+        key = (-value[row], not is_latest, part.table["p_value"][row], position, row)
+        best[part.segment] = min(best.get(part.segment, key), key)
+    return with_choices(parts, {segment: key[-2:] for segment, key in best.items()})

@@ -1,0 +1,157 @@
+"""What a calibration is given: the sample of rows, and the settings of the fit."""
+
+import collections
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._design import Design
+from ltt_sklearn._core._grid import Grid
+from ltt_sklearn._core._outcome import Rows
+from ltt_sklearn._engine._objective import Objective
+from ltt_sklearn._inputs._outputs import model_scores
+from ltt_sklearn._inputs._task import Task, seed_scores
+from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._containers import take_rows
+from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
+from ltt_sklearn._utils._random import Seed
+from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.risks._constraints import state_risks
+from ltt_sklearn.risks._groups import Segments, find_segments
+from ltt_sklearn.rules._base import BoundRule
+
+
+@dataclass(frozen=True, eq=False)
+class PendingRows:
+    """Multilabel rows whose outputs, which may not fit in memory, are made a batch at a time."""
+
+    task: Task
+    model: Any
+    X: Any
+    y: Any
+    data: dict[str, Any]
+
+    def __len__(self) -> int:
+        return self.y.shape[0]
+
+    def take(self, rows: Array | slice) -> "PendingRows":
+        """Select rows by position."""
+        data = {name: take_rows(values, rows) for name, values in self.data.items()}
+        return PendingRows(self.task, self.model, take_rows(self.X, rows), self.y[rows], data)
+
+    def load(self) -> Rows:
+        """Run the model."""
+        outputs = self.task.check_outputs(model_scores(self.model, self.task.method, self.X))
+        return Rows(self.task, outputs, self.task.encode(self.y), self.data)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Calibration rows, with their design, each risk's segments, and the seed of their shuffles."""
+
+    rows: Rows | PendingRows
+    segments: list[Segments | None]
+    design: Design
+    seed: Seed
+    _digests: list[str] = field(default_factory=list)  # Of pending rows, once they have passed.
+
+    def __len__(self) -> int:
+        """Return the number of independent units: the groups, or else the rows."""
+        return self.design.n_units
+
+    def rows_of(self, units: Array) -> Rows:
+        """Return the rows of some units."""
+        return self.rows.take(self.design.rows_of(units)).load()
+
+    def take(self, rows: Array, rule: BoundRule) -> "Sample":
+        """Return the sample that a fit on these rows alone would have, with no segments."""
+        part = self.rows.take(rows)
+        seed = seed_for(self.seed, part, rule)
+        return Sample(part, [None] * len(self.segments), self.design.take(rows), seed)
+
+    def batches(self, workers: Workers) -> Iterator[Rows]:
+        """Yield the rows in order: all at once, or as few batches as the jobs can run at a time."""
+        if isinstance(self.rows, Rows):
+            yield self.rows
+            return
+        most_rows = max(BATCH_CELLS // len(self.rows.task.classes), 1)
+        batches = workers.batches(len(self.rows), most_rows)
+        parts = ((self.rows.take(batch),) for batch in batches)
+        digest = DataDigest()
+        for rows in workers.each(PendingRows.load, parts, len(batches), "sweeping rows"):
+            digest.update(rows.outputs, rows.truth)
+            yield rows
+        self._digests.append(digest.hexdigest())
+
+    def sha256(self) -> str:
+        """Identify the outputs and the labels."""
+        if isinstance(self.rows, Rows):
+            return DataDigest().update(self.rows.outputs, self.rows.truth).hexdigest()
+        if not self._digests:
+            collections.deque(self.batches(Workers()), maxlen=0)
+        return self._digests[0]
+
+
+def make_sample(
+    rows: Rows | PendingRows, risks: list[RiskFunction], design: Design, seed: Seed
+) -> Sample:
+    """Find each risk's segments among the rows."""
+    return Sample(rows, [find_segments(risk, rows) for risk in risks], design, seed)
+
+
+def with_outputs(seed: Seed, rows: Rows | PendingRows, rule: BoundRule) -> Seed:
+    """Mix the rows' outputs into a seed. Multilabel outputs may not exist before the shuffle."""
+    if rows.task.kind == "multilabel":
+        return seed
+    return seed.with_scores(seed_scores(rows.task, rows.load().outputs, len(rule.tags.costs)))
+
+
+def seed_for(seed: Seed, rows: Rows | PendingRows, rule: BoundRule) -> Seed:
+    """Return the seed that a fit on these rows alone would have."""
+    y = rows.y if isinstance(rows, PendingRows) else rows.task.decode(rows.truth)
+    return with_outputs(seed.for_labels(y), rows, rule)
+
+
+@dataclass(frozen=True, eq=False)
+class FitConfig:
+    """The settings of a fit. None stands for a default that depends on the sample's size."""
+
+    risks: list[RiskFunction]
+    rule: BoundRule
+    kind: str  # Of decision.
+    objectives: list[Objective]  # Several, if the one that opposes the risk is still to be found.
+    grid: Grid | None = None
+    p_value: Any = None
+    procedure: Any = None
+    workers: Workers = Workers()  # noqa: RUF009
+    has_own_objective: bool = False
+    explains_failure: bool = True
+    may_choose_rows: bool = True  # Whether to suggest ActiveCalibrator.
+
+    @cached_property
+    def stated(self) -> list[Constraint]:
+        """One constraint for each risk, before any segments, groups or weights."""
+        rule = self.rule
+        return state_risks(self.risks, self.kind, rule.tags.growth, rule.name, rule.task)
+
+
+class DataDigest:
+    """The SHA-256 of outputs and encoded labels, however the rows are batched."""
+
+    def __init__(self) -> None:
+        self._parts = hashlib.sha256(), hashlib.sha256()
+
+    def update(self, outputs: Array, truth: Array) -> "DataDigest":
+        """Add the next rows."""
+        for part, values in zip(self._parts, (outputs, truth), strict=True):
+            part.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+        return self
+
+    def hexdigest(self) -> str:
+        """Return the digest of the rows so far."""
+        return hashlib.sha256(b"".join(part.digest() for part in self._parts)).hexdigest()
