@@ -12,6 +12,7 @@ import pytest
 
 import ltt_sklearn
 from ltt_sklearn import LTTCalibrator
+from tests import combinations
 from tests.helpers import ROOT
 from tests.programs import code_of, run_program
 
@@ -49,6 +50,11 @@ def test_the_api_index_lists_every_public_name_once():
         ]
     listed = re.findall(r"^   ([\w.]+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
     assert sorted(listed) == sorted(public)
+
+
+def test_the_table_of_features_is_the_one_in_the_code():
+    """Run python -m tests.combinations after a change to it."""
+    assert combinations.make_table() in combinations.PAGE.read_text("utf-8")
 
 
 def test_the_gallery_shows_every_example():

@@ -1,6 +1,7 @@
 """The shape of the package: imports, public names and optional extras."""
 
 import ast
+import graphlib
 import importlib
 import inspect
 import re
@@ -52,6 +53,16 @@ def test_imports_run_one_way():
     for path, floor in SOURCES.items():
         used = {name.split(".")[1] for name in imports_of(path) if name.startswith("ltt_sklearn.")}
         assert all(HEIGHT[each] < HEIGHT[floor] for each in used - {floor}), path
+
+
+def test_no_import_cycle():
+    paths = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in SOURCES}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    graph = {
+        name: {each if each in paths else each.rpartition(".")[0] for each in imports_of(path)}
+        for name, path in paths.items()
+    }
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(paths)
 
 
 def test_no_floor_reads_the_private_attributes_of_another():

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from sklearn.feature_selection import SelectorMixin, VarianceThreshold
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, ParameterGrid, RandomizedSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
 
 from ltt_sklearn._inputs._outputs import model_tags
@@ -74,6 +75,12 @@ def find_callers(estimator: Any) -> Callers:
     for caller, params in _running_fits():
         if id(caller) in fitting:
             continue
+        if isinstance(caller, OneVsRestClassifier) and _holds(caller, type(estimator)):
+            raise ValueError(
+                "OneVsRestClassifier reads the scores and never applies the certified threshold. "
+                f"Put it inside {type(estimator).__name__}, as its model, or use "
+                "MultiOutputClassifier for a threshold on each label."
+            )
         if isinstance(caller, Pipeline):
             steps = _earlier_steps(caller, fitting, type(estimator)) + steps
         winner = getattr(caller, "best_estimator_", None)

@@ -6,6 +6,7 @@ from scipy.stats import binom, rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import ShuffleSplit
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -16,7 +17,7 @@ from ltt_sklearn import IICOSSelector, LTTCalibrator
 from ltt_sklearn.model_selection import LTTCalibratorCV, cross_validate_risk
 from ltt_sklearn.risks import PerGroup, Precision, Recall, SelectionCost, make_risk
 from ltt_sklearn.selection import ConformalSelector
-from tests.helpers import ROOT, assert_same_results, binary_table, calibrate
+from tests.helpers import assert_same_results, binary_table, calibrate
 
 X, Y = binary_table(900)
 MODEL = GaussianNB().fit(*binary_table(300, seed=1))
@@ -126,10 +127,11 @@ def test_the_error_for_sample_weight_does_not_advise_a_weighted_loss(name):
     assert "make_risk" not in str(caught.value)
 
 
-def test_the_manual_names_the_wrappers_that_drop_the_threshold_and_the_one_that_keeps_it():
-    manual = " ".join(page.read_text("utf-8") for page in (ROOT / "docs").rglob("*.md"))
-    names = ["OneVsRestClassifier", "Stacking", "MultiOutputClassifier"]
-    assert [name for name in names if name not in manual] == []
+def test_one_vs_rest_is_refused_around_a_calibrator_and_works_inside_one():
+    calibrator = LTTCalibrator(GaussianNB(), Precision(0.85), cv=0.5, random_state=0)
+    with pytest.raises(ValueError, match="never applies the certified threshold"):
+        OneVsRestClassifier(calibrator).fit(X, Y)
+    assert calibrator.set_params(estimator=OneVsRestClassifier(GaussianNB())).fit(X, Y).certified_
 
 
 def test_multi_output_classifier_keeps_each_certified_threshold():
