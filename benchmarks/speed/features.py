@@ -11,7 +11,7 @@ from mapie.exchangeability_testing import RiskMonitoring
 from benchmarks.power.monitoring import ALPHA, BEFORE
 from benchmarks.power.samples import header, row
 from ltt_sklearn import LTTCalibrator
-from ltt_sklearn.labeling import _boundary
+from ltt_sklearn._core import _boundary
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.risks import (
     PerGroup,

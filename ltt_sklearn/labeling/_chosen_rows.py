@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._core._boundary import smallest_budget
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._core._outcome import Outcome, Rows
@@ -13,7 +14,6 @@ from ltt_sklearn._engine._sample import FitConfig, Sample
 from ltt_sklearn._inputs._task import placeholder_truth
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._validation import counted, declared
-from ltt_sklearn.labeling._boundary import smallest_budget
 from ltt_sklearn.labeling._pool import LabelingConfig, Labels, Sampler, ScoredPool
 from ltt_sklearn.labeling._search import UNKNOWN, Cut, ThresholdSearch
 from ltt_sklearn.risks import PerGroup, RiskTags

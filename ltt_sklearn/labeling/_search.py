@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ltt_sklearn._core._boundary import Boundary, smallest_budget
 from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
-from ltt_sklearn.labeling._boundary import Boundary, smallest_budget
 
 SCOPES = ("future", "pool")
 UNKNOWN = -1  # A row's entry in `errors` until it is labelled. After that it is 0 or 1.

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ltt_sklearn.labeling import _boundary
+from ltt_sklearn._core import _boundary
 from ltt_sklearn.labeling._search import SCOPES, ThresholdSearch, prefers_random_rows
 from tests.validity.controls import whole_delta_at_each_label
 from tests.validity.labeling import (

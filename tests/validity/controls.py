@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 from scipy.stats import binom, hypergeom
 
-from ltt_sklearn.labeling import _boundary
+from ltt_sklearn._core import _boundary
 from ltt_sklearn.monitoring._detector import Detector
 from ltt_sklearn.monitoring._live_rows import reading_order
 from ltt_sklearn.p_values import PValue

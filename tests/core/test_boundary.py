@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom, hypergeom
 
-from ltt_sklearn.labeling._boundary import Boundary, smallest_budget
+from ltt_sklearn._core._boundary import Boundary, smallest_budget
 
 
 def error_chance(alpha, population, n_read, n_errors):

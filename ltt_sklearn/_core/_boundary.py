@@ -14,8 +14,6 @@ import numpy as np
 
 from ltt_sklearn._utils import Array
 
-# By row n of h, the test has spent at most delta * (n / h) ** SPENDING_POWER.
-SPENDING_POWER = 0.7
 # Rounding must not reject a probability that equals its allowance, or a rate that equals alpha.
 _ROUNDING = 1e-12
 _FIRST_STEPS = 24
@@ -50,12 +48,15 @@ class Boundary(NamedTuple):
     population : int or None
         The size of the finite set that rows are drawn from, without replacement. None stands
         for independent draws.
+    spending_power : float
+        By row n, the test has spent at most ``delta * (n / horizon) ** spending_power``.
     """
 
     alpha: float
     delta: float
     horizon: int
     population: int | None = None
+    spending_power: float = 0.7
 
     def steps(self, count: int | None = None) -> tuple[Array, Array]:
         """Return the rows needed to pass with 0, 1, ... errors, and the delta spent up to each.
@@ -105,9 +106,9 @@ def _log_products(start: float, length: int, falling: bool) -> list[float]:
 
 
 @lru_cache(maxsize=16)
-def _allowances(delta: float, horizon: int) -> list[float]:
+def _allowances(delta: float, horizon: int, power: float) -> list[float]:
     """Return how much of delta may be spent by each row."""
-    shares = np.linspace(0, 1, horizon + 1) ** SPENDING_POWER
+    shares = np.linspace(0, 1, horizon + 1) ** power
     return (delta * (1 + _ROUNDING) * shares).tolist()
 
 
@@ -135,7 +136,7 @@ def _steps(test: Boundary, count: int) -> tuple[Array, Array, Array]:
     log_errors = _log_products(errors, count, finite)
     log_correct = _log_products(total - errors, test.horizon, finite)
     log_total = _log_products(total, test.horizon, finite)
-    allowed = _allowances(test.delta, test.horizon)
+    allowed = _allowances(test.delta, test.horizon, test.spending_power)
 
     n_rows = rows[-1] if rows else 1
     for n_errors in range(len(rows), count):
