@@ -1,16 +1,19 @@
 """What is guaranteed, and about which rule, as plain data and as strict JSON."""
 
 import datetime
+import functools
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ltt_sklearn._certificate._apply import apply_certificate
+from ltt_sklearn._certificate._sql import write_sql
 from ltt_sklearn._certificate._wording import render_html, render_text
 from ltt_sklearn._inputs._labels import encode_groups
 from ltt_sklearn._saving import PlainState, Saved
@@ -19,6 +22,7 @@ from ltt_sklearn._utils._containers import check_columns, check_rows, column_nam
 
 JSON_FORMAT = "ltt_sklearn.Certificate"
 JSON_VERSION = 2
+_MAX_SAFE_INTEGER = 2**53 - 1  # A double holds every integer up to here.
 
 
 @dataclass(frozen=True)
@@ -85,8 +89,8 @@ class Certificate(Saved):
     """What an estimator guarantees, and the exact rule that it is about.
 
     It is frozen plain data, with no model and no rows. Each estimator that certifies has one as
-    ``certificate_``, also when nothing passed. Hand it to a reviewer with :meth:`to_html`, or to a
-    service in another language with :meth:`to_json`.
+    ``certificate_``, also when nothing passed. Hand it to a reviewer with :meth:`to_html`, to a
+    database with :meth:`to_sql`, or to a service in another language with :meth:`to_json`.
 
     Attributes
     ----------
@@ -176,6 +180,8 @@ class Certificate(Saved):
     saved_summary : str or None
         The summary of an estimator that was saved before there were certificates. Those lack the
         versions, the digest and the numbers of rows.
+    metadata : mapping
+        What you added with :meth:`with_metadata`.
 
     See Also
     --------
@@ -235,6 +241,7 @@ class Certificate(Saved):
     versions: Mapping[str, str] = field(default_factory=dict)
     data_sha256: str | None = None
     saved_summary: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -243,15 +250,71 @@ class Certificate(Saved):
     def __hash__(self) -> int:
         return hash((self.promise, self.claims, self.data_sha256))
 
+    def _after_load(self) -> None:
+        vars(self).setdefault("metadata", FrozenMap({}))  # Format 2 had none.
+
+    def with_metadata(self, /, **metadata: Any) -> "Certificate":
+        """Return a copy that says which model and which rows it is about.
+
+        Parameters
+        ----------
+        **metadata : dict
+            Such as ``model="fraud-v7"``. They join any earlier ones, in the JSON and the HTML. A
+            value that JSON cannot hold is kept as its text.
+
+        Returns
+        -------
+        certificate : Certificate
+            The same guarantee and rule. The estimator's ``certificate_`` is not changed.
+        """
+        return replace(self, metadata={**self.metadata, **metadata})
+
+    def to_sql(self, score: str, groups: str | Sequence[str] | None = None) -> str:
+        """Write a binary model's ``Threshold`` or ``AbstentionBand`` as one SQL expression.
+
+        It is standard SQL, for SQLite and DuckDB. Names and labels are quoted.
+
+        Parameters
+        ----------
+        score : str
+            The name of the column that holds the model's output, unrounded. From ``predict_proba``
+            or two precomputed columns, that is the one for ``pos_label``. A margin or a single
+            precomputed column is stored as it comes: the expression gives it the right sign.
+        groups : str or list of str, default=None
+            The name of the segment's column, if each segment has its own λ. For crossed segments,
+            a list in the order of ``by``.
+
+        Returns
+        -------
+        expression : str
+            Gives the labels of :meth:`predict`, all as text if one of them is text. It gives NULL
+            for a missing score or segment, a segment with no safe setting, and an
+            ``abstain_label`` of NaN.
+
+        Raises
+        ------
+        ValueError
+            If the decision takes more than that one score.
+        NotCertifiedError
+            If nothing was certified.
+        """
+        return write_sql(self, score, groups)
+
     def to_json(self) -> str:
         """Write the certificate as strict JSON, with a format version and a checksum.
 
         Returns
         -------
         text : str
-            An infinite number is written as ``{"number": "inf"}`` or ``{"number": "-inf"}``.
+            It may be parsed and written again by a reader whose numbers are doubles. An infinite
+            number is written as ``{"number": "inf"}`` or ``{"number": "-inf"}``. An integer too
+            large for a double is written as text, and ``integers_as_text`` lists its path.
         """
-        content = _encode(self)
+        paths: list[list[str | int]] = []
+        content = _encode(self, [], paths) | {"integers_as_text": paths}
+        for name in ("classes", "column_names") if self.task == "multilabel" else ():
+            if content[name] and content[name] == list(range(len(content[name]))):
+                content[name] = {"count": len(content[name])}  # A mask has a label for each pixel.
         header = {"format": JSON_FORMAT, "format_version": JSON_VERSION}
         checksum = {"checksum": _checksum(content)}
         return json.dumps(header | content | checksum, indent=2, allow_nan=False)
@@ -327,13 +390,13 @@ class Certificate(Saved):
         return self._apply(outputs, groups, "interval")
 
     def _apply(self, outputs: Any, groups: Any, kind: str | None) -> Array:
-        # Dates and the like are compared as the text that the certificate keeps.
         if names := column_names(outputs):
-            check_columns(list(self.column_names), dict.fromkeys(plain(names)))
+            check_columns(list(self.column_names), dict.fromkeys(_kept(names, self.column_names)))
         if groups is not None:
             codes, labels = encode_groups(groups, "groups")
             check_rows(outputs=outputs if hasattr(outputs, "iloc") else None, groups=groups)
-            groups = np.fromiter(plain(labels), object, len(labels))[codes]
+            labels = _kept(labels, [each["group"] for each in self.groups])
+            groups = np.fromiter(labels, object, len(labels))[codes]
         return apply_certificate(self, outputs, groups, kind)
 
     def __repr__(self) -> str:
@@ -365,8 +428,8 @@ class FrozenMap(PlainState, Mapping[str, Any], saved_as="frozen_map"):
         return dict, (self._items,)  # Pickled by itself, it is a plain dict.
 
 
-def plain(value: Any) -> Any:
-    """Return a value as what JSON can hold, frozen. Any other object becomes its name."""
+def plain(value: Any, to_text: Callable[[Any], str] = str) -> Any:
+    """Return a value as what JSON can hold, frozen. Any other object becomes its name or text."""
     if value is None or type(value) in (str, int, bool, FrozenMap, Claim):
         return value
     if isinstance(value, np.generic) and not isinstance(value, np.datetime64):
@@ -376,12 +439,18 @@ def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return FrozenMap({str(key): plain(each) for key, each in value.items()})
     if isinstance(value, (list, tuple, np.ndarray)):
-        return tuple(plain(each) for each in value)
+        return tuple(plain(each, to_text) for each in value)
     if isinstance(value, str):
         return str.__str__(value)  # The value of an Enum member.
     if isinstance(value, (datetime.date, np.datetime64)):
         return str(value)
-    return getattr(value, "__name__", None) or repr(value)
+    return getattr(value, "__name__", None) or to_text(value)
+
+
+def _kept(labels: list[Any], known: Sequence[Any]) -> list[Any]:
+    """Return labels as the certificate keeps them: dates, UUIDs and the like as text."""
+    released = plain(labels, repr)  # As in JSON version 1.
+    return list(released if set(released) & set(known) else plain(labels))
 
 
 def _load_json(text: str | bytes, cls: type[Certificate]) -> Certificate:
@@ -405,15 +474,23 @@ def _load_json(text: str | bytes, cls: type[Certificate]) -> Certificate:
             f"up to version {JSON_VERSION}. Upgrade ltt_sklearn."
         )
     damaged = "This certificate is damaged or was edited: {}. Write it again with to_json."
+    if version == JSON_VERSION:
+        content = json.loads(json.dumps(content), parse_int=_large_as_float)
     if version not in range(1, JSON_VERSION + 1) or content.pop("checksum", None) != _checksum(
         content
     ):
         raise ValueError(damaged.format("its version or its checksum does not match"))
     try:
+        for *parents, key in content.pop("integers_as_text", ()):
+            parent = functools.reduce(operator.getitem, parents, content)
+            parent[key] = int(parent[key])
+        for name in ("classes", "column_names"):
+            if isinstance(content.get(name), dict):
+                content[name] = list(range(content[name]["count"]))
         content = _decode(content)
         claims = [Claim(**claim) for claim in content.pop("claims")]
         return cls(claims=tuple(claims), **content)
-    except (TypeError, KeyError) as error:
+    except (TypeError, LookupError) as error:
         raise ValueError(damaged.format(error)) from error
 
 
@@ -428,13 +505,22 @@ def _whole_as_int(text: str) -> float:
     return int(number) if number.is_integer() else number
 
 
-def _encode(value: Any) -> Any:
+def _large_as_float(text: str) -> float:
+    """Read a double that JavaScript wrote with no exponent, such as 1e20, as that double."""
+    return int(text) if abs(int(text)) <= _MAX_SAFE_INTEGER else float(text)
+
+
+def _encode(value: Any, path: list[str | int], large_integers: list[list[str | int]]) -> Any:
+    """Return what ``json`` can write, and add the path of each integer that became text."""
     if is_dataclass(value):
-        return {each.name: _encode(getattr(value, each.name)) for each in fields(value)}
+        value = {each.name: getattr(value, each.name) for each in fields(value)}
     if isinstance(value, Mapping):
-        return {key: _encode(each) for key, each in value.items()}
+        return {key: _encode(each, [*path, key], large_integers) for key, each in value.items()}
     if isinstance(value, tuple):
-        return [_encode(each) for each in value]
+        return [_encode(each, [*path, k], large_integers) for k, each in enumerate(value)]
+    if isinstance(value, int) and abs(value) > _MAX_SAFE_INTEGER:
+        large_integers.append(path)
+        return str(value)
     return {"number": str(value)} if isinstance(value, float) and math.isinf(value) else value
 
 

@@ -391,13 +391,14 @@ def render_html(certificate: Any, whole_page: bool = True) -> str:
         "Model output": c.response_method,
         "Score": _score(c),
         "Decision": c.comparison,
-        "Classes": ", ".join(map(repr, c.classes)),
+        "Classes": _classes(c),
         "Declined rows get": None if c.abstain_label is None else repr(c.abstain_label),
     }
     origin = {**c.versions, "SHA-256 of the outputs and labels": c.data_sha256}
     body = "".join(
         [
             f'<h1 class="{"yes" if c.certified else "no"}">{title}</h1>',
+            _table(c.metadata.items()),
             _section("Check the inputs", _list(c.cautions)),
             _tag("p", c.promise),
             _table(evidence, ("Claim", "Certified", "Observed", "p-value")),
@@ -416,6 +417,12 @@ def render_html(certificate: Any, whole_page: bool = True) -> str:
         return part
     head = f'<meta charset="utf-8"><title>{title}</title>'
     return f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body>{part}</body></html>\n'
+
+
+def _classes(c: Any) -> str:
+    if c.task == "multilabel":
+        return f"{counted(len(c.classes), 'label')}, one for each column"
+    return ", ".join(map(repr, c.classes))
 
 
 def _score(c: Any) -> str | None:
