@@ -82,6 +82,19 @@ def probability(X):
     return expit(first_column(X))
 
 
+class Named:
+    """A function whose repr has no address, so that every worker gives a test the same name."""
+
+    def __init__(self, func):
+        self.func = func
+
+    def __call__(self, X):
+        return self.func(X)
+
+    def __repr__(self):
+        return self.func.__name__
+
+
 def function_failures(model):
     failures = because(
         "fit reads neither X nor y, as there is nothing to train",
@@ -111,7 +124,10 @@ def function_failures(model):
 
 
 @parametrize_with_checks(
-    [FunctionClassifier(probability, classes=[0, 1]), FunctionRegressor(first_column)],
+    [
+        FunctionClassifier(Named(probability), classes=[0, 1]),
+        FunctionRegressor(Named(first_column)),
+    ],
     expected_failed_checks=function_failures,
 )
 def test_function_model(estimator, check):
@@ -135,7 +151,7 @@ def active_failures(active):
 
 
 @parametrize_with_checks(
-    [ActiveFromLabels(FunctionRegressor(first_column), Coverage(0.5), budget=20)],
+    [ActiveFromLabels(FunctionRegressor(Named(first_column)), Coverage(0.5), budget=20)],
     expected_failed_checks=active_failures,
 )
 def test_active_calibrator(estimator, check):
