@@ -443,7 +443,9 @@ class BaseCalibrator(Certifier):
         self._result = result
         self._provenance = provenance
         self._deployed = self._deployed.at(result)
-        self.certificate_ = build_certificate(result, self._deployed, self.risks_, provenance)
+        self.certificate_ = build_certificate(
+            result, self._deployed, self.risks_, self._known_segments, provenance
+        )
 
     @property
     def _workers(self) -> Workers:

@@ -57,13 +57,18 @@ def apply_certificate(certificate: Any, outputs: Any, segments: Any, kind: str |
 
 
 def deploy(certificate: Any, outputs: Any, needs_spread: bool = True) -> tuple[DeployedRule, Any]:
-    """Return the certificate's rule, and the outputs in the form that it takes as X."""
+    """Return the certificate's rule, and the outputs in the form that it takes as X.
+
+    Without outputs, the rule serves only to read decisions that were made earlier.
+    """
     task = _task(certificate)
     rule = getattr(rules, certificate.rule)()
     model, shape = "precomputed", None
     if certificate.stages:
         rule.costs = [stage["cost"] for stage in certificate.stages]
-    if task.kind == "regression":
+    if outputs is None:
+        pass
+    elif task.kind == "regression":
         outputs = _regression_outputs(certificate, rule, outputs, needs_spread)
     elif task.method != "precomputed" and certificate.stages:
         outputs = _by_stage(outputs, len(certificate.stages))

@@ -30,9 +30,9 @@ from ltt_sklearn._inputs._reader import Reader
 from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import VERSION
 from ltt_sklearn._utils._validation import is_built_in
-from ltt_sklearn.risks import RiskFunction
-from ltt_sklearn.risks._constraints import notes_of
-from ltt_sklearn.risks._groups import is_by_class
+from ltt_sklearn.risks import PerGroup, RiskFunction
+from ltt_sklearn.risks._constraints import notes_of, runs_user_code, ungrouped
+from ltt_sklearn.risks._groups import is_by_class, segment_needs
 from ltt_sklearn.rules import Cascade
 from ltt_sklearn.rules._base import BoundRule
 from ltt_sklearn.rules._cascade import later_models
@@ -64,7 +64,11 @@ class Provenance(PlainState, saved_as="provenance"):
 
 
 def build_certificate(
-    result: Result, deployed: DeployedRule, risks: list[RiskFunction], provenance: Provenance
+    result: Result,
+    deployed: DeployedRule,
+    risks: list[RiskFunction],
+    segments: list[list[Any] | None],
+    provenance: Provenance,
 ) -> Certificate:
     """Return the certificate of a calibrator."""
     rule, reader = deployed.bound, deployed.reader
@@ -90,6 +94,7 @@ def build_certificate(
         guarantee=result.guarantee,
         promise=word_promise(result, provenance.delta, method),
         claims=make_claims(result),
+        risks=tuple(_describe_risks(risks, segments)),
         assumptions=word_assumptions(result, design, method),
         notes=word_notes(result, rule, list(notes_of(risks, deployed.kind)), method),
         diagnosis=word_diagnosis(result, rule, bool(deployed.setting), method),
@@ -182,6 +187,27 @@ def describe_function(model: Any) -> dict[str, Any]:
         "function_output": model.output,
         "transform": transform if model.output == "logits" else None,
     }
+
+
+def _describe_risks(
+    risks: list[RiskFunction], segments: list[list[Any] | None]
+) -> list[dict[str, Any]]:
+    """Return what a monitor needs to make the risks again; nothing if one runs a user's code."""
+    if any(map(runs_user_code, risks)):
+        return []
+    found = []
+    unnamed: list[Any] = []  # Segments that come from X, which a certificate does not get.
+    for risk, labels in zip(risks, segments, strict=True):
+        inner = ungrouped(risk)
+        entry = {"name": type(inner).__name__, "params": inner.get_params(deep=False)}
+        if isinstance(risk, PerGroup):
+            by = risk.by
+            if "X" in segment_needs(risk):
+                unnamed.append(by)
+                by = f"group_{unnamed.index(by) + 1}".removesuffix("_1")
+            entry |= {"by": by, "segments": labels, "targets": list((risk.targets or {}).items())}
+        found.append(entry)
+    return found
 
 
 def _describe_segments(result: Result, deployed: DeployedRule) -> dict[str, Any]:

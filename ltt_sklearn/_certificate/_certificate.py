@@ -104,6 +104,9 @@ class Certificate(Saved):
         The promise in words, or the statement that there is none.
     claims : tuple of Claim
         One for each risk, or each risk and segment.
+    risks : tuple of mapping
+        For a monitor, each risk's class ``name`` and ``params`` and, from a ``PerGroup``, its
+        ``by``, ``segments`` and their ``targets``. Empty if any risk runs your own code.
     assumptions : tuple of str
         What the promise rests on.
     notes : tuple of str
@@ -209,6 +212,7 @@ class Certificate(Saved):
     delta: float | None
     promise: str
     claims: tuple[Claim, ...]
+    risks: tuple[Mapping[str, Any], ...] = ()
     assumptions: tuple[str, ...]
     notes: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()

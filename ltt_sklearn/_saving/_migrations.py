@@ -276,6 +276,10 @@ def _monitor_2(state: State) -> State:
     state["_targets"] = state.pop("_watches")
     state["_recent_groups"] = dict.fromkeys(state["_recent_groups"]["_queue"])
     state["_row_history"] = no_rows()
+    state["_recent_periods"] = {}
+    state["_takes_outputs"] = False
+    counts = {TAG: "row_filter", "n_others": state["_n_seen"]}  # Its targets stay watched.
+    state["_filters"] = [counts | {"kept": kept} for kept in ("flagged", "positive")]
     state["_has_format_2_order"] = True  # It goes on to the result that it would have had.
     return state
 

@@ -18,6 +18,8 @@ from ltt_sklearn._utils import Array
 BLOCK = 512  # No factor is below 1/2, so a block's product cannot underflow.
 _CHUNK = 32 * BLOCK
 _HORIZON = 1000
+_HORIZON_IN_PERIODS = 30
+_MAX_LOG_GROWTH = 600.0  # Far past any alarm level, and still finite.
 
 
 def bets_for(alpha: float) -> Array:
@@ -35,7 +37,7 @@ class Detector(PlainState, saved_as="detector"):
     wealth: Array
     largest: Array
     largest_row: Array
-    n_before: int = 0
+    n_before: int = 0  # Units before the block, or else periods.
     # The units of the unfinished block.
     excess: Array = field(default_factory=lambda: np.empty(0))
     rows: Array = field(default_factory=lambda: np.empty(0, np.int64))
@@ -61,6 +63,27 @@ class Detector(PlainState, saved_as="detector"):
                 state, found = state._after_chunk(excess[part], rows[part])
             evidence[start : start + len(found)] = found
         return state, evidence
+
+    def after_period(self, excess: Array, first_row: int, last_row: int) -> "Detector":
+        """Return the state after one period, whose units make one step together."""
+        if self.alarm_at is not None:
+            return self
+        unstaked = 1 / np.sqrt(1 + (self.n_before + np.arange(2)) / _HORIZON_IN_PERIODS)
+        stake = unstaked[0] - unstaked[1]
+        log_growth = [np.log1p(bet * excess).sum() for bet in self.bets]
+        growth = np.exp(np.minimum(log_growth, _MAX_LOG_GROWTH))
+        wealth = (self.wealth + stake) * growth
+        state = replace(
+            self,
+            wealth=wealth,
+            largest=np.maximum(self.largest, stake) * growth,
+            largest_row=np.where(stake > self.largest, first_row, self.largest_row),
+            n_before=self.n_before + 1,
+            evidence=float(wealth.mean() + unstaked[1]),
+        )
+        if state.evidence < self.alarm_level:
+            return state
+        return replace(state, alarm_at=last_row, change_at=int(state.largest_row[wealth.argmax()]))
 
     def _after_chunk(self, excess: Array, rows: Array) -> tuple["Detector", Array]:
         n_old, n_units = len(self.excess), len(self.excess) + len(excess)
@@ -197,6 +220,27 @@ class TargetState(PlainState, saved_as="target_state"):
         )
         return TargetState(
             self.constraint, detector, self.history.after(rows, errors, counted, evidence)
+        )
+
+    def after_period(
+        self, first_row: int, last_row: int, errors: Array, counted: Array
+    ) -> "TargetState":
+        """Return the state after the units of one period, which are known at its last row."""
+        if not len(errors):
+            return self
+        excess = errors / self.constraint.unit_alpha - counted
+        detector = self.detector.after_period(excess, first_row, last_row)
+        evidence = np.full(len(errors), np.nan)
+        if self.detector.alarm_at is None:
+            evidence[:] = detector.evidence
+        history = self.history.after(np.full(len(errors), last_row), errors, counted, evidence)
+        return TargetState(self.constraint, detector, history)
+
+    def restarted(self) -> "TargetState":
+        """Return the state before any unit."""
+        detector = Detector.start(self.constraint.unit_alpha, 1.0)
+        return TargetState(
+            self.constraint, replace(detector, alarm_level=self.detector.alarm_level)
         )
 
     def estimate(self, row: int = 1) -> tuple[int, float]:

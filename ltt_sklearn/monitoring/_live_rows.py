@@ -1,4 +1,4 @@
-"""Reading live rows: their decisions, their order, and the check that their groups are new."""
+"""Reading live rows: their decisions, order and periods, and the check that they are new."""
 
 import hashlib
 from collections.abc import Iterator
@@ -10,16 +10,17 @@ from scipy.special import gammaln
 
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows, make_rows, read_decision
 from ltt_sklearn._engine._predict import DeployedRule
-from ltt_sklearn._inputs._labels import check_group_types, show_group
+from ltt_sklearn._inputs._labels import check_group_types, encode_groups, show_group
 from ltt_sklearn._inputs._reader import Inputs
 from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_array, missing
 from ltt_sklearn._utils._resuming import hash_rows, scramble
 from ltt_sklearn._utils._validation import listed
+from ltt_sklearn.risks._groups import Segments
 from ltt_sklearn.rules._base import BoundRule
 
-REMEMBERED = 10_000  # Segments.
+REMEMBERED = 10_000  # Groups, or periods.
 _METHODS = {"set": "predict_set", "interval": "predict_interval"}
 
 
@@ -184,7 +185,30 @@ def remember_groups(recent: dict[Any, None], labels: list[Any]) -> dict[Any, Non
             f"These groups were in an earlier update: {listed(repeated, 5)}. A group that is "
             "counted twice raises false alarms. Pass groups in the order in which they started, "
             "each with all its rows in one update. If one is unfinished, the groups that started "
-            "after it must wait too."
+            "after it must wait too. If groups come back, as customers do, make a new monitor and "
+            "pass period=, such as the day, in every update."
+        )
+    return dict.fromkeys([*recent, *labels][-REMEMBERED:])
+
+
+def split_periods(period: Array) -> dict[Any, Array]:
+    """Return each period's rows: in the order given, or by label if the periods are interleaved."""
+    codes, labels = encode_groups(period, "period")
+    members = Segments(codes, labels, "period").members()
+    periods = list(zip(labels, members, strict=True))
+    if np.count_nonzero(np.diff(codes)) < len(labels):
+        periods.sort(key=lambda each: each[1][0])
+    return dict(periods)
+
+
+def remember_periods(recent: dict[Any, None], labels: list[Any]) -> dict[Any, None]:
+    """Return the latest periods' labels, in order. Refuse periods that came before."""
+    check_group_types(recent, labels, "period")
+    if repeated := [show_group(label) for label in labels if label in recent]:
+        raise ValueError(
+            f"These periods were in an earlier update: {listed(repeated, 5)}. A period that is "
+            "counted twice raises false alarms. Pass each period once, with all its rows in one "
+            "update: wait until its labels are in."
         )
     return dict.fromkeys([*recent, *labels][-REMEMBERED:])
 

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +11,12 @@ from sklearn.pipeline import Pipeline
 
 from ltt_sklearn._calibrator._base import BaseCalibrator, deployment_of
 from ltt_sklearn._certificate._certificate import Certificate
-from ltt_sklearn._core._design import WEIGHT_NAMES
+from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._design import WEIGHT_NAMES, Design
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._core._outcome import Decision, MissingLabelsError, Outcome, Rows
-from ltt_sklearn._inputs._labels import check_label_columns
+from ltt_sklearn._engine._predict import DeployedRule
+from ltt_sklearn._inputs._labels import check_label_columns, encode_groups
 from ltt_sklearn._inputs._reader import SAMPLING_NAMES, Inputs, read_inputs
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
@@ -21,17 +24,25 @@ from ltt_sklearn._utils._resuming import check_new_rows, no_rows, remember
 from ltt_sklearn._utils._validation import check_number, check_share, counted, listed
 from ltt_sklearn.model_selection._folds import unwrap
 from ltt_sklearn.monitoring._detector import Detector, TargetState
+from ltt_sklearn.monitoring._from_certificate import (
+    deployment_from,
+    read_outputs,
+    with_saved_segments,
+)
 from ltt_sklearn.monitoring._live_rows import (
     hash_live_rows,
     read_outcome,
     reading_order,
     remember_groups,
+    remember_periods,
     shuffle_keys_if_sorted,
+    split_periods,
 )
-from ltt_sklearn.monitoring._targets import watched_risks
+from ltt_sklearn.monitoring._targets import Masses, RowFilter, watched_risks
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import needs_of
 from ltt_sklearn.risks._constraints import as_risks
+from ltt_sklearn.risks._groups import Segments
 
 
 class RiskMonitor(Saved):
@@ -46,7 +57,8 @@ class RiskMonitor(Saved):
     Parameters
     ----------
     estimator : object
-        A fitted calibrator, or a search or Pipeline that ends in one.
+        A fitted calibrator, or a search or Pipeline that ends in one. Or a calibrator's
+        :class:`~ltt_sklearn.Certificate`: ``update`` then takes the model's outputs as X.
     false_alarm : float, default=0.05
         Maximum probability of ever raising a false alarm. It is shared equally among
         the risks and the segments of a ``PerGroup``. With ``separate=True``, segments that failed
@@ -88,12 +100,17 @@ class RiskMonitor(Saved):
         max_sample_weight: float | None = None,
     ) -> None:
         self._false_alarm = check_share(false_alarm, "false_alarm")
-        calibrator = _find_calibrator(estimator)
-        deployment = deployment_of(calibrator)
+        self._takes_outputs = isinstance(estimator, Certificate)
+        if self._takes_outputs:
+            deployment = deployment_from(estimator, needs_risks=risk is None)
+            self._steps = []
+        else:
+            calibrator = _find_calibrator(estimator)
+            deployment = deployment_of(calibrator)
+            self._steps = _steps_before(calibrator, estimator)
         self._deployed = deployment.rule
         self._certificate = deployment.certificate
         self._certified_risks = deployment.risks
-        self._steps = _steps_before(calibrator, estimator)
         risks = deployment.risks if risk is None else copy.deepcopy(as_risks(risk))
         self._risks = watched_risks(deployment, risks)
         targets = {
@@ -101,6 +118,12 @@ class RiskMonitor(Saved):
             for index, each in enumerate(self._risks)
             for label, constraint in each.targets.items()
         }
+        if self._takes_outputs and risk is None:  # Its dates have become text, and would be quoted.
+            names = {claim.name: claim.group for claim in self._certificate.claims}
+            targets = {
+                key: replace(each, group=names.get(each.name, each.group))
+                for key, each in targets.items()
+            }
         self._left_out: list[str] = []
         if risk is None and (passed := set(self._deployed.segment_settings)):
             failed = {each.group for key, each in targets.items() if key[1] not in passed}
@@ -117,7 +140,9 @@ class RiskMonitor(Saved):
             most = check_number(max_sample_weight, "max_sample_weight", 0)
             self._design, self._is_weighted = replace(self._design, max_sample_weight=most), True
         self._recent_groups: dict[Any, None] = {}
+        self._recent_periods: dict[Any, None] = {}
         self._row_history = no_rows()
+        self._filters = [RowFilter("flagged"), RowFilter("positive")]
         self._has_format_2_order = False
         self._n_seen = self._n_unknown = 0
         self._after_load()
@@ -157,10 +182,12 @@ class RiskMonitor(Saved):
         """One row for each target, ready for a DataFrame.
 
         The columns are ``name``, ``target``, ``estimate`` (over all the rows seen), ``count``,
-        ``evidence``, ``alarm_level``, ``alarm``, ``alarm_at`` and ``change_at``. The last two are
-        NaN without an alarm.
+        ``watched``, ``evidence``, ``alarm_level``, ``alarm``, ``alarm_at`` and ``change_at``. The
+        last two are NaN without an alarm. A target that the rows can say nothing about, such as
+        recall given only flagged rows, is not ``watched``, and its estimate is NaN.
         """
-        watches = list(self._targets.values())
+        watches = target_states(self)
+        hidden = self._hidden()
         columns = {
             name: np.array([getattr(each.detector, name) for each in watches], float)
             for name in ("evidence", "alarm_level", "alarm_at", "change_at")
@@ -170,12 +197,20 @@ class RiskMonitor(Saved):
             "target": np.array([each.constraint.target for each in watches]),
             "estimate": np.array([each.estimate()[1] for each in watches]),
             "count": np.array([each.history.count for each in watches]),
+            "watched": np.array([key not in hidden for key in self._targets]),
             "alarm": ~np.isnan(columns["alarm_at"]),
             **columns,
         }
 
     def update(
-        self, X: Any, y: Any = None, *, decisions: Any = None, answered: Any = None, **params: Any
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        decisions: Any = None,
+        answered: Any = None,
+        period: Any = None,
+        **params: Any,
     ) -> "RiskMonitor":
         """Read more live rows, in the order given. A batch that is refused changes nothing.
 
@@ -186,8 +221,8 @@ class RiskMonitor(Saved):
         Parameters
         ----------
         X : array-like of shape (n_rows, ...) or None
-            Whatever the estimator takes. Beside ``decisions`` it is read only for the columns
-            that the risks name, and may be None.
+            Whatever the estimator, or the certificate's ``predict``, takes. Beside ``decisions``
+            it is read only for the columns that the risks name, and may be None.
         y : array-like of shape (n_rows,) or (n_rows, n_labels), default=None
             The truth. It may be left out if no watched risk reads it, as with ``SelectionRate``.
         decisions : array-like of shape (n_rows, ...), default=None
@@ -196,9 +231,13 @@ class RiskMonitor(Saved):
         answered : array-like of bool of shape (n_rows,), default=None
             What ``answered`` gave at the time. It is needed only where ``decisions`` does not show
             the declined rows, as with ``abstain_label=None``.
+        period : label or array-like of shape (n_rows,), default=None
+            The day, week or other period of these rows, so that a group may come back in a later
+            one. Each period comes once and whole, with its rows in any order, and the alarm is
+            read at its end. Pass it in every update, or in none.
         **params : array-like of shape (n_rows,)
-            ``groups``, if the calibrator was fitted with them: each whole and new, in the order in
-            which they started.
+            ``groups``, if the calibrator was fitted with them. Without ``period``, each is whole
+            and new, and they come in the order in which they started.
             ``sample_weight``, 1 over the chance that a live row got its label, or ``group_weight``
             if whole groups were chosen: in every update, or in none. And the per-row metadata that
             the risks need.
@@ -213,15 +252,30 @@ class RiskMonitor(Saved):
         if answered is not None and decisions is None:
             raise ValueError("answered was given without decisions. Pass both, or X alone.")
         params = {name: values for name, values in params.items() if values is not None}
+        needs = needs_of(*(each.risk for each in self._risks))
+        metadata = {*needs, *needs_of(*self._certified_risks, self._deployed.segment_by)}
+        is_one_period = not isinstance(period, Iterable) or isinstance(period, (str, tuple))
         logged = {"decisions": decisions, "answered": answered}
-        inputs = self._read(X, y, params | logged)
+        logged["period"] = None if is_one_period else period
+        deployed, inputs = self._read(X, y, params | logged)
         if not inputs.n_rows:
             return self
-        needs = needs_of(*(each.risk for each in self._risks))
+        if is_one_period and period is not None:
+            inputs.params["period"] = np.fromiter([period], object, 1).repeat(inputs.n_rows)
+        # A risk may read a column of that name.
+        periods = None if "period" in metadata else inputs.params.get("period")
+        if self._takes_outputs:
+            inputs = with_saved_segments(inputs, deployed, [each.risk for each in self._risks])
         with self._lock:
-            is_weighted = self._check_arguments(params, needs)
-            found = read_outcome(self._deployed, inputs, needs)
-            changes = self._state_after(*found, inputs.params)
+            is_weighted = self._check_arguments(params, metadata, periods is not None)
+            outcome, rows, decision = read_outcome(deployed, inputs, needs)
+            if periods is None:
+                changes = self._state_after(outcome, rows, decision, inputs.params)
+            else:
+                changes = self._state_after_periods(outcome, rows, periods, inputs.params)
+            changes["_filters"] = [
+                each.after(self._risks, rows, decision) for each in self._filters
+            ]
             vars(self).update(changes, _is_weighted=is_weighted)  # In one step, for interrupts.
         return self
 
@@ -234,15 +288,20 @@ class RiskMonitor(Saved):
             Plain text, to print or to log.
         """
         certificate, is_grouped = self._certificate, self._design.is_grouped
-        watches = list(self._targets.values())
+        hidden = self._hidden()
+        watches = [each for key, each in self._targets.items() if key not in hidden]
+        unwatched = [(self._targets[key].constraint, kept) for key, kept in hidden.items()]
         certified = {(c.metric, c.group, c.target) for c in certificate.claims if c.certified}
         targets = [each.constraint for each in watches]
         is_certified = all((c.metric, c.group, round(c.target, 15)) in certified for c in targets)
         return "\n".join(
             _describe_targets(watches, self._n_seen)
+            + _describe_unwatched(unwatched)
             + _describe_left_out(self._left_out, self._n_unknown)
             + _describe_alarm(certificate, is_certified, self.alarm)
-            + _describe_guarantee(certificate, self._false_alarm, is_grouped)
+            + _describe_guarantee(
+                certificate, self._false_alarm, is_grouped, bool(self._recent_periods)
+            )
         )
 
     def __repr__(self) -> str:
@@ -256,11 +315,18 @@ class RiskMonitor(Saved):
     def _after_load(self) -> None:
         self._lock = threading.Lock()
 
-    def _read(self, X: Any, y: Any, params: dict[str, Any]) -> Inputs:
+    def _read(self, X: Any, y: Any, params: dict[str, Any]) -> tuple[DeployedRule, Inputs]:
+        """Read a batch, and return it with the rule that decides it."""
+        deployed = self._deployed
+        if self._takes_outputs and X is not None and params["decisions"] is None:
+            return read_outputs(self._certificate, deployed, X, y, params)
+        if X is None or not self._steps:
+            return deployed, deployed.reader.read(X, y, params, allow_empty=True)
+        return deployed, self._read_through_steps(X, y, params)
+
+    def _read_through_steps(self, X: Any, y: Any, params: dict[str, Any]) -> Inputs:
         """Read a batch, and pass X through the Pipeline steps before the calibrator."""
         reader = self._deployed.reader
-        if X is None or not self._steps:
-            return reader.read(X, y, params, allow_empty=True)
         inputs = read_inputs(None, X, y, params, allow_empty=True)
         check_label_columns(reader.label_columns, y)
         if not inputs.n_rows:
@@ -295,7 +361,47 @@ class RiskMonitor(Saved):
         if keys is not None:
             read_at[:] = changes["_n_seen"]
 
-        targets, n_unknown = dict(self._targets), self._n_unknown
+        targets = dict(self._targets)
+        found, changes["_n_unknown"] = self._measure(outcome, rows, design)
+        for key, (units, errors, masses) in found.items():
+            turn = slice(None) if keys is None else np.argsort(keys[units])
+            targets[key] = targets[key].after(read_at[units], errors[turn], masses[turn])
+        return changes | {"_targets": targets}
+
+    def _state_after_periods(
+        self, outcome: Outcome, rows: Rows, period: Array, params: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Do as ``_state_after`` does, where a unit is one group's rows in one period."""
+        periods = split_periods(period)
+        recent = remember_periods(self._recent_periods, list(periods))
+        turns = np.empty(len(rows), np.int64)  # The position of each unit's period.
+        for turn, members in enumerate(periods.values()):
+            turns[members] = turn
+        if "groups" in params:
+            codes, labels = encode_groups(params["groups"], "groups")
+            params = params | {"groups": turns * len(labels) + codes}
+            turns = np.unique(params["groups"]) // len(labels)
+        design = self._design.read(len(rows), params)
+        ends = (self._n_seen + np.cumsum([0, *map(len, periods.values())])).tolist()
+
+        targets = dict(self._targets)
+        found, n_unknown = self._measure(outcome, rows, design)
+        for key, (units, errors, masses) in found.items():
+            for turn, own in enumerate(Segments(turns[units], list(periods), "period").members()):
+                first, last = ends[turn] + 1, ends[turn + 1]
+                targets[key] = targets[key].after_period(first, last, errors[own], masses[own])
+        return {
+            "_n_seen": ends[-1],
+            "_recent_periods": recent,
+            "_targets": targets,
+            "_n_unknown": n_unknown,
+        }
+
+    def _measure(
+        self, outcome: Outcome, rows: Rows, design: Design
+    ) -> tuple[dict[Any, Masses], int]:
+        """Return each target's evidence, and the number of rows so far in unknown segments."""
+        by_target, n_unknown = {}, self._n_unknown
         for index, each in enumerate(self._risks):
             try:
                 found = list(each.measure(outcome, rows, design))
@@ -305,22 +411,38 @@ class RiskMonitor(Saved):
                     "without labels, make a second monitor with risk=SelectionRate(...) or "
                     "risk=AbstentionRate(...)."
                 ) from None
-            for label, n_members, (units, errors, masses) in found:
-                if (index, label) in targets:
-                    turn = slice(None) if keys is None else np.argsort(keys[units])
-                    state = targets[index, label]
-                    targets[index, label] = state.after(read_at[units], errors[turn], masses[turn])
+            for label, n_members, masses in found:
+                if (index, label) in self._targets:
+                    by_target[index, label] = masses
                 elif label not in each.targets:
                     n_unknown += n_members
-        return changes | {"_targets": targets, "_n_unknown": n_unknown}
+        return by_target, n_unknown
+
+    def _hidden(self) -> dict[Any, str]:
+        """Return the targets that the rows can say nothing about, each with the rows passed."""
+        # Flagged rows that are all positive show a perfect precision, and no second filter.
+        flagged, positive = self._filters
+        filters = [flagged] if positive.n_in_run <= flagged.n_in_run else [flagged, positive]
+        return {
+            key: each.kept
+            for key, state in self._targets.items()
+            for each in filters
+            if each.hides(key[0], state.detector.alarm_at is not None)
+        }
 
     @property
     def _first(self) -> TargetState:
-        return min(self._targets.values(), key=lambda each: each.detector.alarm_at or np.inf)
+        return min(target_states(self), key=lambda each: each.detector.alarm_at or np.inf)
 
-    def _check_arguments(self, params: dict[str, Any], needs: tuple[str, ...]) -> bool:
+    def _check_arguments(
+        self, params: dict[str, Any], metadata: set[str], has_period: bool
+    ) -> bool:
         """Refuse missing or unexpected metadata. Return whether the rows have weights."""
-        metadata = {*needs, *needs_of(*self._certified_risks)}
+        if self._n_seen and has_period != bool(self._recent_periods):
+            raise ValueError(
+                f"This monitor's earlier rows had {'no' if has_period else 'a'} period, unlike "
+                "these. Pass period in every update or in none, or make a new monitor."
+            )
         drawn = {name: params[name] for name in SAMPLING_NAMES if name in params}
         if unread := sorted(set(params) - {*metadata, *drawn}):
             raise TypeError(f"update got {unread}, which no risk reads. Leave them out.")
@@ -351,8 +473,9 @@ class RiskMonitor(Saved):
 
 
 def target_states(monitor: RiskMonitor) -> list[TargetState]:
-    """Return each target's state, for the display."""
-    return list(monitor._targets.values())
+    """Return each target's state as it is reported: one that is not watched has seen nothing."""
+    hidden = monitor._hidden()
+    return [each.restarted() if key in hidden else each for key, each in monitor._targets.items()]
 
 
 def _find_calibrator(estimator: Any) -> BaseCalibrator:
@@ -362,8 +485,8 @@ def _find_calibrator(estimator: Any) -> BaseCalibrator:
         found = estimator
     if not isinstance(found, BaseCalibrator):
         raise TypeError(
-            "estimator must be a fitted calibrator, or a search or Pipeline that ends in one; got "
-            f"{type(found).__name__}."
+            "estimator must be a fitted calibrator, a search or Pipeline that ends in one, or a "
+            f"Certificate; got {type(found).__name__}."
         )
     return found
 
@@ -388,7 +511,10 @@ def _describe_targets(watches: list[TargetState], n_seen: int) -> list[str]:
     ranked = sorted(
         watches, key=lambda each: (each.detector.alarm_at or np.inf, -each.detector.evidence)
     )
-    first, seen = ranked[0].detector.alarm_at, counted(n_seen, "row")
+    seen = counted(n_seen, "row")
+    if not ranked:
+        return [f"No target is watched after {seen}."]
+    first = ranked[0].detector.alarm_at
     lines = [
         f"No alarm after {seen}." if first is None else f"ALARM at row {first:,} ({seen} seen)."
     ]
@@ -449,7 +575,7 @@ def _describe_alarm(certificate: Certificate, is_certified: bool, has_alarm: boo
 
 
 def _describe_guarantee(
-    certificate: Certificate, false_alarm: float, is_grouped: bool
+    certificate: Certificate, false_alarm: float, is_grouped: bool, has_periods: bool
 ) -> list[str]:
     """Name the rule that is watched, and state the promise with what it rests on."""
     rule = certificate.rule
@@ -458,14 +584,38 @@ def _describe_guarantee(
     elif certificate.setting:
         rule += f"({format_setting(certificate.setting, exact=True)})"
     unit = "group" if is_grouped else "row"
+    opening = f"Rule: {rule}, as deployed when this monitor was made."
+    if has_periods:
+        return [
+            opening,
+            "While every period's true risk is within its target, the chance of ever alarming is "
+            f"at most {false_alarm:g}.",
+            f"Assumes: given the earlier periods, a period's {unit}s are independent, and which "
+            "are labelled does not depend on their labels (except through sample_weight).",
+            "This watches the visits in each period, and the certificate is about the average new "
+            f"{unit}. If those that the rule gets wrong come back more often, it can alarm with no "
+            "drift.",
+        ]
     return [
-        f"Rule: {rule}, as deployed when this monitor was made.",
+        opening,
         f"While every target holds, the chance of ever alarming is at most {false_alarm:g}.",
         f"Assumes: each {unit} comes once, {unit}s are independent, and neither their order nor "
         "which are labelled depends on their labels (except through sample_weight)."
         + " Each group is labelled whole, or not at all."
         * is_grouped,
     ]
+
+
+def _describe_unwatched(targets: list[tuple[Constraint, str]]) -> list[str]:
+    """Name the targets that the rows passed can say nothing about."""
+    lines = [
+        f'  - "{constraint.statement()}": not watched, because the updates hold only {kept} rows. '
+        "To watch it, pass the other rows too."
+        for constraint, kept in targets[:_MOST_LISTED]
+    ]
+    if len(targets) > _MOST_LISTED:
+        lines.append(f"  - and {len(targets) - _MOST_LISTED:,} more not watched, listed in results")
+    return lines
 
 
 def _describe_left_out(names: list[str], n_unknown: int) -> list[str]:

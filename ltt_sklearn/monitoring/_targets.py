@@ -10,7 +10,7 @@ import numpy as np
 from ltt_sklearn._calibrator._base import Deployment
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._design import Design
-from ltt_sklearn._core._outcome import Outcome, Rows
+from ltt_sklearn._core._outcome import Decision, Outcome, Rows
 from ltt_sklearn._core._units import UnitLosses
 from ltt_sklearn._engine._sweep import Quantity, one_column
 from ltt_sklearn._inputs._labels import check_group_types
@@ -28,6 +28,8 @@ from ltt_sklearn.risks._groups import (
     risk_in_segment,
     segment_title,
 )
+
+_RUN_BY_CHANCE = 1e-9
 
 
 class Masses(NamedTuple):
@@ -76,6 +78,59 @@ class WatchedRisk(PlainState, saved_as="watched_risk"):
             return [(None, None)]
         check_group_types(self.targets, segments.labels, "The segment")
         return list(zip(segments.labels, segments.members(), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class RowFilter(PlainState, saved_as="row_filter"):
+    """Notices when only the flagged rows, or only the positive ones, are passed with a label.
+
+    Such rows say nothing about a risk that counts the others too.
+    """
+
+    kept: str  # "flagged" or "positive".
+    n_kept: int = 0
+    n_others: int = 0
+    n_in_run: int = 0  # The rows of the latest updates that had no others.
+    risks: tuple[int, ...] = ()  # The positions of the risks that would count the others.
+
+    def after(self, risks: list[WatchedRisk], rows: Rows, decision: Decision) -> "RowFilter":
+        """Return the state after more rows."""
+        positive = rows.task.positive
+        if decision.kind != "label" or positive is None or not rows.is_labelled:
+            return replace(self, n_others=self.n_others + len(rows), n_in_run=0)
+        outcome = rows.outcome(decision)
+        negatives = np.full(len(rows), (positive + 1) % len(rows.task.classes))
+        if self.kept == "flagged":
+            is_kept = outcome.selected
+            others = rows.outcome(replace(decision, values=negatives))
+        else:
+            is_kept = outcome.positive
+            others = replace(rows, truth=negatives).outcome(decision)
+        n_kept = int(is_kept.sum())
+        state = replace(self, n_kept=self.n_kept + n_kept)
+        if n_kept < len(rows):
+            return replace(state, n_others=self.n_others + len(rows) - n_kept, n_in_run=0)
+        found = {index for index, each in enumerate(risks) if self._counts(each.risk, others)}
+        found.update(self.risks)
+        return replace(state, n_in_run=self.n_in_run + n_kept, risks=tuple(sorted(found)))
+
+    def hides(self, index: int, has_alarm: bool) -> bool:
+        """Tell whether the risk at this position cannot be watched on the rows passed."""
+        if index not in self.risks:
+            return False
+        if not self.n_others:
+            return True
+        # The filter began later. An alarm stands, since a rule may drift into flagging every row.
+        share = (self.n_kept - self.n_in_run + 1) / (
+            self.n_kept - self.n_in_run + self.n_others + 2
+        )
+        return not has_alarm and share**self.n_in_run < _RUN_BY_CHANCE
+
+    def _counts(self, risk: RiskFunction, others: Outcome) -> bool:
+        if self.kept == "positive" and is_by_class(risk):  # Each class has its own target.
+            return False
+        counted = risk.where(others)
+        return counted is None or bool(np.any(counted))
 
 
 def _of_units(units: UnitLosses) -> Masses:
