@@ -395,11 +395,11 @@ class Certificate(Saved):
 
     def _apply(self, outputs: Any, groups: Any, kind: str | None) -> Array:
         if names := column_names(outputs):
-            check_columns(list(self.column_names), dict.fromkeys(_kept(names, self.column_names)))
+            check_columns(list(self.column_names), dict.fromkeys(as_kept(names, self.column_names)))
         if groups is not None:
             codes, labels = encode_groups(groups, "groups")
             check_rows(outputs=outputs if hasattr(outputs, "iloc") else None, groups=groups)
-            labels = _kept(labels, [each["group"] for each in self.groups])
+            labels = as_kept(labels, [each["group"] for each in self.groups])
             groups = np.fromiter(labels, object, len(labels))[codes]
         return apply_certificate(self, outputs, groups, kind)
 
@@ -451,7 +451,7 @@ def plain(value: Any, to_text: Callable[[Any], str] = str) -> Any:
     return getattr(value, "__name__", None) or to_text(value)
 
 
-def _kept(labels: list[Any], known: Sequence[Any]) -> list[Any]:
+def as_kept(labels: list[Any], known: Sequence[Any]) -> list[Any]:
     """Return labels as the certificate keeps them: dates, UUIDs and the like as text."""
     released = plain(labels, repr)  # As in JSON version 1.
     return list(released if set(released) & set(known) else plain(labels))

@@ -9,7 +9,7 @@ import numpy as np
 from ltt_sklearn import risks, rules
 from ltt_sklearn._calibrator._base import Deployment
 from ltt_sklearn._certificate._apply import deploy
-from ltt_sklearn._certificate._certificate import Certificate, plain
+from ltt_sklearn._certificate._certificate import Certificate, as_kept
 from ltt_sklearn._core._design import Design
 from ltt_sklearn._engine._predict import DeployedRule
 from ltt_sklearn._inputs._labels import encode_groups
@@ -37,7 +37,9 @@ def deployment_from(certificate: Certificate, needs_risks: bool) -> Deployment:
     segments: list[Any] = [list(entry.get("segments", ())) for entry in certificate.risks]
     deployed = deploy(certificate, None)[0]
     if certificate.group_by not in (None, "y"):
-        by = certificate.risks[0]["by"] if certified else str(certificate.group_by).split(" and ")
+        by: Any = (
+            certificate.risks[0]["by"] if certified else str(certificate.group_by).split(" and ")
+        )
         deployed = replace(
             deployed, segment_by=PerGroup(risks.Coverage(), by)
         )  # Only `by` is read.
@@ -68,7 +70,9 @@ def read_outputs(
             return deployed, inputs
         y, params = inputs.y, inputs.params
     if names := column_names(outputs):
-        check_columns(list(certificate.column_names), dict.fromkeys(plain(names)))
+        check_columns(
+            list(certificate.column_names), dict.fromkeys(as_kept(names, certificate.column_names))
+        )
     with_model, X = deploy(certificate, outputs)
     return replace(with_model, segment_by=deployed.segment_by), with_model.reader.read(X, y, params)
 
@@ -79,9 +83,10 @@ def with_saved_segments(
     """Return the batch with its segments written as a certificate keeps them: dates as text."""
     grouped = [each for each in (deployed.segment_by, *watched) if isinstance(each, PerGroup)]
     names = {name for risk in grouped for name in segment_needs(risk)}
+    known = list(deployed.segment_settings)
     params = dict(inputs.params)
     given = names.intersection([*params, *column_names(inputs.X)])
     for name, values in inputs.metadata(given).items():
         codes, labels = encode_groups(values, "The segment")
-        params[name] = np.fromiter(plain(labels), object, len(labels))[codes]
+        params[name] = np.fromiter(as_kept(labels, known), object, len(labels))[codes]
     return inputs._replace(params=params)
