@@ -40,6 +40,7 @@ from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._validation import check_fitted, check_option, declared, warn_user
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import PerGroup, RiskFunction
+from ltt_sklearn.risks._agreement import is_about_agreement
 from ltt_sklearn.risks._base import needs_of
 from ltt_sklearn.risks._constraints import as_risks, checked_losses, column_prefixes, state_risks
 from ltt_sklearn.risks._groups import (
@@ -518,8 +519,9 @@ class BaseCalibrator(Certifier):
         inputs = deployed.reader.read(X, y, params)
         design = self._provenance.design.read(inputs.n_rows, inputs.params)
         objective = make_objective(setting or "answered", deployed.kind, deployed.reader.task)
+        every_model = any(map(is_about_agreement, [*risks, setting]))
         try:
-            outcome, rows = deployed.outcome(inputs, needs_of(*risks, setting))
+            outcome, rows = deployed.outcome(inputs, needs_of(*risks, setting), every_model)
         except NotCertifiedError:
             return HeldOut([], {"objective": objective.worst})
         observed: list[Observed] = []

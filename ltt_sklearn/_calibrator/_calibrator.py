@@ -9,6 +9,7 @@ from sklearn.utils.metaestimators import available_if
 
 from ltt_sklearn._calibrator._base import BaseCalibrator
 from ltt_sklearn._calibrator._reading import (
+    check_cascade_risks,
     check_options,
     check_scores,
     make_config,
@@ -102,7 +103,8 @@ class LTTCalibrator(BaseCalibrator):
     on_failure : {"warn", "raise"}, default="warn"
         When nothing is certified, warn or raise ``NotCertifiedError`` at ``fit``. After a warning,
         predictions fall back on a setting that meets every target on any rows, such as flagging
-        nothing for precision. If there is no such setting, they raise ``NotCertifiedError``.
+        nothing for precision. If there is no such setting, they raise ``NotCertifiedError``. A
+        cascade always falls back on its last model, with no guarantee.
     max_rows_per_group : int, default=None
         With ``groups`` at ``fit``, the maximum number of rows that a group counts for. At 1 each
         group counts once. At the size of the largest possible group every row counts, which takes
@@ -235,7 +237,7 @@ class LTTCalibrator(BaseCalibrator):
             Whatever the model takes; it reaches the model untouched.
         y : array-like of shape (n_rows,) or (n_rows, n_labels)
             The truth, matched to X by position. It may be None if no risk needs labels, as with
-            ``SelectionRate``.
+            ``SelectionRate``, or ``Agreement`` in a cascade.
         **params : array-like of shape (n_rows,)
             ``groups``, the customer or document of each row, where rows are independent only
             between groups; ``sample_weight``, 1 over the chance that a row was sampled;
@@ -264,8 +266,10 @@ class LTTCalibrator(BaseCalibrator):
         return self
 
     @available_if(_is_prefit)
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, **params: Any) -> "LTTCalibrator":
-        """Add a batch of labelled rows. Stop whenever you like: the guarantee allows for it.
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, **params: Any
+    ) -> "LTTCalibrator":
+        """Add a batch of rows. Stop whenever you like: the guarantee allows for it.
 
         The rows so far are tested when their number reaches that of the first batch, and then each
         time that it has grown by half. Each such look takes a share of δ, and what an earlier look
@@ -277,7 +281,7 @@ class LTTCalibrator(BaseCalibrator):
             New rows, in whatever form the model takes. Rows that repeat earlier batches are
             refused. No batch's size may depend on its own labels.
         y : array-like of shape (n_rows,) or (n_rows, n_labels)
-            The truth, matched to X by position.
+            The truth, as for ``fit``: in every batch, or in none.
         classes : array-like of shape (n_classes,), default=None
             All the labels, for precomputed scores whose first batch may lack some.
         **params : array-like of shape (n_rows,)
@@ -306,8 +310,8 @@ class LTTCalibrator(BaseCalibrator):
 
     def _add_first_batch(self, X: Any, y: Any, classes: Any, params: dict[str, Any]) -> None:
         check_share(self.delta, "delta")
-        y = list(y) if isinstance(y, Iterator) else y
-        if not count_rows(y, "y"):
+        X, y = (list(each) if isinstance(each, Iterator) else each for each in (X, y))
+        if not (count_rows(X) if y is None else count_rows(y, "y")):
             read_inputs(self.estimator, X, y, params, allow_empty=True)
             return
         reader, sample, config, cautions = self._read_sample(X, y, params, classes)
@@ -331,6 +335,11 @@ class LTTCalibrator(BaseCalibrator):
         inputs = reader.read(X, y, split_metadata(self, params)[0], allow_empty=True)
         if not inputs.n_rows:
             return
+        if self._batches.is_labelled == (y is None):
+            raise ValueError(
+                f"The first batch had {'' if y is None else 'no '}y, unlike this one. Pass y with "
+                "every batch, or with none."
+            )
         rows = read_more_rows(reader, rule, inputs, self._needs(), self._workers)
         batches = self._batches.append(rows, inputs.params, rule)
         config = make_config(self, self.risks_, rule, rows, self._workers)
@@ -364,6 +373,7 @@ class LTTCalibrator(BaseCalibrator):
         options = check_options(self, classes)
         if y is None and (self.risk is None or self.sampling_rate is not None):
             raise ValueError(NO_LABELS)
+        check_cascade_risks(options, y is not None)
         inputs, seed = self._fit_model(X, y, params)
         design = read_design(self, inputs)
         model, workers = self.estimator_, self._workers

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from ltt_sklearn._core._outcome import Rows, make_rows
 from ltt_sklearn._engine._defaults import default_objectives, default_risk, default_rule, user_grid
 from ltt_sklearn._engine._objective import make_objective
 from ltt_sklearn._engine._sample import FitConfig, PendingRows
-from ltt_sklearn._inputs._labels import check_labels, distinct_labels, infer_classes
+from ltt_sklearn._inputs._labels import NO_LABELS, check_labels, distinct_labels, infer_classes
 from ltt_sklearn._inputs._outputs import is_regression_model, last_step, model_classes, model_scores
 from ltt_sklearn._inputs._reader import (
     Inputs,
@@ -28,10 +28,11 @@ from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_array, column_names, count_rows, take_rows
 from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
 from ltt_sklearn._utils._validation import check_plugin, declared
-from ltt_sklearn.risks import RiskFunction
-from ltt_sklearn.risks._constraints import as_risks, state_risks
-from ltt_sklearn.risks._groups import check_by
-from ltt_sklearn.rules import DecisionRule, RuleTags, UncertaintyAbstention
+from ltt_sklearn.risks import AbstentionRate, Agreement, RiskFunction, SelectionRate
+from ltt_sklearn.risks._agreement import is_about_agreement
+from ltt_sklearn.risks._constraints import as_risks, runs_user_code, state_risks, ungrouped
+from ltt_sklearn.risks._groups import check_by, is_by_class
+from ltt_sklearn.rules import Cascade, DecisionRule, RuleTags, Threshold, UncertaintyAbstention
 from ltt_sklearn.rules._base import BoundRule, fitted_copy
 
 
@@ -46,6 +47,7 @@ class ReadOptions(NamedTuple):
     classes: Array | None  # All the labels, where y may lack some.
     model: Any = None
     method: str = ""
+    run: Callable[[Any, str, Any], Array] | None = None  # Replaces the rule's `outputs`.
 
 
 def check_options(estimator: Any, classes: Any = None) -> ReadOptions:
@@ -62,12 +64,29 @@ def check_options(estimator: Any, classes: Any = None) -> ReadOptions:
     return ReadOptions(risks, rule, grid, estimator.pos_label, estimator.abstain_label, classes)
 
 
+def check_cascade_risks(options: ReadOptions, has_labels: bool) -> None:
+    """Refuse a bad target, or a lack of labels, before a cascade's costly models are run."""
+    if not isinstance(options.rule, Cascade) or options.risks is None:
+        return
+    state_risks(options.risks, "label", {}, type(options.rule).__name__)
+    for risk in () if has_labels else options.risks:
+        is_free = isinstance(ungrouped(risk), (AbstentionRate, Agreement, SelectionRate))
+        if is_by_class(risk) or not (is_free or runs_user_code(risk)):
+            raise ValueError(
+                f"{NO_LABELS} {risk!r} needs labels. Without them, certify Agreement with the "
+                "last model."
+            )
+
+
 def read_first_rows(
     options: ReadOptions, inputs: Inputs, needs: Iterable[str], workers: Workers
 ) -> tuple[Reader, Rows | PendingRows, list[RiskFunction], BoundRule]:
     """Run the model once. Return how to read later rows, these rows, the risks and the rule."""
     model, method, X = options.model, options.method, inputs.X
     data = inputs.metadata(needs)
+    is_cascade = options.rule is not None and declared(options.rule).has_stages
+    if not is_cascade and any(map(is_about_agreement, options.risks or ())):
+        options = _read_as_free_text(options, inputs)
     y = _stand_in_labels(options, X) if inputs.y is None else inputs.y
     outputs = None
     if y.ndim == 2:
@@ -76,7 +95,7 @@ def read_first_rows(
         task = _plain_task(options, "regression", np.empty(0))
     else:
         run = declared(options.rule).outputs if options.rule else model_scores
-        outputs = run_in_batches(run, model, method, X, workers)
+        outputs = run_in_batches(options.run or run, model, method, X, workers)
         task = _task_from_outputs(options, X, y, outputs)
         if inputs.y is None:
             task = _with_given_classes(options, task, X, outputs)
@@ -104,12 +123,13 @@ def read_more_rows(
     reader: Reader, rule: BoundRule, inputs: Inputs, needs: Iterable[str], workers: Workers
 ) -> Rows:
     """Read a later batch as the first one was read."""
-    truth, data = reader.task.encode(inputs.y), inputs.metadata(needs)
+    truth = None if inputs.y is None else reader.task.encode(inputs.y)
+    data = inputs.metadata(needs)
     run = partial(run_in_batches, rule.tags.outputs, workers=workers)
     outputs = reader.outputs(inputs.X, run, rule.takes_extra_columns)
     if rule.tags.check is not None:
         rule.tags.check(reader.task, outputs)
-    return Rows(reader.task, outputs, truth, data)
+    return make_rows(reader.task, outputs, truth, data)
 
 
 def make_config(
@@ -154,6 +174,24 @@ def check_scores(rows: Any, rule: BoundRule, is_direction_stated: bool = True) -
         check_direction(task, outputs, truth, "pos_label")
     found = note_logits(task, outputs) if by_class else []
     return found + warn_if_worse_than_chance(task, outputs, truth)
+
+
+def _read_as_free_text(options: ReadOptions, inputs: Inputs) -> ReadOptions:
+    """Outside a cascade, ``Agreement`` needs one confidence a row, and whether it matched."""
+    tags = declared(options.rule or Threshold())
+    labels = options.classes if inputs.y is None else inputs.y
+    is_flag = labels is None or (labels.ndim == 1 and set(labels.tolist()) <= {0, 1})
+    is_implied = options.rule is not None or (
+        options.method == "precomputed" and as_array(inputs.X).size == inputs.n_rows
+    )
+    is_threshold = is_implied and tags.reads == "score" and not tags.declines
+    if not (is_threshold and (is_flag or options.pos_label is not None)):
+        raise ValueError(
+            "Agreement needs a costly model to agree with. For classifiers, pass "
+            "rule=Cascade([large]) and call fit(X). For free text, pass rule=Threshold(), with the "
+            "confidence in the cheap answer as the score, and y True where that answer matched."
+        )
+    return options._replace(pos_label=1) if options.pos_label is None else options
 
 
 def _plain_task(options: ReadOptions, kind: str, classes: Array) -> Task:

@@ -121,7 +121,8 @@ class Certificate(Saved):
         Whether the rule is a built-in one that :meth:`predict` can apply.
     setting : mapping
         The λ in use. Where nothing is certified, and for a segment that ``groups`` does not list,
-        it is the fallback: a setting that meets every target on any rows. Empty if there is none.
+        it is the fallback: a setting that meets every target on any rows, or a cascade's last
+        model. Empty if there is none.
     group_by : str or None
         What names a row's segment, if each has its own λ. ``"y"`` means a λ for each class of a
         set.

@@ -177,7 +177,8 @@ def word_diagnosis(
     chosen = result.chosen
     failed = [part for part in result.latest if part.segment not in chosen]
     if result.is_separate and failed:
-        fate = ", and given the safest setting" if has_fallback else ""
+        fallback = "left to the last model" if rule.tags.has_stages else "given the safest setting"
+        fate = f", and {fallback}" if has_fallback else ""
         lines.append(f"Not certified{fate}: {_name_segments(result, [p.segment for p in failed])}.")
         for part in (part for part in failed if part.diagnosis):
             lines.append(f"In {_name_segments(result, [part.segment])}: {' '.join(part.diagnosis)}")
@@ -302,9 +303,11 @@ def _how_it_was_made(certificate: Any) -> dict[str, str]:
         rule += ", with a setting for each segment"
     elif certificate.setting:
         rule += f"({format_setting(certificate.setting, exact=True)})"
-    title = (
-        "Rule" if _promised_claims(certificate) else "Predictions fall back on the safest setting"
-    )
+    title = "Predictions fall back on the safest setting"
+    if _promised_claims(certificate):
+        title = "Rule"
+    elif certificate.stages:
+        title = "Predictions fall back on the last model, with no guarantee"
     if not (certificate.setting or certificate.decision or _promised_claims(certificate)):
         parts["No fallback"] = f"no setting of {rule} is safe, so predict raises an error"
     else:

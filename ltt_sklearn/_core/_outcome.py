@@ -33,6 +33,8 @@ class Decision:
     answered: Array | None = None
     stage: Array | None = None  # Which of several models answers, from 0.
     cost: Array | None = None  # Of all the models that the row reaches.
+    kept: Array | None = None  # Whether a model before the last answers.
+    last: Array | None = None  # The last model's answer; -1 where it was not run.
     point: Array | None = None  # The prediction beside an interval, if the rule has its own.
 
     def answered_mask(self) -> Array:
@@ -262,6 +264,23 @@ class Outcome:
         """Whether the rule answered the true label."""
         self._require("correct", "label")
         return (self._decision.values == self._truth) & self.answered
+
+    @cached_property
+    def kept(self) -> Array:
+        """Whether the row keeps a cheaper answer: one before a cascade's last, or if selected."""
+        return self.selected if self._decision.kept is None else self._decision.kept
+
+    @cached_property
+    def agrees(self) -> Array:
+        """Whether the answer is the last model's. Outside a cascade, y says where they match."""
+        if self._decision.stage is None:
+            return ~self.selected | self.positive
+        if (last := self._decision.last) is None or (last < 0).any():
+            raise ValueError(
+                "outcome.agrees needs the last model's class scores on every row. Declare "
+                'RiskStructure("kept") for a risk that reads it.'
+            )
+        return (self._decision.values == last) & self.answered
 
     @cached_property
     def cost(self) -> Array:

@@ -49,6 +49,7 @@ class StoredBatches(PlainState, saved_as="stored_batches"):
     settings: dict[str, Any]  # From `record_settings`, to find later changes.
     n_looks: int = 0
     seed_reads_scores: bool = True  # False for work that began in format 2.
+    is_labelled: bool = True
 
     def __len__(self) -> int:
         """Return the number of units."""
@@ -74,7 +75,7 @@ class StoredBatches(PlainState, saved_as="stored_batches"):
             places = _shuffled_places(design.n_units, seed)
         design, order = design.reorder(places)
         design = self.design.concat(design)
-        hashes = hash_rows(rows.outputs, rows.truth)
+        hashes = _hashes(rows)
         if not design.is_grouped:  # A repeated group is found by its label.
             check_new_rows(no_rows() | {"rows": self.row_hashes}, hashes, "partial_fit")
         rows = rows.take(order)
@@ -91,7 +92,9 @@ class StoredBatches(PlainState, saved_as="stored_batches"):
     def first(self, n_units: int, config: FitConfig) -> Sample:
         """Return the sample of the first units."""
         kept = self.design.rows_of(np.arange(n_units))
-        rows = Rows(config.rule.task, self.outputs, self.truth, self.data).take(kept)
+        rows = Rows(config.rule.task, self.outputs, self.truth, self.data, self.is_labelled).take(
+            kept
+        )
         return make_sample(
             rows, config.risks, self.design.take(kept), self._seed(rows, config.rule)
         )
@@ -116,6 +119,10 @@ class StoredBatches(PlainState, saved_as="stored_batches"):
         return seed_for(seed, rows, rule)
 
 
+def _hashes(rows: Rows) -> Array:
+    return hash_rows(rows.outputs, rows.truth) if rows.is_labelled else hash_rows(rows.outputs)
+
+
 def _shuffled_places(n_units: int, seed: Seed) -> Array:
     return seed.stream("batch order").permutation(n_units)
 
@@ -131,12 +138,13 @@ def store_first_batch(sample: Sample, settings: dict[str, Any]) -> StoredBatches
         rows.truth,
         rows.data,
         design,
-        row_hashes=hash_rows(given.outputs, given.truth),
+        row_hashes=_hashes(given),
         first_size=len(sample),
         random_state=seed.random_state,
         is_seed_fixed=seed.is_fixed,
         last_seed=seed.value,
         settings=record_settings(settings),
+        is_labelled=rows.is_labelled,
     )
 
 

@@ -66,21 +66,25 @@ class DeployedRule(PlainState, saved_as="deployed_rule"):
         parts = ((inputs.take(batch), reading) for batch in batches)
         return np.concatenate(workers.map(self._read_batch, parts, len(batches), "predicting"))
 
-    def outcome(self, inputs: Inputs, needs: Iterable[str]) -> tuple[Outcome, Rows]:
+    def outcome(
+        self, inputs: Inputs, needs: Iterable[str], every_model: bool = False
+    ) -> tuple[Outcome, Rows]:
         """Set the decisions beside the truth, which is checked before the model is run."""
         task = self.reader.task
         truth = None if inputs.y is None else task.encode(inputs.y)
         data = inputs.metadata(needs)
-        decision, outputs = self.decide(inputs)
+        decision, outputs = self.decide(inputs, every_model)
         rows = make_rows(task, outputs, truth, data)
         return rows.outcome(decision), rows
 
-    def decide(self, inputs: Inputs, **options: Any) -> tuple[Decision, Array]:
+    def decide(
+        self, inputs: Inputs, every_model: bool = False, **options: Any
+    ) -> tuple[Decision, Array]:
         """Return the decisions, and the outputs behind them; ``options`` go to ``outputs_at``."""
         rule = self.bound
 
         def outputs_at(X: Any, setting: Setting) -> Array:
-            at = rule.tags.outputs_at
+            at = None if every_model else rule.tags.outputs_at
             run = rule.tags.outputs if at is None else partial(at, setting, **options)
             return self.reader.outputs(X, run, rule.takes_extra_columns)
 
@@ -112,9 +116,12 @@ class DeployedRule(PlainState, saved_as="deployed_rule"):
         present = segments_present(self.segment_by, inputs) or self.reader.task.classes.tolist()
         if not (labels := set(present).difference(self.segment_settings)):
             return None
+        fallback = (
+            "go to the last model" if self.bound.tags.has_stages else "get the safest setting"
+        )
         return (
             f"The segments {sorted(labels, key=str)[:10]} are not certified: they failed, or had "
-            "too few calibration rows or none. They get the safest setting, with no guarantee."
+            f"too few calibration rows or none. They {fallback}, with no guarantee."
         )
 
     def _settings_of(self, labels: list[Any]) -> list[Setting]:
@@ -138,7 +145,8 @@ class DeployedRule(PlainState, saved_as="deployed_rule"):
         is_beside_a_set = reading is Decision.prediction and self.kind == "set"
         if is_beside_a_set and task.kind != "multilabel" and self._has_own_labels():
             return task.decode(task.encode(as_array(model.predict(inputs.X)).ravel()))
-        options = {"last": False} if reading is stages else {}  # Its answers are not read.
+        # `stage` never reads the last model's answers.
+        options: dict[str, Any] = {"last": False} if reading is stages else {}
         decision, outputs = self.decide(inputs, **options)
         return reading(decision, task, outputs)
 
@@ -165,7 +173,7 @@ def _decide_by_segment(
     found = [rule.decide(outputs[rows], s) for rows, s in zip(members, settings, strict=True)]
     joined = {
         name: _in_order(members, [getattr(each, name) for each in found])
-        for name in ("values", "stage", "cost", "point")
+        for name in ("values", "stage", "cost", "kept", "last", "point")
         if getattr(found[0], name) is not None
     }
     if any(each.answered is not None for each in found):
@@ -188,7 +196,10 @@ def _in_order(members: list[Array], values: list[Array]) -> Array:
 
 
 def safe_setting(sample: Sample, config: FitConfig) -> Setting:
-    """Return the first end of the rule that meets every target on any row; empty if none does."""
+    """Return the first end of the rule that meets every target on any row; empty if none does.
+
+    A cascade gets its last model, which need not meet them.
+    """
     ends = config.rule.tags.ends
     if ends and config.rule.tags.has_stages:  # The last model answers, as it would with no cascade.
         return dict(ends[0])

@@ -113,7 +113,10 @@ def with_outputs(seed: Seed, rows: Rows | PendingRows, rule: BoundRule) -> Seed:
 
 def seed_for(seed: Seed, rows: Rows | PendingRows, rule: BoundRule) -> Seed:
     """Return the seed that a fit on these rows alone would have."""
-    y = rows.y if isinstance(rows, PendingRows) else rows.task.decode(rows.truth)
+    if isinstance(rows, PendingRows):
+        y = rows.y
+    else:
+        y = rows.task.decode(rows.truth) if rows.is_labelled else None
     return with_outputs(seed.for_labels(y), rows, rule)
 
 

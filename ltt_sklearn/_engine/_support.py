@@ -51,7 +51,6 @@ REFUSED: dict[str, dict[str, str]] = {
             "needs delta: stopping when you like would void a promise in expectation. Set delta, "
             "such as 0.1, or use fit on a sample of a fixed size."
         ),
-        "no labels": _NEEDS_LABELS,
     },
     "ActiveCalibrator": {
         "expectation": (

@@ -24,7 +24,7 @@ from ltt_sklearn._utils._validation import (
     check_share,
 )
 from ltt_sklearn.labeling._labeling_state import LabelingState
-from ltt_sklearn.labeling._pool import LabelingConfig, ScoredPool, score_pool
+from ltt_sklearn.labeling._pool import LabelingConfig, ScoredPool, needs_labels, score_pool
 from ltt_sklearn.labeling._search import SCOPES
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.rules import DecisionRule
@@ -45,7 +45,8 @@ class ActiveCalibrator(BaseCalibrator):
     risk : RiskFunction or list of RiskFunction, default=None
         What to guarantee, with the defaults of ``LTTCalibrator``.
     budget : int, default=300
-        Maximum number of labels to ask for. A skipped row uses one.
+        Maximum number of labels to ask for. A skipped row uses one. The later models of a cascade
+        run once on each sampled row, and so on no more rows than this.
     scope : {"future", "pool"}, default="future"
         "future" is about new rows; the pool's rows must be independent, be drawn like them, and
         not have shaped the model. "pool" is about the pool's own rows, however they were drawn.
@@ -69,7 +70,8 @@ class ActiveCalibrator(BaseCalibrator):
         Whether to warn or to raise ``NotCertifiedError`` when the labels certify nothing.
         ``labels_`` is kept either way.
     ask_size : int, default=10
-        Maximum number of rows in one call of the oracle. Larger calls waste a few labels.
+        Maximum number of rows in one call of the oracle, or of a cascade's later model. Larger
+        calls waste a few labels.
     batch_size : int, default=None
         The number of rows in one call of the model. None means all, shared among the jobs.
     n_jobs : int, default=None
@@ -160,7 +162,9 @@ class ActiveCalibrator(BaseCalibrator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, oracle: Callable[[Array], Any], **params: Any) -> "ActiveCalibrator":
+    def fit(
+        self, X: Any, oracle: Callable[[Array], Any] | None = None, **params: Any
+    ) -> "ActiveCalibrator":
         """Ask the oracle for labels until no more are needed, and certify.
 
         If the oracle raises or is interrupted, the labels so far are kept. Call ``fit`` again
@@ -172,8 +176,9 @@ class ActiveCalibrator(BaseCalibrator):
         ----------
         X : array-like of shape (n_rows, ...)
             The pool; whatever the model takes.
-        oracle : callable
+        oracle : callable, default=None
             ``oracle(positions)`` returns the labels of those rows of X, as for :meth:`tell`.
+            ``Agreement`` in a cascade needs none: the last model's answers become ``labels_``.
         **params : array-like of shape (n_rows,)
             The per-row metadata that the risks need. It may be left out when resuming.
 
@@ -182,13 +187,14 @@ class ActiveCalibrator(BaseCalibrator):
         self : ActiveCalibrator
             The fitted calibrator.
         """
-        if not callable(oracle):
+        is_needed = oracle is not None or needs_labels(self._given_risks(), self.rule)
+        if is_needed and not callable(oracle):
             raise TypeError(
                 "oracle must be a function from positions to labels, such as lambda rows: y[rows]; "
                 f"got {type(oracle).__name__}. If every row has a label, use LTTCalibrator."
             )
         self.start(X, **params)
-        while len(rows := self.ask()):
+        while oracle is not None and len(rows := self.ask()):
             self._tell_or_show(rows, oracle(rows.copy()))
         return self
 
@@ -220,7 +226,8 @@ class ActiveCalibrator(BaseCalibrator):
             scope = check_option(self.scope, "scope", SCOPES)
             pool = self._score(inputs)
             random_state = draw_integer(self.random_state)
-            seed = Seed(random_state).with_scores(seed_scores(pool.task, pool.outputs))
+            scores = seed_scores(pool.task, pool.outputs, len(pool.bound.tags.costs))
+            seed = Seed(random_state).with_scores(scores)
             terms = LabelingConfig(budget, delta, scope, seed.value, random_state)
             work = LabelingState(pool, terms, self.get_params(deep=False), inputs)
             forget_fit(self)
@@ -228,6 +235,7 @@ class ActiveCalibrator(BaseCalibrator):
         elif self._work.failed_fit:
             self.__dict__.update(self._work.failed_fit)
             self._announce_failure()
+        self._work.run_later_models(inputs.X, min(self.ask_size, self.batch_size or self.ask_size))
         self._conclude_if_finished()
         return self
 

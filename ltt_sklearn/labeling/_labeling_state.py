@@ -26,11 +26,12 @@ from ltt_sklearn._utils._resuming import (
 )
 from ltt_sklearn._utils._validation import counted, declared, is_built_in
 from ltt_sklearn.labeling._chosen_rows import ChosenRows, ranking
-from ltt_sklearn.labeling._pool import LabelingConfig, Labels, Sampler, ScoredPool
+from ltt_sklearn.labeling._pool import LabelingConfig, Labels, Sampler, ScoredPool, needs_labels
 from ltt_sklearn.labeling._random_rows import RandomRows, dry_run
 from ltt_sklearn.labeling._search import prefers_random_rows
 from ltt_sklearn.risks._constraints import runs_user_code
 from ltt_sklearn.rules import DecisionRule
+from ltt_sklearn.rules._cascade import first_model_only
 
 _DRY_RUN_ROWS = 1000
 
@@ -47,6 +48,8 @@ def choose_sampler(pool: ScoredPool, terms: LabelingConfig) -> Sampler:
 
 class LabelingState(PlainState, saved_as="labeling_state"):
     """The labels of one pool. Once it is closed, it keeps them and lets go of the pool."""
+
+    has_first_model_only = False  # In `pool_hash`. Format 2 ran a whole cascade on the pool.
 
     def __init__(
         self, pool: ScoredPool, terms: LabelingConfig, settings: dict[str, Any], inputs: Inputs
@@ -65,6 +68,7 @@ class LabelingState(PlainState, saved_as="labeling_state"):
         # What the work began with.
         self.rule: DecisionRule | None = pool.rule
         self.pool_hash = hash_pool(pool.outputs)
+        self.has_first_model_only = first_model_only(pool.rule) is not None
         self.settings = record_settings(settings)
         self.metadata = record_settings(inputs.params)
         self.digest = None if is_precomputed(pool.reader.model) else digest(inputs.X)
@@ -73,9 +77,28 @@ class LabelingState(PlainState, saved_as="labeling_state"):
         """Return up to ``n_rows`` rows to label."""
         if self.sampler is None:
             return np.empty(0, np.intp)
+        if self.sampler.pool.has_gaps(self.sampler.planned):
+            raise ValueError(
+                "The cascade's later models have not yet run on all the sampled rows. Call "
+                "start(X) or fit again with the same pool: the calls made so far are kept."
+            )
         rows = self.sampler.ask(n_rows)
         self.asked.update(rows.tolist())
         return rows
+
+    def run_later_models(self, X: Any, n_rows: int) -> None:
+        """Run a cascade on the sampled rows, in batches. Its answers may serve as the labels."""
+        if self.sampler is None or not self.sampler.pool.bound.tags.has_stages:
+            return
+        self.catch_up()
+        pool, planned = self.sampler.pool, self.sampler.planned
+        for start in range(0, len(planned), n_rows):
+            rows = planned[start : start + n_rows]
+            if pool.has_gaps(rows):
+                pool.fill_gaps(X, rows)
+            if not needs_labels(pool.risks, pool.rule):
+                self.asked.update(self.sampler.ask(len(rows)).tolist())
+                self.tell(rows, pool.last_labels(rows))
 
     def tell(self, rows: Any, labels: Any) -> None:
         """Keep the labels of rows that were asked for, or raise an error and change nothing."""
@@ -108,13 +131,16 @@ class LabelingState(PlainState, saved_as="labeling_state"):
             return None
         # Equal rows can have different digests, as in another container, so compare the outputs.
         model, task = self.reader.model, self.reader.task
-        run = declared(self.rule).outputs
+        run = first_model_only(self.rule) if self.has_first_model_only else None
+        run = run or declared(self.rule).outputs
         outputs = run_in_batches(run, model, task.method, inputs.X, workers)
         if self.sampler is None:
             is_same = hash_pool(outputs) == self.pool_hash
         else:
             scored = self.sampler.pool.outputs
-            is_same = outputs.shape == scored.shape and np.allclose(outputs, scored)
+            is_same = outputs.shape == scored.shape and bool(
+                (np.isclose(outputs, scored) | np.isnan(outputs)).all()
+            )
         return None if is_same else "X is not the pool that was scored, in the same order"
 
     def describe(self) -> dict[str, Any]:

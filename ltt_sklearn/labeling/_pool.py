@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ltt_sklearn._calibrator._reading import ReadOptions, make_config, read_first_rows
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._design import Design
@@ -26,10 +28,12 @@ from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._containers import take_rows
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn.risks import RiskFunction
-from ltt_sklearn.risks._constraints import state_risks
-from ltt_sklearn.rules import DecisionRule
-from ltt_sklearn.rules._base import BoundRule
+from ltt_sklearn.risks import Agreement, RiskFunction
+from ltt_sklearn.risks._constraints import state_risks, ungrouped
+from ltt_sklearn.risks._groups import is_by_class
+from ltt_sklearn.rules import Cascade, DecisionRule
+from ltt_sklearn.rules._base import BoundRule, last_answers
+from ltt_sklearn.rules._cascade import first_model_only, run_later_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +74,28 @@ class ScoredPool(PlainState, saved_as="pool"):
         config = FitConfig(self.risks, self.bound, self.kind, objectives, self.grid)
         return replace(config, workers=workers, may_choose_rows=False)
 
+    @property
+    def tables(self) -> Array:
+        """A cascade's outputs by row, model and class: a view, with NaN for calls not yet made."""
+        return self.outputs.reshape(len(self), len(self.bound.tags.costs), -1)
+
+    def has_gaps(self, positions: Array) -> bool:
+        """Tell whether a later model of a cascade has yet to run on some of these rows."""
+        return bool(first_model_only(self.rule) and np.isnan(self.outputs[positions]).any())
+
+    def fill_gaps(self, X: Any, positions: Array) -> None:
+        """Run the later models on the rows that they lack. Each result is kept at once."""
+        tables, model, method = self.tables, self.reader.model, self.task.method
+        for stage in range(1, tables.shape[1]):
+            if len(rows := positions[np.isnan(tables[positions, stage, 0])]):
+                tables[rows, stage] = run_later_model(
+                    self.rule, stage, model, method, take_rows(X, rows), tables.shape[2]
+                )
+
+    def last_labels(self, positions: Array) -> list[Any]:
+        """Return the answers of a cascade's last model."""
+        return self.task.decode(last_answers(self.bound.view(self.outputs[positions]))).tolist()
+
     def rows(self, positions: Array, labels: list[Any]) -> Rows:
         """Return some rows with their labels. Where a label is None, a placeholder stands in."""
         outputs = self.outputs[positions]
@@ -84,10 +110,17 @@ class ScoredPool(PlainState, saved_as="pool"):
         return make_sample(rows, self.risks, Design(n_units=len(rows)), Seed(seed))
 
 
+def needs_labels(risks: list[RiskFunction], rule: Any) -> bool:
+    """Return False if the last model of a cascade gives all that the risks read."""
+    compare = [type(ungrouped(risk)) is Agreement and not is_by_class(risk) for risk in risks]
+    return not (type(rule) is Cascade and compare and all(compare))
+
+
 def score_pool(
     estimator: Any, options: ReadOptions, inputs: Inputs, needs: tuple[str, ...], workers: Workers
 ) -> ScoredPool:
     """Read the pool as a calibrator reads its rows, with no labels."""
+    options = options._replace(run=first_model_only(options.rule))
     reader, rows, risks, rule = read_first_rows(options, inputs, needs, workers)
     rows = rows.load()
     config = make_config(estimator, risks, rule, rows, workers)
@@ -133,6 +166,11 @@ class Sampler(PlainState, ABC):
     @abstractmethod
     def finished(self) -> bool:
         """Whether it needs no more labels."""
+
+    @property
+    def planned(self) -> Array:
+        """The rows without a label that it is sure to ask for."""
+        return self.pending
 
     @property
     def certified_so_far(self) -> Setting | None:

@@ -19,15 +19,17 @@ from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._validation import declared, is_built_in
 from ltt_sklearn.labeling._pool import LabelingConfig, Labels, Sampler, ScoredPool
 from ltt_sklearn.labeling._search import check_budget
-from ltt_sklearn.risks import PerGroup, RiskFunction, RiskStructure, RiskTags
+from ltt_sklearn.risks import Agreement, PerGroup, RiskFunction, RiskStructure, RiskTags
 from ltt_sklearn.risks._constraints import checked_losses, column_prefixes, state_risk, ungrouped
 
 _DRAWS_FOR_EACH_ROW = 10  # If the budget covers the pool, further draws cost no label.
 
 
 def dry_run(pool: ScoredPool, positions: Array, delta: float) -> list[Constraint]:
-    """Calibrate on placeholder labels, so that a faulty setting is found before any is paid for."""
-    sample = pool.sample(pool.rows(positions, []), 0)
+    """Calibrate on placeholders, so that a faulty setting is found before anything is paid for."""
+    rows = pool.rows(positions, [])
+    rows = replace(rows, outputs=np.where(np.isnan(rows.outputs), 0, rows.outputs))
+    sample = pool.sample(rows, 0)
     config = replace(pool.config(Workers()), explains_failure=False)
     return calibrate(sample, config, delta).constraints
 
@@ -60,6 +62,10 @@ class RandomRows(Sampler, saved_as="random_rows"):
     @property
     def pending(self) -> Array:
         return self.unlabelled[: self.n_pending]
+
+    @property
+    def planned(self) -> Array:
+        return self.unlabelled
 
     @property
     def finished(self) -> bool:
@@ -126,6 +132,9 @@ def with_worst_labels(
     """Return the sample and the settings under which a skipped row counts against each risk."""
     rows, risks = sample.rows.load(), []
     for risk in config.risks:
+        if type(ungrouped(risk)) is Agreement and config.rule.tags.has_stages:  # It reads no label.
+            risks.append(risk)
+            continue
         worst = WorstLabel(ungrouped(risk), rows.task, config.kind, is_built_in(config.rule.rule))
         if isinstance(risk, PerGroup):
             risk = copy.copy(risk)

@@ -25,7 +25,7 @@ _METHODS = {"set": "predict_set", "interval": "predict_interval"}
 
 
 def read_outcome(
-    deployed: DeployedRule, inputs: Inputs, needs: tuple[str, ...]
+    deployed: DeployedRule, inputs: Inputs, needs: tuple[str, ...], compares_models: bool
 ) -> tuple[Outcome, Rows, Decision]:
     """Set the decisions beside the truth, if there is any. Given decisions spare the model."""
     task, known = deployed.reader.task, {}
@@ -33,7 +33,13 @@ def read_outcome(
     truth = None if inputs.y is None else task.encode(inputs.y)
     data = inputs.metadata(needs)
     if decisions is None:
-        decision, outputs = deployed.decide(inputs)
+        decision, outputs = deployed.decide(inputs, every_model=compares_models)
+    elif compares_models and deployed.bound.tags.has_stages:
+        raise ValueError(
+            "decisions do not show the last model's answers, which Agreement needs. Pass X alone, "
+            "and every model runs on those rows. If you have the last model's answers, pass them "
+            "as y to a monitor with risk=Accuracy(...), at the same target."
+        )
     else:
         decision = _read_decisions(decisions, answered, deployed.bound, deployed.kind)
         outputs = np.empty((inputs.n_rows, 0))

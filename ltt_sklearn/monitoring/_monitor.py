@@ -40,6 +40,7 @@ from ltt_sklearn.monitoring._live_rows import (
 )
 from ltt_sklearn.monitoring._targets import Masses, RowFilter, watched_risks
 from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.risks._agreement import is_about_agreement
 from ltt_sklearn.risks._base import needs_of
 from ltt_sklearn.risks._constraints import as_risks
 from ltt_sklearn.risks._groups import Segments
@@ -266,9 +267,10 @@ class RiskMonitor(Saved):
         periods = None if "period" in metadata else inputs.params.get("period")
         if self._takes_outputs:
             inputs = with_saved_segments(inputs, deployed, [each.risk for each in self._risks])
+        compares_models = any(is_about_agreement(each.risk) for each in self._risks)
         with self._lock:
             is_weighted = self._check_arguments(params, metadata, periods is not None)
-            outcome, rows, decision = read_outcome(deployed, inputs, needs)
+            outcome, rows, decision = read_outcome(deployed, inputs, needs, compares_models)
             if periods is None:
                 changes = self._state_after(outcome, rows, decision, inputs.params)
             else:

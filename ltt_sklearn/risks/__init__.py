@@ -1,6 +1,7 @@
 """Risks: what to guarantee, each with its own target."""
 
 from ltt_sklearn._core._outcome import Outcome
+from ltt_sklearn.risks._agreement import Agreement
 from ltt_sklearn.risks._base import FunctionRisk, RiskFunction, RiskStructure, RiskTags, make_risk
 from ltt_sklearn.risks._classification import (
     F1,
@@ -26,6 +27,7 @@ __all__ = [
     "F1",
     "AbstentionRate",
     "Accuracy",
+    "Agreement",
     "Coverage",
     "ErrorAbove",
     "FBeta",

@@ -20,7 +20,7 @@ Weight = str | Callable[[Any], Any] | None
 
 
 _OPTIONS = {
-    "part": ("selected", "rejected", "answered", "included"),
+    "part": ("selected", "rejected", "answered", "included", "kept"),
     "structure": ("monotone", "nested", "trend"),
     "errors_in": ("positive", "negative"),
     "correct_in": ("positive", "negative"),
@@ -33,9 +33,10 @@ class RiskStructure:
 
     Parameters
     ----------
-    part : {"selected", "rejected", "answered", "included"}, default=None
+    part : {"selected", "rejected", "answered", "included", "kept"}, default=None
         The part of the decision that the risk depends on: the rows given ``pos_label``, the rows
-        given another label, the rows answered, or what a set or interval includes.
+        given another label, the rows answered, what a set or interval includes, or the rows that
+        keep a cheaper model's answer.
     safer : {1, -1, 0}, default=0
         1 if the risk falls as that part grows, and -1 if it falls as the part shrinks.
     structure : {"monotone", "nested", "trend"}, default=None

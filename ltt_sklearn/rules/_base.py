@@ -262,6 +262,12 @@ class FunctionRule(DecisionRule):
         return RuleTags(parameters=required_parameters(self.func) if callable(self.func) else None)
 
 
+def last_answers(tables: Array) -> Array:
+    """Return the top class of the last of several models, or -1 where it was not run."""
+    scores = tables[:, -1]
+    return np.where(np.isnan(scores[:, 0]), -1, scores.argmax(axis=1))
+
+
 class BoundRule:
     """Applies a rule to a task's outputs. It is made when needed, and never saved."""
 
@@ -301,13 +307,17 @@ class BoundRule:
 
     def decide(self, outputs: Array, setting: Setting) -> Decision:
         """Return each row's decision at one λ."""
-        result = self.rule.decide(self.view(outputs), **setting)
+        view = self.view(outputs)
+        result = self.rule.decide(view, **setting)
         extra: dict[str, Any] = {}
         if self.tags.has_stages:
             if not (isinstance(result, tuple) and len(result) == 3):
                 raise ValueError(f"{self.name} must return (decision, answered, stage).")
             stage, result = np.asarray(result[2]), result[:2]
             extra = {"stage": stage, "cost": np.cumsum(self.tags.costs, dtype=np.float64)[stage]}
+            extra["kept"] = stage < len(self.tags.costs) - 1
+            if self.tags.reads == "class_scores":
+                extra["last"] = last_answers(view)
         if self.tags.prediction is not None:
             extra["point"] = self.tags.prediction(outputs)
         if self.tags.gives_positions:

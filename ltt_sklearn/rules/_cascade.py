@@ -1,7 +1,7 @@
 """Asking a cheap model first, and a costly one only where that is unsure."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,10 +31,11 @@ class Cascade(DecisionRule):
     The calibrator's estimator is the first model. λ is ``threshold`` for two models, and
     ``threshold_0``, ``threshold_1``, ... for more. The default objective is the least mean cost,
     a row paying for every model that it reaches. If nothing is certified, the last model answers
-    every row.
+    every row, though it need not meet the targets. With no labels, certify ``Agreement``.
 
-    ``fit`` runs every model on every calibration row. Afterwards a model runs only on the rows
-    that are passed to it, and the calibrator's ``stage`` says which model answers each row.
+    ``fit`` runs every model once on every calibration row; ``ActiveCalibrator`` runs the later
+    ones only on the rows that it samples. Afterwards a model runs only on the rows that are passed
+    to it, and the calibrator's ``stage`` says which model answers each row.
 
     With ``estimator="precomputed"``, X holds the models' outputs side by side: for each model a
     column for each class, or the probability of ``pos_label`` alone. After ``fit``, the outputs
@@ -89,6 +90,8 @@ class Cascade(DecisionRule):
     def __ltt_tags__(self) -> RuleTags:
         return RuleTags(
             "label",
+            # With more models, a row that one passes on may meet another that is sure and wrong.
+            growth={"kept": {"threshold": -1}} if len(self._costs) == 2 else {},
             cuts=_confidences,
             ends=(dict.fromkeys(self._names, np.inf),),
             comparison=(
@@ -147,17 +150,18 @@ class Cascade(DecisionRule):
                 scores = _without_gaps(given[rows, k], k)
             if k == 0:
                 outputs = np.full((n_rows, n_stages, scores.shape[1]), np.nan)
-            elif scores.shape[1:] != outputs.shape[2:]:
-                raise ValueError(
-                    f"Model {k} of the cascade scores {scores.shape[1]} classes, and the first "
-                    f"scores {outputs.shape[2]}. Give all the same classes."
-                )
-            outputs[rows, k] = scores
+            outputs[rows, k] = _check_width(scores, k, outputs.shape[2])
             if k < n_stages - 1:
                 rows = rows[~_is_sure(scores, setting[self._names[k]])]
             if not len(rows):
                 break
         return outputs.reshape(n_rows, -1)
+
+    def _run_first(self, model: Any, method: str, X: Any) -> Array:
+        self._check_settings(model, method)
+        scores = self._scores(0, model, method, X)
+        gaps = np.full((len(scores), scores.shape[1] * len(later_models(self))), np.nan)
+        return np.hstack([scores, gaps])
 
     def _scores(self, stage: int, first: Any, method: str, X: Any) -> Array:
         model = later_models(self)[stage - 1] if stage else first
@@ -228,6 +232,27 @@ def later_models(cascade: Cascade) -> list[Any]:
     return list(cascade.models) if isinstance(cascade.models, (list, tuple)) else [cascade.models]
 
 
+def first_model_only(rule: DecisionRule | None) -> Callable[[Any, str, Any], Array] | None:
+    """Return a cascade's ``outputs`` with NaN for its later models; None for any other rule."""
+    if type(rule) is Cascade and later_models(rule):
+        return rule._run_first
+    return None
+
+
+def run_later_model(cascade: Any, stage: int, first: Any, method: str, X: Any, width: int) -> Array:
+    """Return one later model's class scores, which must have the first model's ``width``."""
+    return _check_width(cascade._scores(stage, first, method, X), stage, width)
+
+
+def _check_width(scores: Array, stage: int, width: int) -> Array:
+    if scores.shape[1:] != (width,):
+        raise ValueError(
+            f"Model {stage} of the cascade scores {scores.shape[1]} classes, and the first "
+            f"scores {width}. Give all the same classes."
+        )
+    return scores
+
+
 def _is_sure(scores: Array, threshold: float) -> Array:
     top = scores.max(axis=1)
     # One column is a probability, and stands for two.
@@ -243,7 +268,8 @@ def _without_gaps(scores: Array, stage: int) -> Array:
     if n_gaps := np.count_nonzero(np.isnan(scores).any(axis=1)):
         raise ValueError(
             f"The outputs of model {stage} of the cascade are NaN in {n_gaps} of the "
-            f"{len(scores)} rows that reach it. fit needs every model's outputs on every row; "
-            "afterwards, only those of a model that a row does not reach may be NaN."
+            f"{len(scores)} rows that reach it. fit needs every model's outputs on every row, as "
+            "does measuring Agreement. Otherwise, only those of a model that a row does not reach "
+            "may be NaN."
         )
     return scores

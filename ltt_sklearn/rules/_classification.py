@@ -42,7 +42,11 @@ class Threshold(DecisionRule):
     def __ltt_tags__(self) -> RuleTags:
         return RuleTags(
             "label",
-            {"selected": {"threshold": -1}, "rejected": {"threshold": 1}},
+            {
+                "selected": {"threshold": -1},
+                "rejected": {"threshold": 1},
+                "kept": {"threshold": -1},
+            },
             scores_as_cuts,
             ends=threshold_ends(np.inf),
             comparison="pos_label if score >= threshold, else the best other class",

@@ -9,7 +9,8 @@ PROBLEMS, RUNS = hard_problems(), 60
 
 
 @pytest.mark.parametrize(
-    "name", ["Cascade of 2, sorted by label", "Cascade of 3", "Quantile intervals"]
+    "name",
+    ["Cascade of 2, sorted by label", "Cascade of 3", "Agreement of 2", "Quantile intervals"],
 )
 @pytest.mark.slow
 def test_false_certificates_stay_within_delta_only_with_the_correction(name):

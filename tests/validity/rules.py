@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.stats import norm
 
-from ltt_sklearn.risks import Accuracy, Coverage
+from ltt_sklearn.risks import Accuracy, Agreement, Coverage
 from ltt_sklearn.rules import Cascade, QuantileInterval
 from tests.validity.controls import NO_CORRECTION, NO_MARGIN
 from tests.validity.problems import GOOD, HardProblem, always
@@ -18,6 +18,27 @@ def flat_cascade(n_models, n_rows, rng):
     is_wrong = y[:, None] & (rng.random((n_rows, n_models)) < (1 - GOOD) / 0.4)
     confidence = rng.uniform(0.5, 1, (n_rows, n_models))
     return np.where(y[:, None] != is_wrong, confidence, 1 - confidence), y
+
+
+def cheap_models_differ(n_models, n_rows, rng):
+    """Each cheap model differs from the last in 40% of the rows, at any confidence.
+
+    y says whether the first matched. Confidences are uniform, so the share kept is known.
+    """
+    last = rng.random((n_rows, 1)) < 0.5
+    differs = (rng.random((n_rows, n_models)) < 0.4) & (np.arange(n_models) < n_models - 1)
+    confidence = rng.uniform(0.5, 1, (n_rows, n_models))
+    return np.where(last != differs, confidence, 1 - confidence), ~differs[:, 0]
+
+
+def agreement_is_short(**thresholds):
+    passed_on = np.prod([np.clip(2 * each - 1, 0, 1) for each in thresholds.values()], axis=0)
+    return 0.4 * (1 - passed_on) > 0.2
+
+
+def free_text(n_rows, rng):
+    scores, matched = cheap_models_differ(2, n_rows, rng)
+    return np.maximum(scores[:, 0], 1 - scores[:, 0]), matched
 
 
 def crossed_quantiles(n_rows, rng):
@@ -69,6 +90,16 @@ def hard_problems():
         name = f"Cascade of {n_models}"
         problems.update(
             variants(name, Accuracy(0.8), rule, draw, lambda X, y: y, always, NO_CORRECTION)
+        )
+    for name, rule, draw in [
+        ("Agreement of 2", Cascade(costs=[1, 5]), partial(cheap_models_differ, 2)),
+        ("Agreement of 3", Cascade(costs=[1, 2, 9]), partial(cheap_models_differ, 3)),
+        ("Agreement of free text", None, free_text),
+    ]:
+        problems.update(
+            variants(
+                name, Agreement(0.8), rule, draw, lambda X, y: ~y, agreement_is_short, NO_MARGIN
+            )
         )
     problems.update(
         variants(

@@ -29,6 +29,7 @@ from ltt_sklearn.risks import (
     F1,
     AbstentionRate,
     Accuracy,
+    Agreement,
     Coverage,
     FalseDiscoveryRate,
     MeanAbsoluteError,
@@ -148,6 +149,10 @@ def cascade(is_error):
     return np.full((N, 2), 0.9), np.where(is_error, 0, 1)
 
 
+def differs(is_error):
+    return np.column_stack([np.full(N, 0.9), np.where(is_error, 0.1, 0.9)]), None
+
+
 REGIONS = {"region": np.tile([0, 1, 2], N), "site": np.tile([0, 1, 2], N)}
 BY_REGION, BY_SITE = PerGroup(RECALL, "region"), PerGroup(RECALL, "site")
 SEPARATE = PerGroup(RECALL, "region", separate=True)
@@ -190,6 +195,8 @@ ON_ALL_ROWS = {
         BINOMIAL,
         DELTA / 6,
     ),
+    "agreement": (plain(Agreement(1 - ALPHA), differs, rule=Cascade()), BINOMIAL, DELTA),
+    "agreement of free text": (plain(Agreement(1 - ALPHA), flags), BINOMIAL, DELTA),
     "fractional loss": (
         plain(MeanAbsoluteError(ALPHA, max_loss=1), errors_of_one, lambda_grid=GRID[:2]),
         BEST_BET,
