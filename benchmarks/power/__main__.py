@@ -20,6 +20,7 @@ PARTS = {
     "easy_target": easy_target.main,
     "real_scores": real_scores.main,
     "groups": samples.with_groups,
+    "single_rows": samples.with_mostly_single_rows,
     "amounts": samples.with_amounts,
     "sampling_rate": samples.with_sampling_rate,
     "batches": batches.main,

@@ -10,6 +10,8 @@ import numpy as np
 from scipy.special import expit
 
 from ltt_sklearn import LTTCalibrator
+from ltt_sklearn.p_values import BestBet
+from ltt_sklearn.procedures import Ladder
 from ltt_sklearn.risks import (
     Precision,
     Recall,
@@ -89,6 +91,26 @@ def with_groups(runs=30):
                 ]
                 power.append([people.recall(t, cap) / best if t else 0 for t in chosen])
             row(f"max_rows_per_group={cap}", n_groups, *np.mean(power, axis=0))
+
+
+def with_mostly_single_rows(runs=150):
+    header("Precision 0.85 on 600 rows", "Share of fits that certify")
+    groups = np.append(np.arange(30, 60), np.arange(30, 600))  # 30 pairs, and 540 single rows.
+    ways = {
+        "Plain rows": ({}, {}),
+        "Plain rows, Ladder": ({}, {"procedure": Ladder()}),
+        "Plain rows, Ladder and BestBet": ({}, {"procedure": Ladder(), "p_value": BestBet()}),
+        "Groups": ({"groups": groups}, {}),
+    }
+    for name, (metadata, settings) in ways.items():
+        passed = []
+        for run in range(runs):
+            rng = np.random.default_rng(run)
+            scores = rng.random(600)
+            data = scores, rng.random(600) < scores, metadata
+            chosen = threshold_of(Precision(0.85), *data, random_state=run, **settings)
+            passed.append(chosen is not None)
+        row(name, np.mean(passed))
 
 
 def with_amounts(runs=100):

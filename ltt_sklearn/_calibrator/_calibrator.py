@@ -108,8 +108,9 @@ class LTTCalibrator(BaseCalibrator):
     max_rows_per_group : int, default=None
         With ``groups`` at ``fit``, the maximum number of rows that a group counts for. At 1 each
         group counts once. At the size of the largest possible group every row counts, which takes
-        more groups. None means 1, but it must be stated if rows were sampled or a risk has a
-        ``weight``.
+        more groups. Only the rows that count towards a risk matter, such as the flagged ones for
+        precision. If those were sampled, a setting at which a group has more is not certified.
+        None means 1, but it must be stated if rows were sampled or a risk has a ``weight``.
     max_sample_weight : float, default=None
         The largest weight that any row could have had: ``sample_weight``, ``group_weight``, or
         their product. Both need it.

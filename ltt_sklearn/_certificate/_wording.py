@@ -132,8 +132,11 @@ def word_assumptions(result: Result, design: Design, method: Mapping[str, Any]) 
             f"sampled, and no row could weigh more than {design.max_sample_weight:g}."
         )
     if design.is_grouped:
-        if design.class_rates or "sample_weight" in design.weight_names:
-            found.append(f"no group could have more than {counted(design.cap, 'sampled row')}.")
+        if any(constraint.sampled_in_groups for constraint in result.constraints):
+            found.append(
+                "for the claim to hold over all rows pooled, no group could have more than "
+                f"{counted(design.cap, 'sampled row')} among those that count."
+            )
         if result.is_separate or any(each.grouping is not None for each in result.constraints):
             found.append(_ALL_SEGMENTS_SEEN)
     if result.guarantee == "in expectation":

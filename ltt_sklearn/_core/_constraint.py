@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._saving import Saved
+from ltt_sklearn._utils._validation import counted
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,9 @@ class Constraint(Saved):
         all rows, or for the model's classes.
     max_rows_per_group : int or None
         If the rows come in ``groups``, the most rows that one of those counts for.
+    sampled_in_groups : bool
+        Whether the rows that count were sampled inside their groups. A λ at which a group has more
+        than ``max_rows_per_group`` of them is then never certified.
 
     See Also
     --------
@@ -81,6 +85,7 @@ class Constraint(Saved):
     n_rows: int | None = None
     grouping: int | None = None
     max_rows_per_group: int | None = None
+    sampled_in_groups: bool = False
 
     @property
     def bounded(self) -> bool:
@@ -124,6 +129,9 @@ class Constraint(Saved):
         claim = f"{self.subject()} is {relation} {self.target:.6g}"
         if self.max_rows_per_group is None:
             return claim
+        if self.sampled_in_groups:
+            rows = counted(self.max_rows_per_group, "sampled row")
+            return f"{claim} with each group counted for at most {rows}"
         if self.max_rows_per_group == 1:
             return f"{claim} in the average group"
         return f"{claim} in the average group, weighted by its rows up to {self.max_rows_per_group}"

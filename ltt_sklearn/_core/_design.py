@@ -53,8 +53,6 @@ class Design(PlainState, saved_as="design"):
         factors = {n: _read_weights(params[n], n, n_rows) for n in WEIGHT_NAMES if n in params}
         if "group_weight" in factors:
             _check_one_weight_a_group(factors["group_weight"], design.codes)
-        if design.codes is not None and (self.class_rates or "sample_weight" in factors):
-            _check_group_sizes(design.codes, self.cap)
         if not factors:
             return design
         weights = np.prod(list(factors.values()), axis=0)
@@ -76,6 +74,20 @@ class Design(PlainState, saved_as="design"):
     def in_one_class(self) -> "Design":
         """Drop the class rates: within one class, every row was kept with the same chance."""
         return replace(self, class_rates=None)
+
+    @property
+    def are_rows_sampled(self) -> bool:
+        """Whether single rows were sampled, as opposed to whole groups or nothing."""
+        return bool(self.class_rates) or "sample_weight" in self.weight_names
+
+    def samples_inside_groups(self, tags: Any, kind: str, task: Task) -> bool:
+        """Tell whether a group may have lost rows that would count towards a risk."""
+        if self.codes is None or not self.are_rows_sampled:
+            return False
+        if "sample_weight" in self.weight_names:
+            return True
+        can_count = ~np.isnan(self._class_weights(tags, kind, task)).all(axis=0)
+        return bool((np.array(self.class_rates)[can_count] < 1).any())
 
     def rows_of(self, units: Array) -> Array:
         """Return the rows of some units."""
@@ -168,7 +180,7 @@ class Design(PlainState, saved_as="design"):
         factors = [] if self.weights is None else [self.weights]
         if self.class_rates is not None:
             factors.append(1 / np.array(self.class_rates)[truth])
-        if self.codes is not None:
+        if self.codes is not None and not self.are_rows_sampled:
             factors.append(np.minimum(self.cap / np.bincount(self.codes), 1)[self.codes])
         return np.prod(factors, axis=0) if factors else None
 
@@ -262,8 +274,9 @@ def _check_default_cap(are_rows_sampled: bool, has_amounts: bool) -> None:
     if are_rows_sampled:
         raise ValueError(
             "With groups and sampled rows (sample_weight or sampling_rate), set "
-            "max_rows_per_group to the most rows that any group could have. If whole groups were "
-            "sampled, pass their weights as group_weight instead."
+            "max_rows_per_group to the most rows that could count in one group, such as its "
+            "flagged rows for precision. If whole groups were sampled, pass their weights as "
+            "group_weight instead."
         )
     if has_amounts:
         raise ValueError(
@@ -335,15 +348,20 @@ def _check_one_weight_a_group(weights: Array, codes: Array | None) -> None:
         )
 
 
-def _check_group_sizes(codes: Array, cap: int) -> None:
+def check_group_size(n_rows: int, cap: int) -> None:
     """Refuse to scale down a group whose rows were themselves sampled: that would be biased."""
-    if (largest := np.bincount(codes).max()) > cap:
-        raise ValueError(
-            f"A group has {largest:,} rows, above max_rows_per_group={cap}. Where rows were "
-            "sampled, every row must count. Set max_rows_per_group to the most rows that any group "
-            "could have, which may be more than you see here. If whole groups were sampled, pass "
-            "their weights as group_weight instead."
-        )
+    if n_rows > cap:
+        raise ValueError(describe_large_group(n_rows, cap))
+
+
+def describe_large_group(n_rows: int, cap: int) -> str:
+    """Say that a group of sampled rows exceeds the cap, and what to do."""
+    return (
+        f"A group has {n_rows:,} rows that count, above max_rows_per_group={cap}. Where rows were "
+        "sampled, a group cannot be scaled down. Set max_rows_per_group to the most rows that "
+        "could count in any group, which may be more than you see here. If whole groups were "
+        "sampled, pass their weights as group_weight instead."
+    )
 
 
 def _read_amounts(tags: Any, rows: Any, ignored: Any, source: str) -> Array:

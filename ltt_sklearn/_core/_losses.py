@@ -54,6 +54,11 @@ class Losses(ABC):
         """The weight that counts at each λ, in units of the maximum weight of one unit's errors."""
         return self.count
 
+    @property
+    def most_rows(self) -> Array:
+        """The most rows that count in one unit, at each λ."""
+        return np.ones_like(self.count)
+
     def steps(self, wanted: Array) -> Iterator[tuple[int, Array | slice, Array, Array]]:
         """Go through some grid indices in any order, starting from no loss and no row that counts.
 

@@ -70,15 +70,19 @@ class UnitLosses(Losses):
     def mass(self) -> Array:
         return self._sums[1] / (self.cap * self.weights.most_error)
 
+    @property
+    def most_rows(self) -> Array:
+        return self._sums[3].round().astype(np.int64)
+
     def mean(self) -> Array:
-        errors, counted, _ = self._sums
+        errors, counted = self._sums[:2]
         is_known = (self.count > 0) & (counted > 1e-12 * counted.max(initial=0))
         ratio = errors / np.where(is_known, counted, np.nan)
         return np.where(np.abs(ratio) < 1e-12, 0, ratio)  # Rounding, in sums that cancel.
 
     def total(self, power: int = 1) -> Array:
         if power == 1:
-            errors, counted, count = self._sums
+            errors, counted, count = self._sums[:3]
             return self._loss(errors, counted) + self.alpha * (count - 1)
         squares = {index: losses @ losses for index, losses in self.each()}
         return np.array([squares[index] for index in range(len(squares))])
@@ -139,13 +143,15 @@ class UnitLosses(Losses):
 
     @cached_property
     def _sums(self) -> Array:
-        """The error mass, the counted mass and the units that count, at each λ."""
+        """At each λ: the two masses, the units that count, and the most rows that count in one."""
         found, running, every = {}, np.zeros(3), np.arange(self.n_settings)
         if self.codes is None:  # Nothing is scaled, so the changes add up.
             for index, rows, changes in self._changes(every):
                 added = np.array([change.sum() for change in changes])
-                found[index] = running = added if isinstance(rows, slice) else running + added
+                running = added if isinstance(rows, slice) else running + added
+                found[index] = (*running, 1)
         else:
             for index, sums in self._walk(every):
-                found[index] = np.append(sums[:2] @ self._scale(sums[2]), np.count_nonzero(sums[2]))
+                masses = sums[:2] @ self._scale(sums[2])
+                found[index] = (*masses, np.count_nonzero(sums[2]), sums[2].max(initial=0))
         return np.array([found[index] for index in range(len(found))]).T

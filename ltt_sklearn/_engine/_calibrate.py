@@ -5,14 +5,14 @@ The other ways to calibrate are in the files beside this one. Each has the signa
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._core._design import Design
+from ltt_sklearn._core._design import Design, check_group_size
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._losses import Losses
 from ltt_sklearn._engine._defaults import Case, choose_p_values, choose_procedure, default_grid
@@ -71,10 +71,14 @@ def calibrate(sample: Sample, config: FitConfig, delta: float) -> Result:
 
 def restate_risks(sample: Sample, config: FitConfig) -> list[Constraint]:
     """Return each risk's constraint as the sample's design has it tested."""
-    return [
-        _design_for(risk, sample).restate(stated, declared(risk), config.kind, config.rule.task)
-        for risk, stated in zip(config.risks, config.stated, strict=True)
-    ]
+    found = []
+    for risk, stated in zip(config.risks, config.stated, strict=True):
+        about = declared(risk), config.kind, config.rule.task
+        constraint = _design_for(risk, sample).restate(stated, *about)
+        if sample.design.samples_inside_groups(*about):
+            constraint = replace(constraint, sampled_in_groups=True)
+        found.append(constraint)
+    return found
 
 
 def describe_sizes(sample: Sample) -> dict[str, int]:
@@ -112,7 +116,12 @@ class Measured:
     @cached_property
     def evidence(self) -> list[Losses]:
         """The losses of the independent units, for each constraint."""
-        return self._by_segment(self._unit_losses)
+        evidence = self._by_segment(self._unit_losses)
+        for constraint, losses in zip(self.constraints, evidence, strict=True):
+            if constraint.sampled_in_groups and constraint.structure == "monotone":
+                # The same rows count at every λ, so a large group would rule out all of them.
+                check_group_size(losses.most_rows.max(), self.sample.design.cap)
+        return evidence
 
     @property
     def objective(self) -> Objective:
@@ -249,6 +258,7 @@ def certify(problem: Problem, procedure: FWERProcedure, delta: float) -> Tested:
     for constraint, test in zip(problem.constraints, problem.tests, strict=True):
         check_p_value(test, constraint)
     verdict = run_procedure(procedure, problem, delta)
+    verdict = replace(verdict, certified=verdict.certified & (problem._rows_over_cap() == 0))
     objective = problem.whole.objective
     best = None
     if verdict.certified.any():

@@ -227,6 +227,11 @@ def _per_risk(case: Case) -> PerRisk:
     )
 
 
+def _ladder_or_holm(case: Case) -> FWERProcedure:
+    """Ladder spends most of δ on a few rows, where an asymptotic p-value is least accurate."""
+    return Holm() if any(test.asymptotic for test in case.tests) else Ladder()
+
+
 # The first line that applies gives the procedure. docs/benchmarks/power.md has the measurements.
 _PROCEDURES: list[tuple[Callable[[Case], bool], Callable[[Case], FWERProcedure]]] = [
     # Recall, coverage, multilabel FDR: one walk at the full δ.
@@ -236,7 +241,7 @@ _PROCEDURES: list[tuple[Callable[[Case], bool], Callable[[Case], FWERProcedure]]
     # Precision, negative predictive value, accuracy among answered rows, ErrorAbove.
     (Case.suits_the_band, lambda case: UniformBand()),
     # The same, with groups or weights.
-    (Case.suits_the_ladder, lambda case: Ladder()),
+    (Case.suits_the_ladder, _ladder_or_holm),
     # Precision with recall, and the like: a share of δ for each.
     (Case.each_has_a_proof, _per_risk),
     # Anything else: a small grid costs less than the rows set aside to learn an order.

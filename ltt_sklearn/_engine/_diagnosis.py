@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._design import describe_large_group
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import counted, listed
@@ -38,6 +39,11 @@ def diagnose(
     lines = [f"The closest setting was {evidence.describe(index)}"]
     if small := evidence.small_segments():
         return small + lines + ([evidence.remedy(index)] if evidence.is_promising(index) else [])
+    if (n_rows := problem._rows_over_cap()[index]) and evidence.is_promising(index):
+        cap = problem.constraints[0].max_rows_per_group or 1
+        return [*lines, describe_large_group(n_rows, cap)]
+    if reason := evidence.large_bounds():
+        return [reason, *lines]
     name = type(procedure).__name__
     starts = sequence_starts(procedure, problem)
     if starts is not None and index not in starts and evidence.is_promising(index):
@@ -180,6 +186,28 @@ class _Evidence:
             f"required_sample_size(risk, expected=...) says how many {constraint.noun} it takes; "
             f"expect a true value nearer the target than the {estimate:.4g} seen here."
         )
+
+    def large_bounds(self) -> str | None:
+        """Say so if the bounds on a unit's weight would fail these rows even without an error."""
+        for k, constraint in enumerate(self.constraints):
+            summary, alpha = self.verdict.summaries[k], self.alphas[k]
+            if not constraint.by_unit or self.problem.tests[k].asymptotic:
+                continue
+            mass, count = summary.mass, summary.count
+            if constraint.structure == "nested":  # Without its errors, fewer rows would count.
+                correct = 1 - np.nan_to_num(summary.estimate)
+                mass, count = mass * correct, count * correct
+            # No bet gains more than α / (1 - α) in log wealth for each unit of mass.
+            needed = math.log(1 / self.delta) * (1 - alpha) / alpha
+            if 0 < mass.max() < needed < count.max():
+                return (
+                    "The bounds (max_rows_per_group, max_sample_weight, max_weight, sampling_rate) "
+                    f"leave no model a chance: even with no error, '{constraint.statement()}' "
+                    f"takes at least {needed / mass.max():.3g} times this sample. "
+                    "max_rows_per_group need only cover the rows that count, such as a group's "
+                    "flagged rows for precision. Set each bound from how the rows were sampled."
+                )
+        return None
 
     def small_segments(self) -> list[str]:
         """Name the segments that could not be certified even without a single error."""

@@ -148,7 +148,9 @@ def _calibrators_2(state: State) -> State:
         return state
     constraints = state["constraints_"]
     if design["is_grouped"]:
-        constraints = [replace(each, max_rows_per_group=design["cap"]) for each in constraints]
+        is_sampled = bool(design["class_rates"]) or "sample_weight" in design["weight_names"]
+        changes = {"max_rows_per_group": design["cap"], "sampled_in_groups": is_sampled}
+        constraints = [replace(each, **changes) for each in constraints]
     parts = _parts(state["results_"], constraints, choice, notes)
     p_values = state["p_value_"] if isinstance(state["p_value_"], list) else [state["p_value_"]]
     tools = {

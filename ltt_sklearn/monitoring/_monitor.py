@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from ltt_sklearn._calibrator._base import BaseCalibrator, deployment_of
 from ltt_sklearn._certificate._certificate import Certificate
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._core._design import WEIGHT_NAMES, Design
+from ltt_sklearn._core._design import WEIGHT_NAMES, Design, check_group_size
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._core._outcome import Decision, MissingLabelsError, Outcome, Rows
 from ltt_sklearn._engine._predict import DeployedRule
@@ -343,6 +343,8 @@ class RiskMonitor(Saved):
     ) -> dict[str, Any]:
         """Return the attributes that a batch changes, and change none."""
         design = self._design.read(len(rows), params)
+        if design.codes is not None and "sample_weight" in params:
+            check_group_size(np.bincount(design.codes).max(), design.cap)
         changes: dict[str, Any] = {"_n_seen": self._n_seen + len(rows)}
         if design.codes is None:
             hashes = hash_live_rows(rows, decision)

@@ -154,6 +154,15 @@ class Problem:
         alphas = [constraint.unit_alpha for constraint in self.constraints]
         return list(zip(self.tests, self.summaries, alphas, strict=True))
 
+    def _rows_over_cap(self) -> Array:
+        """Return the sampled rows that count in the largest group, where above the cap; else 0."""
+        found = np.zeros(len(self.grid), int)
+        for constraint, losses in zip(self.constraints, self._losses, strict=True):
+            if constraint.sampled_in_groups:
+                is_over = losses.most_rows > constraint.max_rows_per_group
+                found = np.maximum(found, losses.most_rows * is_over)
+        return found
+
     def only(self, keep: list[int]) -> "Problem":
         """Return the problem with only some of its constraints."""
         return replace(

@@ -210,9 +210,10 @@ class Ladder(FWERProcedure):
         size_ratio = second.n_rows / max(first.n_rows, 1)
         progress = []  # The size of each selection, as a multiple of the first start's.
         clearly_misses = np.zeros(len(order), bool)
-        for constraint, summary in zip(problem.constraints, first.summaries, strict=True):
-            alpha = constraint.unit_alpha
-            mass = np.maximum.accumulate(summary.mass[order]) * size_ratio
+        for test, summary, alpha in first._evidence():
+            # The bounds on a unit's weight, which scale the mass, cost an asymptotic test nothing.
+            mass = summary.count if test.asymptotic else summary.mass
+            mass = np.maximum.accumulate(mass[order]) * size_ratio
             enough = min(_MARGIN * np.log(1 / delta) * (1 - alpha) / alpha, mass[-1] / 4)
             progress.append(mass / enough if enough > 0 else np.ones(len(mass)))
             excess = summary.total - alpha * summary.count

@@ -204,10 +204,9 @@ def test_batches_are_refused_where_one_fit_on_them_would_be():
         "precomputed", Recall(0.7), max_sample_weight=2, max_rows_per_group=2
     )
     calibrator.partial_fit(scores, y, groups=np.arange(200) // 2, sample_weight=[1, 2] * 100)
+    scores, y, groups = np.linspace(0, 1, 1000), np.ones(1000, int), 100 + np.arange(1000) // 20
     with pytest.raises(ValueError, match="A group has 20 rows"):
-        calibrator.partial_fit(
-            scores, y, groups=100 + np.arange(200) // 20, sample_weight=[1] * 200
-        )
+        calibrator.partial_fit(scores, y, groups=groups, sample_weight=[1] * 1000)
 
 
 def tied_scores(n_rows, decimals, seed=0):

@@ -16,9 +16,9 @@ from sklearn.model_selection import GroupKFold, cross_validate
 
 from ltt_sklearn import Certificate, IICOSSelector, LTTCalibrator, risks
 from ltt_sklearn.model_selection import LTTCalibratorCV, cross_validate_risk, make_scorers
-from ltt_sklearn.p_values import Binomial, PValue
+from ltt_sklearn.p_values import Binomial, CentralLimit, PValue
 from ltt_sklearn.plotting import RiskCurveDisplay
-from ltt_sklearn.procedures import Holm, UniformBand
+from ltt_sklearn.procedures import Holm, Ladder, UniformBand
 from ltt_sklearn.risks import F1, Coverage, FBeta, PerGroup, Precision, Recall
 from tests.helpers import (
     assert_same_results,
@@ -402,3 +402,60 @@ def test_sample_weight_cannot_be_an_amount():
     risk = Recall(0.5, weight="sample_weight", max_weight=2)
     with pytest.raises(ValueError, match="cannot be"):
         calibrate(SCORES, Y, risk, {"sample_weight": WEIGHTS}, max_sample_weight=2)
+
+
+def sampled_customers():
+    """Return customers with 2 positives and 20 kept negatives, nearly all of which score lower."""
+    rng = np.random.default_rng(0)
+    y = np.tile(np.arange(22) < 2, 600).astype(int)
+    return rng.normal(size=len(y)) + 4.5 * y, y, np.arange(len(y)) // 22
+
+
+def fit_sampled(risk, cap, **settings):
+    scores, y, groups = sampled_customers()
+    settings = {"sampling_rate": {0: 0.1}, "max_rows_per_group": cap, "random_state": 0} | settings
+    return LTTCalibrator("precomputed", risk, **settings).fit(scores, y, groups=groups)
+
+
+def test_the_cap_on_sampled_groups_is_about_the_rows_that_count():
+    scores, _, groups = sampled_customers()
+    fitted = fit_sampled(Precision(0.2), 4)
+    results = fitted.results_
+    most = np.array([np.bincount(groups, scores >= t).max() for t in results["param_threshold"]])
+    passes = results["p_value"] < 1e-6
+    assert (passes & (most > 4)).any()
+    assert not results["certified"][most > 4].any()
+    assert results["certified"][passes & (most == 4)].all()
+    assert (passes & (most == 4)).any()
+    assert "each group counted for at most 4 sampled rows" in fitted.summary()
+    assert "over all rows pooled" in fitted.certificate_.assumptions[-1]
+
+
+@pytest.mark.filterwarnings("ignore:Nothing was certified")
+@pytest.mark.parametrize(
+    ("cap", "grid", "cause"),
+    [(1, [3.5], "rows that count, above max_rows_per_group=1"), (5000, None, "no model a chance")],
+)
+def test_a_cap_that_fails_the_fit_is_named(cap, grid, cause):
+    fitted = fit_sampled(Precision(0.5), cap, lambda_grid=grid)
+    assert not fitted.certified_
+    assert cause in " ".join(fitted.certificate_.diagnosis[:2])
+
+
+def test_groups_are_scaled_down_if_every_row_that_can_count_was_kept():
+    scores, y, groups = sampled_customers()
+    fitted = fit_sampled(Recall(0.9), 1)
+    whole = LTTCalibrator("precomputed", Recall(0.9)).fit(scores, y, groups=groups)
+    assert fitted.best_lambda_ == whole.best_lambda_
+    assert fitted.certificate_.claims[0].statement.endswith("in the average group")
+    for settings in ({}, {"delta": None}):
+        with pytest.raises(ValueError, match="A group has 2 rows that count"):
+            fit_sampled(Recall(0.9), 1, sampling_rate={1: 0.5}, **settings)
+
+
+def test_a_loose_cap_costs_the_central_limit_test_nothing():
+    default = fit_sampled(Precision(0.8), 600, p_value=CentralLimit())
+    assert default.certified_
+    assert isinstance(default.procedure_, Holm)
+    ladder = fit_sampled(Precision(0.8), 600, p_value=CentralLimit(), procedure=Ladder())
+    assert ladder.best_lambda_["threshold"] <= default.best_lambda_["threshold"]

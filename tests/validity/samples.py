@@ -87,6 +87,16 @@ def few_negatives_in_groups(rng):
     return scores[is_kept], y[is_kept], ("groups", groups[is_kept])
 
 
+def large_groups_with_few_flags(rng):
+    """Each group has 4 rows that may be flagged, and many negatives with lower scores."""
+    scores, y, (_, groups) = in_groups(np.full(1000, 4), are_wrong(1, 1000, rng), rng)
+    scores = np.append(0.5 + scores / 2, rng.random(20_000) / 2)
+    y = np.append(y, np.zeros(20_000, int))
+    groups = np.append(groups, rng.integers(1000, size=20_000))
+    is_kept = (y == 1) | (rng.random(len(y)) < 0.25)
+    return scores[is_kept], y[is_kept], ("groups", groups[is_kept])
+
+
 def heaviest_groups(rng):
     scores, y, groups = in_groups(np.full(500, 4), are_wrong(5, 500, rng), rng)
     return scores, y, groups, ("group_weight", np.where(y == 0, 5, 1))
@@ -129,6 +139,9 @@ SAMPLES = {
     "One negative in ten kept": ignoring(PRECISION, few_negatives, sampling_rate={0: 0.1}),
     "Groups with sampling_rate": ignoring(
         PRECISION, few_negatives_in_groups, sampling_rate={0: 0.25}, max_rows_per_group=4
+    ),
+    "Groups with sampling_rate, capped on flagged rows": ignoring(
+        PRECISION, large_groups_with_few_flags, sampling_rate={0: 0.25}, max_rows_per_group=4
     ),
     "Groups with weights": ignoring(PRECISION, heaviest_groups, max_sample_weight=5),
     "Groups across PerGroup's regions": ignoring(
