@@ -1,7 +1,6 @@
 """A calibrator's first rows: the task, the default risk and rule, and the model's one pass."""
 
 import copy
-import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,12 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ltt_sklearn._core._grid import Grid
-from ltt_sklearn._core._outcome import Rows, make_rows
+from ltt_sklearn._core._outcome import Rows, make_rows, row_width
 from ltt_sklearn._engine._defaults import default_objectives, default_risk, default_rule, user_grid
 from ltt_sklearn._engine._objective import make_objective
 from ltt_sklearn._engine._sample import FitConfig, PendingRows
+from ltt_sklearn._inputs._functions import FunctionClassifier
 from ltt_sklearn._inputs._labels import NO_LABELS, check_labels, distinct_labels, infer_classes
-from ltt_sklearn._inputs._outputs import is_regression_model, last_step, model_classes, model_scores
+from ltt_sklearn._inputs._lists import Lists, label_lists
+from ltt_sklearn._inputs._outputs import (
+    is_regression_model,
+    last_step,
+    model_classes,
+    model_lists,
+    model_scores,
+)
 from ltt_sklearn._inputs._reader import (
     Inputs,
     Reader,
@@ -28,12 +35,29 @@ from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_array, column_names, count_rows, take_rows
 from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
 from ltt_sklearn._utils._validation import check_plugin, declared
-from ltt_sklearn.risks import AbstentionRate, Agreement, RiskFunction, SelectionRate
+from ltt_sklearn.risks import (
+    AbstentionRate,
+    Agreement,
+    HitRate,
+    NoFalseItems,
+    RiskFunction,
+    SelectionRate,
+)
 from ltt_sklearn.risks._agreement import is_about_agreement
 from ltt_sklearn.risks._constraints import as_risks, runs_user_code, state_risks, ungrouped
 from ltt_sklearn.risks._groups import check_by, is_by_class
-from ltt_sklearn.rules import Cascade, DecisionRule, RuleTags, Threshold, UncertaintyAbstention
+from ltt_sklearn.rules import (
+    Cascade,
+    DecisionRule,
+    LabelSet,
+    RuleTags,
+    Threshold,
+    TopK,
+    UncertaintyAbstention,
+)
 from ltt_sklearn.rules._base import BoundRule, fitted_copy
+
+_LONG_LIST = 256  # With batch_size, shorter lists are kept, so that no row is scored twice.
 
 
 class ReadOptions(NamedTuple):
@@ -89,7 +113,10 @@ def read_first_rows(
         options = _read_as_free_text(options, inputs)
     y = _stand_in_labels(options, X) if inputs.y is None else inputs.y
     outputs = None
-    if y.ndim == 2:
+    if _has_lists(options, inputs):
+        y = label_lists(y)
+        task = _plain_task(options, "multilabel", np.arange(0))
+    elif y.ndim == 2:
         task = _plain_task(options, "multilabel", np.arange(y.shape[1]))
     elif _says_regression(options):
         task = _plain_task(options, "regression", np.empty(0))
@@ -105,18 +132,27 @@ def read_first_rows(
     columns, label_columns = column_names(X), []
     if task.kind == "multilabel":
         label_columns = columns if method == "precomputed" and columns else inputs.label_columns
-        is_large = method == "precomputed" and math.prod(y.shape) > BATCH_CELLS
-        can_wait = rule.tags.cuts and rule.tags.outputs is model_scores and inputs.y is not None
-        if can_wait and (is_large or workers.batch_size is not None):
-            reader = Reader(model, task, columns, label_columns, task.classes.shape)
-            return reader, PendingRows(task, model, X, y, data), risks, rule
+        is_large = inputs.n_rows * row_width(task, y) > BATCH_CELLS
+        is_batched = workers.batch_size is not None
+        if task.has_lists:
+            label_columns = []
+            is_batched = is_batched and (is_large or row_width(task, y) > _LONG_LIST)
+        is_plain = rule.tags.cuts and rule.tags.outputs in (model_scores, model_lists)
+        can_wait = is_plain and inputs.y is not None
+        if can_wait and (is_batched or (is_large and method == "precomputed")):
+            shape = None if task.has_lists else task.classes.shape
+            pending = PendingRows(
+                task, model, X, y, data, np.arange(inputs.n_rows), workers.batch_size
+            )
+            return Reader(model, task, columns, label_columns, shape), pending, risks, rule
     if outputs is None or (options.rule is None and isinstance(rule.rule, UncertaintyAbstention)):
         outputs = run_in_batches(rule.tags.outputs, model, method, X, workers)
     task.check_outputs(outputs, rule.takes_extra_columns)
     if rule.tags.check is not None:
         rule.tags.check(task, outputs)
     rows = make_rows(task, outputs, None if inputs.y is None else task.encode(y), data)
-    return Reader(model, task, columns, label_columns, outputs.shape[1:]), rows, risks, rule
+    shape = None if task.has_lists else outputs.shape[1:]
+    return Reader(model, task, columns, label_columns, shape), rows, risks, rule
 
 
 def read_more_rows(
@@ -192,6 +228,22 @@ def _read_as_free_text(options: ReadOptions, inputs: Inputs) -> ReadOptions:
             "confidence in the cheap answer as the score, and y True where that answer matched."
         )
     return options._replace(pos_label=1) if options.pos_label is None else options
+
+
+def _has_lists(options: ReadOptions, inputs: Inputs) -> bool:
+    """Tell whether the rows are lists, which may happen to have one length."""
+    if not isinstance(inputs.y, np.ndarray) or inputs.y.ndim == 1:
+        return isinstance(inputs.y, Lists)
+    model = last_step(options.model)[0]
+    if len(inputs.label_columns) > 1 or hasattr(model, "classes_"):
+        return False
+    if options.method == "precomputed" and len(column_names(inputs.X)) > 1:
+        return False
+    if options.rule is not None and type(options.rule) not in (LabelSet, TopK):
+        return False
+    plugins = [options.rule, *map(ungrouped, options.risks or ())]
+    is_for_lists = any(isinstance(each, (HitRate, NoFalseItems, TopK)) for each in plugins)
+    return is_for_lists or isinstance(model, FunctionClassifier)
 
 
 def _plain_task(options: ReadOptions, kind: str, classes: Array) -> Task:

@@ -16,6 +16,7 @@ from ltt_sklearn._certificate._wording import failure_warning
 from ltt_sklearn._core._outcome import KINDS, Decision
 from ltt_sklearn._engine._predict import DeployedRule
 from ltt_sklearn._inputs._functions import FunctionClassifier
+from ltt_sklearn._inputs._lists import score_lists
 from ltt_sklearn._inputs._outputs import clean_outputs, join_labels, split_stages, with_gaps
 from ltt_sklearn._inputs._reader import Reader
 from ltt_sklearn._inputs._task import Task
@@ -78,7 +79,8 @@ def deploy(certificate: Any, outputs: Any, needs_spread: bool = True) -> tuple[D
         if certificate.n_columns is not None:
             shape = (certificate.n_columns,) if certificate.n_columns > 1 else ()
         if task.method != "precomputed":
-            outputs = join_labels(from_tensor(outputs), certificate.constant_columns)
+            if not task.has_lists:
+                outputs = join_labels(from_tensor(outputs), certificate.constant_columns)
             model = _stand_in(vars(certificate), task, outputs)
     segment_by = None
     if certificate.group_by is not None:
@@ -135,6 +137,9 @@ def _stand_in(model: Mapping[str, Any], task: Task, outputs: Any, stage: int | N
     """Return a model that reads its outputs from X, as the described ``model`` gave them."""
     func = (lambda X: X) if stage is None else itemgetter(stage)
     classes: Any = model["classes"]
+    if task.has_lists:
+        classes = None
+        outputs = score_lists(outputs).values[:, None]
     if classes is not None:
         classes = np.array(classes, task.classes.dtype)
     is_multilabel = task.kind == "multilabel"

@@ -85,7 +85,7 @@ def build_certificate(
     declined = task.declined_label() if rule.tags.declines else None
     fields = {
         **describe_outputs(reader),
-        **describe_function(reader.model),
+        **describe_function(reader.model, task.has_lists),
         **_describe_segments(result, deployed),
         **provenance.fields(),
     }
@@ -177,12 +177,12 @@ def describe_outputs(reader: Reader) -> dict[str, Any]:
     }
 
 
-def describe_function(model: Any) -> dict[str, Any]:
+def describe_function(model: Any, has_lists: bool = False) -> dict[str, Any]:
     """Say what the function of a ``FunctionClassifier`` returns, and what makes scores of that."""
     model = last_step(model)[0]
     if not isinstance(model, FunctionClassifier):
         return {"function_output": None, "transform": None}
-    transform = "sigmoid" if model.multilabel else "softmax"
+    transform = "sigmoid" if model.multilabel or has_lists else "softmax"
     return {
         "function_output": model.output,
         "transform": transform if model.output == "logits" else None,

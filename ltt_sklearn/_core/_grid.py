@@ -123,6 +123,12 @@ def any_scale_axis(size: int) -> Array:
     return np.union1d(probability_axis(size // 2), wide)
 
 
+def integer_axis(highest: float, size: int) -> Array:
+    """Return at most ``size`` integers from 0 to ``highest``: all the small ones, then fewer."""
+    small = np.arange(min(highest, size // 2))
+    return np.union1d(small, np.geomspace(1, max(highest, 1), size // 2).round())
+
+
 def observed_axis(scores: Array, size: int, lean: int, halfway: bool = False) -> Array:
     """Return thresholds just past at most ``size`` of the scores, denser at both ends by rank.
 

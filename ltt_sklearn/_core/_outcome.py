@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._inputs._labels import NO_LABELS, as_indicator, encode_labels, fill_declined
+from ltt_sklearn._inputs._lists import Lists, check_same_shapes, for_user
 from ltt_sklearn._inputs._task import Task, placeholder_truth
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import missing, take_rows
@@ -18,6 +19,10 @@ KINDS = {"label": "labels", "set": "sets", "interval": "intervals", "value": "po
 
 class MissingLabelsError(ValueError):
     """A risk read the truth of rows that came without it."""
+
+
+class DecisionVariesError(Exception):
+    """A loss read the decision itself, in a state of a sweep that tells only counts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +75,8 @@ def read_decision(result: Any, task: Task, outputs: Array) -> Decision:
     """Encode whatever ``DecisionRule.decide`` may return."""
     if isinstance(result, Decision):
         return result
+    if isinstance(result, Lists):
+        return Decision("set", result)  # type: ignore[arg-type]
     values, answered = result if isinstance(result, tuple) else (result, None)
     values = np.asarray(values)
     if values.ndim not in (1, 2) or len(values) != len(outputs):
@@ -136,13 +143,18 @@ class Rows:
     """The model's outputs on some rows, the encoded truth and the metadata that risks read."""
 
     task: Task
-    outputs: Array
-    truth: Array
+    outputs: Any  # An array or Lists, as is `truth`.
+    truth: Any
     data: dict[str, Any] = field(default_factory=dict)
     is_labelled: bool = True  # If not, `truth` is a placeholder, and no risk may read it.
 
     def __len__(self) -> int:
         return len(self.outputs)
+
+    @property
+    def width(self) -> int:
+        """The mean number of scores in a row."""
+        return row_width(self.task, self.truth)
 
     @cached_property
     def sorted_cuts(self) -> dict[Any, Array]:
@@ -163,10 +175,16 @@ class Rows:
         return Outcome(self, decision.kind, lambda: decision)
 
 
+def row_width(task: Task, y: Any) -> int:
+    """Return the mean number of scores in a row, rounded up, to size batches by."""
+    return max(-(-y.size // len(y)) if isinstance(y, Lists) else len(task.classes), 1)
+
+
 def make_rows(task: Task, outputs: Array, truth: Array | None, data: dict[str, Any]) -> Rows:
     """Return rows with their encoded labels, or with a placeholder if there are none."""
     if truth is None:
         return Rows(task, outputs, placeholder_truth(task, outputs), data, is_labelled=False)
+    check_same_shapes(outputs, truth)
     return Rows(task, outputs, truth, data)
 
 
@@ -229,12 +247,12 @@ class Outcome:
     @cached_property
     def y(self) -> Array:
         """The truth, in the user's labels."""
-        return self._rows.task.decode(self._truth).copy()
+        return for_user(self._rows.task.decode(self._truth)).copy()
 
     @cached_property
     def decision(self) -> Array:
         """What ``predict``, ``predict_set`` or ``predict_interval`` would return."""
-        return self._decision.shown(self._rows.task, self._rows.outputs).copy()
+        return for_user(self._decision.shown(self._rows.task, self._rows.outputs)).copy()
 
     @cached_property
     def answered(self) -> Array:

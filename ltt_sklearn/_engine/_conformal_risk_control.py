@@ -37,7 +37,7 @@ def calibrate_in_expectation(sample: Sample, config: FitConfig, delta: None = No
     name, safer = _one_safe_direction(config, config.stated)
     safest = _safest_value(config, name, safer)
     task = config.rule.task
-    most_rows = BATCH_CELLS // len(task.classes) if task.kind == "multilabel" else None
+    most_rows = BATCH_CELLS // sample.rows.width + 1 if task.kind == "multilabel" else None
     rows = sample.rows.take(slice(most_rows)).load()
     _check_any_row_is_safe(config, config.stated, rows, {name: safest})
 
@@ -138,10 +138,11 @@ def _check_any_row_is_safe(
     config: FitConfig, risks: list[Constraint], rows: Rows, safest: dict[str, float]
 ) -> None:
     """Try the safest λ with other labels too, since these rows may lack the ones that it misses."""
-    if np.isneginf(rows.outputs).any():
+    keeps_nothing = config.kind == "set" and config.rule.tags.sign in risks[0].safer.values()
+    if not keeps_nothing and np.isneginf(rows.outputs.ravel()).any():
         raise ValueError(
-            "delta=None cannot take a score of -inf: no setting ever selects such a row, and the "
-            f"safest setting must meet the target on any row. {_USE_DELTA}"
+            "delta=None cannot take a score of -inf: no setting ever selects such a row or item, "
+            f"and the safest setting must meet the target on any row. {_USE_DELTA}"
         )
     if rows.task.kind in ("binary", "multiclass"):
         others = replace(rows, truth=(rows.truth.astype(np.intp) + 1) % len(rows.task.classes))

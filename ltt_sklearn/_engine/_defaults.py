@@ -16,6 +16,7 @@ from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import (
     Grid,
     any_scale_axis,
+    integer_axis,
     observed_axis,
     parse_grid,
     probability_axis,
@@ -70,6 +71,7 @@ _BETTING_CELLS = 2 * 10**7  # Rows times grid points; betting takes about a seco
 _OBSERVED_SCORES = {1: 2000, 2: 200}  # On each axis, by the number of parameters.
 RESERVED_SHARE = 0.1
 _MOST_RESERVED = 500
+_LARGEST_COUNT = 10**4  # In a grid of integers that no rows may place.
 
 
 def default_risk(task: Task) -> RiskFunction:
@@ -293,6 +295,8 @@ def default_grid(
         scores = grid_scores(rule, sample.rows.take(slice(20)).load())
         found = [probability_axis(size) if origin == "probabilities" else any_scale_axis(size)]
         origin = "fixed"
+    if rule.tags.is_integer:
+        found = [integer_axis(_LARGEST_COUNT if origin == "fixed" else scores[0].max(), size)]
     if rule.tags.has_stages:  # A model may have to pass on every row, its surest too.
         found = [_one_step_further(axis, sign) for axis in found]
     found = [np.unique(for_float32(axis, rule, scores[0])) for axis in found]
@@ -319,15 +323,18 @@ def _grid_origin(
             return "any scale", 0
     share = 1 if may_observe else RESERVED_SHARE
     wanted = round(tags.learning_share * len(sample)) or min(share * len(sample), _MOST_RESERVED)
-    n_seen = max(int(min(wanted, BATCH_CELLS // max(len(rule.task.classes), 1))), 1)
+    n_seen = max(int(min(wanted, BATCH_CELLS // sample.rows.width)), 1)
     return "observed" if may_observe else "reserved", n_seen
 
 
 def for_float32(thresholds: Array, rule: BoundRule, scores: Array) -> Array:
     """Move thresholds so that they decide alike in float32 and float64, if the scores are float32.
 
-    No float32 score lies between a threshold and its new value, so no decision changes.
+    No float32 score lies between a threshold and its new value, so no decision changes. Nor does
+    one change when a count is rounded to an integer.
     """
+    if rule.tags.is_integer:
+        return (rule.tags.sign * np.ceil(rule.tags.sign * thresholds)).clip(0).astype(np.int64)
     some = scores[evenly_spaced(len(scores))]
     with np.errstate(over="ignore", under="ignore"):
         is_float32 = (some == some.astype(np.float32)).all() and (some != some.astype("f2")).any()

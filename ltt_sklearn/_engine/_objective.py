@@ -105,7 +105,9 @@ def make_objective(setting: Any, kind: str, task: Task) -> Objective:
         attribute, kinds, name = {**_SHARES, **_COSTS}[setting]
         _check_kind(setting, kind, kinds)
         is_cost = setting in _COSTS
-        worst = -len(task.classes) if setting == "set_size" else -np.inf if is_cost else 0
+        worst = -np.inf if is_cost else 0
+        if setting == "set_size" and not task.has_lists:
+            worst = -len(task.classes)
         among_answered = is_cost and setting != "cost"  # A declined row is paid for too.
         measure, is_size = partial(_read, attribute, among_answered), attribute == "size"
         return Objective(setting, _figure(name), float(worst), is_cost, measure, None, is_size)

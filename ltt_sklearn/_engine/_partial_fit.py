@@ -13,6 +13,7 @@ from ltt_sklearn._engine._objective import make_objective
 from ltt_sklearn._engine._per_segment import config_in_segment, each_segment
 from ltt_sklearn._engine._result import Part, Result, parameter_columns, with_choices
 from ltt_sklearn._engine._sample import FitConfig, Sample, make_sample, seed_for
+from ltt_sklearn._inputs._lists import as_table
 from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import join_rows
@@ -62,7 +63,7 @@ class StoredBatches(PlainState, saved_as="stored_batches"):
 
     def append(self, rows: Rows, params: dict[str, Any], rule: BoundRule) -> "StoredBatches":
         """Add a batch. If a look will test only a part of it, its units are shuffled."""
-        if rows.outputs.shape[1:] != self.outputs.shape[1:]:
+        if not rows.task.has_lists and rows.outputs.shape[1:] != self.outputs.shape[1:]:
             raise ValueError(
                 f"Each row's scores have shape {rows.outputs.shape[1:]}, and had shape "
                 f"{self.outputs.shape[1:]} in the first batch. Pass the same columns every time."
@@ -81,8 +82,8 @@ class StoredBatches(PlainState, saved_as="stored_batches"):
         rows = rows.take(order)
         return replace(
             self,
-            outputs=join_rows(self.outputs, rows.outputs),
-            truth=join_rows(self.truth, rows.truth),
+            outputs=np.concatenate([self.outputs, rows.outputs]),
+            truth=np.concatenate([self.truth, rows.truth]),
             data=join_rows(self.data, rows.data),
             design=design,
             row_hashes=np.append(self.row_hashes, hashes),
@@ -120,7 +121,8 @@ class StoredBatches(PlainState, saved_as="stored_batches"):
 
 
 def _hashes(rows: Rows) -> Array:
-    return hash_rows(rows.outputs, rows.truth) if rows.is_labelled else hash_rows(rows.outputs)
+    parts = [rows.outputs, rows.truth] if rows.is_labelled else [rows.outputs]
+    return hash_rows(*map(as_table, parts))
 
 
 def _shuffled_places(n_units: int, seed: Seed) -> Array:

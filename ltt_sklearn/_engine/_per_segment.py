@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn._core._grid import product_grid
+from ltt_sklearn._core._outcome import DecisionVariesError
 from ltt_sklearn._engine._calibrate import Scheme, describe_sizes
 from ltt_sklearn._engine._result import Part, Result
 from ltt_sklearn._engine._sample import FitConfig, Sample
-from ltt_sklearn._engine._sweep import DecisionVariesError, sweeps
+from ltt_sklearn._engine._sweep import sweeps
 from ltt_sklearn._utils._validation import counted
 from ltt_sklearn.risks._groups import is_by_class, risk_in_segment, separate_grouping
 from ltt_sklearn.rules._base import parameters_of

@@ -13,6 +13,7 @@ from ltt_sklearn._engine._result import Result
 from ltt_sklearn._engine._sample import FitConfig, Sample
 from ltt_sklearn._engine._sweep import outcome_at
 from ltt_sklearn._inputs._labels import check_group_types
+from ltt_sklearn._inputs._lists import for_user
 from ltt_sklearn._inputs._outputs import model_classes
 from ltt_sklearn._inputs._reader import Inputs, Reader
 from ltt_sklearn._inputs._task import Task
@@ -59,12 +60,14 @@ class DeployedRule(PlainState, saved_as="deployed_rule"):
         """Return one reading of the decisions, holding the outputs of one batch at a time."""
         task = self.reader.task
         is_table = task.kind == "multilabel" and task.method == "precomputed"
+        is_table = is_table and not task.has_lists
         most_rows = BATCH_CELLS // len(task.classes) + 1 if is_table else None
         batches = workers.batches(inputs.n_rows, most_rows)
         if len(batches) < 2:
-            return self._read_batch(inputs, reading)
+            return for_user(self._read_batch(inputs, reading))
         parts = ((inputs.take(batch), reading) for batch in batches)
-        return np.concatenate(workers.map(self._read_batch, parts, len(batches), "predicting"))
+        found = workers.map(self._read_batch, parts, len(batches), "predicting")
+        return for_user(np.concatenate(found))
 
     def outcome(
         self, inputs: Inputs, needs: Iterable[str], every_model: bool = False
@@ -189,10 +192,10 @@ def _decide_by_class(rule: BoundRule, outputs: Array, settings: list[Setting]) -
 
 
 def _in_order(members: list[Array], values: list[Array]) -> Array:
-    joined = np.concatenate(values)
-    ordered = np.empty_like(joined)
-    ordered[np.concatenate(members)] = joined
-    return ordered
+    order = np.concatenate(members)
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return np.concatenate(values)[places]
 
 
 def safe_setting(sample: Sample, config: FitConfig) -> Setting:
@@ -204,6 +207,8 @@ def safe_setting(sample: Sample, config: FitConfig) -> Setting:
     if ends and config.rule.tags.has_stages:  # The last model answers, as it would with no cascade.
         return dict(ends[0])
     rows = _some_rows(sample)
+    if rows.task.has_lists and not rows.outputs.size:  # Any setting is safe on empty lists.
+        return {}
     for setting in ends:
         if all(_is_safe(config, each, setting) for each in (rows, _with_other_labels(rows))):
             return dict(setting)
@@ -212,7 +217,8 @@ def safe_setting(sample: Sample, config: FitConfig) -> Setting:
 
 def _some_rows(sample: Sample) -> Rows:
     """Return evenly spaced rows, and some of those that no threshold selects."""
-    positions = np.arange(0, len(sample.rows), len(sample.rows) // _N_PROBED_ROWS + 1)
+    n_probed = min(_N_PROBED_ROWS, BATCH_CELLS // sample.rows.width + 1)
+    positions = np.arange(0, len(sample.rows), len(sample.rows) // n_probed + 1)
     if isinstance(sample.rows, Rows) and sample.rows.outputs.ndim == 1:
         positions = np.append(positions, sample.rows.outputs.argmin())
     return sample.rows.take(positions).load()

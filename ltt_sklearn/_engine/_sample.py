@@ -3,7 +3,7 @@
 import collections
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,11 @@ import numpy as np
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._design import Design
 from ltt_sklearn._core._grid import Grid
-from ltt_sklearn._core._outcome import Rows
+from ltt_sklearn._core._outcome import Rows, row_width
 from ltt_sklearn._engine._objective import Objective
-from ltt_sklearn._inputs._outputs import model_scores
+from ltt_sklearn._inputs._lists import Lists, check_same_shapes
+from ltt_sklearn._inputs._outputs import model_lists, model_scores
+from ltt_sklearn._inputs._reader import run_in_batches
 from ltt_sklearn._inputs._task import Task, seed_scores
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import take_rows
@@ -35,19 +37,30 @@ class PendingRows:
     X: Any
     y: Any
     data: dict[str, Any]
+    positions: Array  # Among the user's rows, for errors.
+    batch_size: int | None
 
     def __len__(self) -> int:
-        return self.y.shape[0]
+        return len(self.positions)
+
+    @property
+    def width(self) -> int:
+        """The mean number of scores in a row."""
+        return row_width(self.task, self.y)
 
     def take(self, rows: Array | slice) -> "PendingRows":
         """Select rows by position."""
         data = {name: take_rows(values, rows) for name, values in self.data.items()}
-        return PendingRows(self.task, self.model, take_rows(self.X, rows), self.y[rows], data)
+        X = take_rows(self.X, rows)
+        return replace(self, X=X, y=self.y[rows], data=data, positions=self.positions[rows])
 
     def load(self) -> Rows:
         """Run the model."""
-        outputs = self.task.check_outputs(model_scores(self.model, self.task.method, self.X))
-        return Rows(self.task, outputs, self.task.encode(self.y), self.data)
+        task = self.task
+        run = model_lists if task.has_lists else model_scores
+        outputs = run_in_batches(run, self.model, task.method, self.X, Workers(self.batch_size))
+        check_same_shapes(outputs, self.y, self.positions)
+        return Rows(task, task.check_outputs(outputs), task.encode(self.y), self.data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +92,7 @@ class Sample:
         if isinstance(self.rows, Rows):
             yield self.rows
             return
-        most_rows = max(BATCH_CELLS // len(self.rows.task.classes), 1)
+        most_rows = max(BATCH_CELLS // self.rows.width, 1)
         batches = workers.batches(len(self.rows), most_rows)
         parts = ((self.rows.take(batch),) for batch in batches)
         digest = DataDigest()
@@ -147,11 +160,15 @@ class DataDigest:
     """The SHA-256 of outputs and encoded labels, however the rows are batched."""
 
     def __init__(self) -> None:
-        self._parts = hashlib.sha256(), hashlib.sha256()
+        self._parts = [hashlib.sha256(), hashlib.sha256()]
 
     def update(self, outputs: Array, truth: Array) -> "DataDigest":
         """Add the next rows."""
-        for part, values in zip(self._parts, (outputs, truth), strict=True):
+        arrays = [outputs, truth]
+        if isinstance(outputs, Lists):
+            arrays = [outputs.ravel(), truth.ravel(), outputs.lengths]
+            self._parts = [*self._parts, hashlib.sha256()][:3]
+        for part, values in zip(self._parts, arrays, strict=True):
             part.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
         return self
 

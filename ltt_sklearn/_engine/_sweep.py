@@ -8,7 +8,7 @@ risks are spot-checked, for the faults under which no test is right.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,9 @@ from ltt_sklearn._core._losses import (
     count_at_least,
     lowest_finite,
 )
-from ltt_sklearn._core._outcome import KINDS, Decision, Outcome, Rows
+from ltt_sklearn._core._outcome import KINDS, Decision, DecisionVariesError, Outcome, Rows
+from ltt_sklearn._engine._list_sweep import ListLosses, ListStates
+from ltt_sklearn._inputs._lists import Lists, as_table
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._validation import check_row_by_row, check_size, is_built_in
@@ -67,16 +69,16 @@ class Sweep(NamedTuple):
     form: type[SweptLosses] = SweptLosses  # How the flips that a row has taken give its state.
 
 
-class DecisionVariesError(Exception):
-    """A loss read the decision itself, in a state that tells coverage alone."""
-
-
 def measure(
     rule: BoundRule, kind: str, rows: Rows, grid: Grid, quantities: list[Quantity], workers: Workers
 ) -> list[Losses]:
     """Return the values of each quantity over the grid."""
     found: dict[int, Losses] = {}
-    for sweep in sweeps(rule, rows, grid) if rule.tags.cuts else ():
+    if isinstance(rows.outputs, Lists):
+        found = _swept_lists(rule, rows, grid, dict(enumerate(quantities)))
+    for sweep in (
+        sweeps(rule, rows, grid) if rule.tags.cuts and len(found) < len(quantities) else ()
+    ):
         found |= _swept(sweep, grid, {k: q for k, q in enumerate(quantities) if k not in found})
         if len(found) == len(quantities):
             break
@@ -98,6 +100,21 @@ def _swept(sweep: Sweep, grid: Grid, quantities: dict[int, Quantity]) -> dict[in
     return found
 
 
+def _swept_lists(
+    rule: BoundRule, rows: Rows, grid: Grid, quantities: dict[int, Quantity]
+) -> dict[int, Losses]:
+    """Return the losses of those quantities that the counts of a list's items settle."""
+    (values,) = grid.values.values()
+    points, position = np.unique(lowest_finite(_signed(rule, values)), return_inverse=True)
+    scores = _signed(rule, rule.cuts(rows.outputs, rows.truth))
+    parts: dict[int, list[ListLosses]] = {k: [] for k in quantities}
+    for block in scores.blocks():
+        states = ListStates(rows.take(block), scores[block], points)
+        found = _in_states([states], {k: quantities[k] for k in parts})
+        parts = {k: [*parts[k], states.losses(*found[k][0], len(points) - position)] for k in found}
+    return {k: ListLosses.join(parts.pop(k)) for k in list(parts)}
+
+
 def _in_states(
     outcomes: Iterable[Outcome], quantities: dict[int, Quantity]
 ) -> dict[int, list[tuple[Array, Array]]]:
@@ -112,8 +129,10 @@ def _in_states(
     return states
 
 
-def join_batches(parts: Sequence[SweptLosses]) -> SweptLosses:
-    """Return the losses of the rows of several batches."""
+def join_batches(parts: Sequence[Any]) -> Losses:
+    """Return the swept losses of the rows of several batches."""
+    if isinstance(parts[0], ListLosses):
+        return ListLosses.join(parts)
     flips = tuple(
         Flips(flip.parameter, np.hstack([part.flips[k].cuts for part in parts]), flip.sign)
         for k, flip in enumerate(parts[0].flips)
@@ -155,7 +174,8 @@ def grid_scores(rule: BoundRule, rows: Rows) -> list[Array]:
     if rule.tags.kind == "set" and rows.truth.ndim == 1:
         cuts = cuts[np.arange(len(rows)), rows.truth]
     elif rule.tags.kind == "set":  # The true labels' scores, and as many of the others.
-        true, ordered = cuts[rows.truth], np.sort(cuts, axis=None)
+        true = cuts.ravel()[rows.truth.ravel()]
+        true, ordered = true[np.isfinite(true)], np.sort(_finite(cuts.ravel()))
         spaced = np.linspace(0, len(ordered) - 1, max(len(true), 100)).astype(np.intp)
         cuts = np.concatenate([true, ordered[spaced]])
     elif rule.tags.kind == "interval":
@@ -167,7 +187,7 @@ def grid_scores(rule: BoundRule, rows: Rows) -> list[Array]:
 
 def _finite(cuts: Array) -> Array:
     is_finite = np.isfinite(cuts)
-    if is_finite.all():
+    if is_finite.all() and len(cuts):
         return cuts
     return cuts[is_finite] if is_finite.any() else np.zeros(1)
 
@@ -201,7 +221,7 @@ def _stages(rule: BoundRule, rows: Rows, cuts: Array) -> Sweep:
     return Sweep(states, flips, form=StagedLosses)
 
 
-def _signed(rule: BoundRule, values: Array) -> Array:
+def _signed(rule: BoundRule, values: Any) -> Any:
     return values if rule.tags.sign > 0 else -values.astype(np.float64)
 
 
@@ -253,8 +273,13 @@ def _sets(rule: BoundRule, rows: Rows, grid: Grid) -> Sweep:
     scores, truth = _signed(rule, rule.cuts(rows.outputs, rows.truth)), rows.truth
     if truth.ndim == 1:
         truth = truth[:, None] == np.arange(scores.shape[1])
+    points = np.sort(lowest_finite(_signed(rule, values)))[::-1]
+    if isinstance(scores, Lists):  # For a loss that reads the items themselves.
+        cuts = np.repeat(points[:, None], len(rows), axis=1)
+        masks = (scores >= point for point in [np.inf, *points])
+        outcomes = (rows.outcome(Decision("set", mask)) for mask in masks)
+        return Sweep(outcomes, (Flips(name, cuts, rule.tags.sign),))
     if scores.shape[1] > max(len(grid), _WIDE):
-        points = np.sort(lowest_finite(_signed(rule, values)))[::-1]
         cuts = np.repeat(points[:, None], len(rows), axis=1)
         sizes = np.transpose([count_at_least(row, points) for row in scores])
         hits = np.transpose(
@@ -373,7 +398,7 @@ def spot_check(
     The rows with the lowest outputs, and the others, are each unlike the whole, so a rule or loss
     that looks across rows gives itself away on them.
     """
-    order = np.argsort(rows.outputs.reshape(len(rows), -1)[:, 0])
+    order = np.argsort(as_table(rows.outputs).reshape(len(rows), -1)[:, 0])
     indices = np.array([len(grid) // 2])
     if constraint.structure or shape.errors_in or (rule.tags.cuts and not is_built_in(rule.rule)):
         indices = np.unique(np.linspace(0, len(grid) - 1, _N_SETTINGS).round().astype(int))

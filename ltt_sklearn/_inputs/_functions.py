@@ -1,6 +1,7 @@
 """Plain functions as models."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from ltt_sklearn._inputs._labels import check_labels, encode_labels, order_by_class
+from ltt_sklearn._inputs._lists import Lists, for_user, score_lists
 from ltt_sklearn._inputs._task import are_probabilities
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
@@ -45,6 +47,9 @@ class _FunctionModel(Saved, BaseEstimator):
                 f"func must be a function of a batch of rows or None, got {self.func!r}."
             )
         return X if self.func is None else self.func(X)
+
+    def _item_scores(self, X: Any) -> Lists:
+        return score_lists(self._call(X), "func's outputs")
 
     def _check_rows(self, outputs: Array, X: Any) -> Array:
         if len(outputs) != count_rows(X):
@@ -83,10 +88,11 @@ class FunctionClassifier(ClassifierMixin, _FunctionModel):
         ``func(X)`` gets the rows as you passed them, a list of texts for example. It returns an
         array, a list, a DataFrame or a torch tensor with one entry a row. None reads X itself as
         the outputs.
-    classes : array-like of shape (n_classes,)
+    classes : array-like of shape (n_classes,), default=None
         The labels, in the order of the output columns. With two classes, a single column is about
         the second, which is also the default ``pos_label``. A DataFrame whose columns are the
-        labels may have them in any order.
+        labels may have them in any order. With ``multilabel``, None means that ``func`` gives
+        each row a list or a mask of scores, of any size.
     output : {"probabilities", "logits", "scores", "labels"}, default="probabilities"
         What ``func`` returns. Logits, log-probabilities included, go through a softmax, or a
         sigmoid if there is one column. Scores are compared as they are. Labels carry no
@@ -120,7 +126,7 @@ class FunctionClassifier(ClassifierMixin, _FunctionModel):
         self,
         func: Callable[[Any], Any] | None = None,
         *,
-        classes: ArrayLike,
+        classes: ArrayLike | None = None,
         output: str = "probabilities",
         multilabel: bool = False,
     ) -> None:
@@ -132,12 +138,18 @@ class FunctionClassifier(ClassifierMixin, _FunctionModel):
     @property
     def classes_(self) -> Array:
         """The labels, in the order of the columns."""
+        if self._gives_lists:
+            raise AttributeError("Rows that are lists or masks have no classes_.")
         classes = as_array(self.classes)
         if classes.ndim != 1 or not 2 <= len(set(classes.tolist())) == len(classes):
             raise ValueError(
                 f"classes must list two or more distinct labels, got {self.classes!r}."
             )
         return check_labels(classes, "classes")
+
+    @property
+    def _gives_lists(self) -> bool:
+        return self.multilabel and self.classes is None
 
     @available_if(lambda self: self.output not in ("scores", "labels"))
     def predict_proba(self, X: Any) -> Array:
@@ -153,18 +165,16 @@ class FunctionClassifier(ClassifierMixin, _FunctionModel):
         probabilities : ndarray of shape (n_rows, n_classes)
             Columns follow ``classes_``.
         """
+        if self._gives_lists:
+            return for_user(self._item_scores(X))
         values = self._numbers(X)
         if self.output == "logits" and (values.ndim == 1 or self.multilabel):
             values = expit(values)
         elif self.output == "logits":
             check_finite(values.max(axis=1), "The top logits")
             values = softmax(values, axis=1)
-        elif not are_probabilities(values):
-            raise ValueError(
-                f"The outputs are not probabilities: they run from {values.min():.3g} to "
-                f'{values.max():.3g}. Pass output="logits" for logits or log-probabilities, or '
-                'output="scores" for any other score.'
-            )
+        else:
+            _check_probabilities(values)
         return np.column_stack([1 - values, values]) if values.ndim == 1 else values
 
     @available_if(lambda self: self.output == "scores")
@@ -181,7 +191,7 @@ class FunctionClassifier(ClassifierMixin, _FunctionModel):
         scores : ndarray of shape (n_rows,) or (n_rows, n_classes)
             A single column is about ``classes_[1]``, which ``predict`` gives above 0.
         """
-        return self._numbers(X)
+        return for_user(self._item_scores(X)) if self._gives_lists else self._numbers(X)
 
     def predict(self, X: Any) -> Array:
         """Return each row's top class.
@@ -199,12 +209,24 @@ class FunctionClassifier(ClassifierMixin, _FunctionModel):
         if self.output == "labels":
             return self._labels(X)
         is_score = self.output == "scores"
+        if self._gives_lists:
+            return for_user(self._item_scores(X) > (0 if is_score else 0.5))
         values = self.decision_function(X) if is_score else self.predict_proba(X)
         if self.multilabel:
             return (values > (0 if is_score else 0.5)).astype(np.int64)
         return self.classes_[
             (values > 0).astype(int) if values.ndim == 1 else values.argmax(axis=1)
         ]
+
+    def _item_scores(self, X: Any) -> Lists:
+        check_option(self.output, "output", _OUTPUTS)
+        scores = super()._item_scores(X)
+        values, is_proposed = scores.values, scores.values > -np.inf
+        if self.output == "logits":
+            return replace(scores, values=np.where(is_proposed, expit(values), values))
+        if self.output != "scores":
+            _check_probabilities(values[is_proposed])
+        return scores
 
     def _labels(self, X: Any) -> Array:
         name, classes = "func's output", self.classes_
@@ -230,6 +252,15 @@ class FunctionClassifier(ClassifierMixin, _FunctionModel):
                 f"{classes[:20]}. Return one column for each."
             )
         return order_by_class(values, column_names(raw), self.classes_)
+
+
+def _check_probabilities(values: Array) -> None:
+    if not are_probabilities(values):
+        raise ValueError(
+            f"The outputs are not probabilities: they run from {values.min():.3g} to "
+            f'{values.max():.3g}. Pass output="logits" for logits or log-probabilities, or '
+            'output="scores" for any other score.'
+        )
 
 
 class FunctionRegressor(RegressorMixin, _FunctionModel):

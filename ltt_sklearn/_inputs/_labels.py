@@ -9,28 +9,32 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ltt_sklearn._inputs._lists import label_lists
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import as_array, column_names, missing
+from ltt_sklearn._utils._containers import UnequalRowsError, as_array, column_names, missing
 
 NO_LABELS = "Calibration requires y to be passed, but the target y is None."
 
 
 def as_target(y: Any) -> Any:
-    """Return ``y`` as a 1-D array, or as a 2-D array or CSR matrix with several columns."""
+    """Return ``y`` as a 1-D array, a 2-D array or CSR matrix with several columns, or Lists."""
     if y is None:
         raise ValueError(NO_LABELS)
     if sparse.issparse(y):
         if y.ndim == 2 and y.shape[1] > 1:
             return y.tocsr()
         y = y.toarray()
-    array = as_array(y)
+    try:
+        array = as_array(y)
+    except UnequalRowsError:
+        return label_lists(y)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
-    if array.ndim not in (1, 2):
-        raise ValueError(
-            f"y must have one or two dimensions, got shape {array.shape}. Flatten each mask to "
-            "a row, in the scores too: y.reshape(len(y), -1)."
-        )
+    if not array.ndim:
+        raise ValueError(f"y must hold one entry for each row, got {y!r}.")
+    is_nested = array.dtype == object and {list, np.ndarray} & set(map(type, array.flat))
+    if array.ndim > 2 or array.shape[1:] == (0,) or is_nested:
+        return label_lists(array)
     if array.ndim == 2 and array.dtype.kind == "O":
         return np.where(missing(array), np.nan, array)
     return check_labels(array, "y") if array.ndim == 1 else array

@@ -12,7 +12,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
+from ltt_sklearn._inputs._functions import _FunctionModel
 from ltt_sklearn._inputs._labels import encode_labels, order_by_class
+from ltt_sklearn._inputs._lists import score_lists
 from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
@@ -110,6 +112,17 @@ def model_scores(model: Any, method: str, X: Any) -> Array:
     outputs = clean_outputs(raw, classes if method == "predict" else None, constant_columns(model))
     if classes is not None:
         outputs = order_by_class(outputs, column_names(raw), classes)
+    if len(outputs) != count_rows(X):
+        raise ValueError(f"The model gave {len(outputs)} outputs for {count_rows(X)} rows.")
+    return outputs
+
+
+def model_lists(model: Any, method: str, X: Any) -> Any:
+    """Run the model once, and return a list or a mask of scores for each row."""
+    if isinstance(model, _FunctionModel):
+        outputs = model._item_scores(X)
+    else:
+        outputs = score_lists(X if method == "precomputed" else getattr(model, method)(X))
     if len(outputs) != count_rows(X):
         raise ValueError(f"The model gave {len(outputs)} outputs for {count_rows(X)} rows.")
     return outputs

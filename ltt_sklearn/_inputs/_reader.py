@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ltt_sklearn._inputs._labels import as_target, check_label_columns, order_by_class
+from ltt_sklearn._inputs._lists import Lists, label_lists
 from ltt_sklearn._inputs._outputs import is_precomputed, join_precomputed
 from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._saving import PlainState
@@ -64,18 +65,29 @@ class Inputs(NamedTuple):
 
 
 def read_inputs(
-    model: Any, X: Any, y: Any = None, params: Any = None, allow_empty: bool = False
+    model: Any,
+    X: Any,
+    y: Any = None,
+    params: Any = None,
+    allow_empty: bool = False,
+    has_lists: bool = False,
 ) -> Inputs:
     """Check the arguments of any entry point, before the model is run on them."""
-    X, y = join_precomputed(model, unmask(_listed(X))), _listed(y)
+    X, y, target = unmask(_listed(X)), _listed(y), None
+    if y is not None and count_rows(y, "y"):
+        target = label_lists(y) if has_lists else as_target(y)
+    if not (has_lists or isinstance(target, Lists)):  # A list of masks looks like one of tables.
+        X = join_precomputed(model, X)
     given = {name: _listed(each) for name, each in (params or {}).items() if each is not None}
     if y is not None and is_precomputed(model):
         check_label_columns(column_names(X), y)
     n_rows = check_rows(X=X, y=y, **given)
     if not (n_rows or allow_empty):
         raise ValueError("X is empty: it has 0 rows, and at least one sample is needed.")
-    arrays = {name: as_array(values) for name, values in given.items()}
-    target = as_target(y) if y is not None and n_rows else None
+    arrays = {
+        name: label_lists(values, name) if has_lists and name == "decisions" else as_array(values)
+        for name, values in given.items()
+    }
     return Inputs(X, target, arrays, n_rows, column_names(y))
 
 
@@ -96,7 +108,7 @@ class Reader(PlainState, saved_as="reader"):
 
     def read(self, X: Any, y: Any = None, params: Any = None, allow_empty: bool = False) -> Inputs:
         """Check new rows as :func:`read_inputs` does, and their columns against those at fit."""
-        inputs = read_inputs(self.model, X, y, params, allow_empty)
+        inputs = read_inputs(self.model, X, y, params, allow_empty, self.task.has_lists)
         check_columns(self.columns, X)
         check_label_columns(self.label_columns, y)
         return inputs

@@ -11,6 +11,7 @@ from ltt_sklearn._inputs._labels import (
     encode_labels,
     resolve_abstain_label,
 )
+from ltt_sklearn._inputs._lists import Lists, label_lists
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._random import evenly_spaced
@@ -39,7 +40,8 @@ class Task(Saved):
     method : str
         The model's method that gives the outputs, or ``"precomputed"``.
     classes : ndarray of shape (n_classes,)
-        The labels, in the order of the output columns; empty for regression.
+        The labels, in the order of the output columns; empty for regression, and for
+        multilabel rows that are lists or masks of any size.
     positive : int or None
         The position of ``pos_label`` in ``classes``, if there is one.
     abstain_label : object
@@ -71,8 +73,15 @@ class Task(Saved):
         """The positive class in the user's labels, or None."""
         return None if self.positive is None else self.classes.tolist()[self.positive]
 
-    def encode(self, y: Any) -> Array:
+    @property
+    def has_lists(self) -> bool:
+        """Whether each row is a list or a mask of its own size."""
+        return self.kind == "multilabel" and not len(self.classes)
+
+    def encode(self, y: Any) -> Any:
         """Return class indices, a boolean matrix or floats, as the kind of task requires."""
+        if self.has_lists:
+            return label_lists(y)
         if self.kind == "multilabel":
             if y.shape[1:] != self.classes.shape:
                 raise ValueError(f"y must have {len(self.classes)} columns, got shape {y.shape}.")
@@ -85,6 +94,8 @@ class Task(Saved):
         self, outputs: Array, extra_columns: bool = False, fitted: tuple[int, ...] | None = None
     ) -> Array:
         """Return ``outputs``, if they have this task's columns and a row's ``fitted`` shape."""
+        if self.has_lists:
+            return outputs
         width = 1 if outputs.ndim == 1 else outputs.shape[1]
         allowed = (1, 2) if self.kind in ("binary", "regression") else (len(self.classes),)
         if outputs.ndim > 2 or not (width in allowed or (extra_columns and width > allowed[0])):
@@ -173,7 +184,7 @@ class Task(Saved):
     def decode(self, encoded: Array) -> Array:
         """Return encoded targets in the user's own terms."""
         if self.kind == "multilabel":
-            return encoded.astype(np.int64)
+            return encoded if isinstance(encoded, Lists) else encoded.astype(np.int64)
         return encoded if self.kind == "regression" else self.classes[encoded]
 
     def declined_label(self) -> Any:
@@ -219,6 +230,8 @@ def placeholder_truth(task: Task, outputs: Array) -> Array:
     """Return encoded labels that stand in where the true ones are not known."""
     if task.kind == "regression":
         return task.own_answer(outputs).copy() if outputs.size else np.zeros(len(outputs))
+    if task.has_lists:
+        return outputs == outputs
     if task.kind == "multilabel":
         return np.ones((len(outputs), len(task.classes)), bool)
     every_class: Array = np.arange(len(task.classes), dtype=code_dtype(len(task.classes)))

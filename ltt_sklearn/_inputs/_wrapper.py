@@ -22,6 +22,7 @@ from ltt_sklearn._inputs._labels import (
     encode_groups,
     encode_labels,
 )
+from ltt_sklearn._inputs._lists import for_user
 from ltt_sklearn._inputs._outputs import (
     METHODS,
     as_model,
@@ -374,7 +375,8 @@ def untrained_copy(model: Any) -> Any:
 def train(model: Any, X: Any, y: Any, rows: Array, params: dict[str, Any]) -> Any:
     """Fit the model on some of the rows; of ``params``, those with one entry a row follow them."""
     own = {k: take_rows(v, rows) if is_per_row(v, y.shape[0]) else v for k, v in params.items()}
-    model.fit(take_rows(X, rows), y[rows].toarray() if sparse.issparse(y) else y[rows], **own)
+    labels = y[rows].toarray() if sparse.issparse(y) else for_user(y[rows])
+    model.fit(take_rows(X, rows), labels, **own)
     return model
 
 

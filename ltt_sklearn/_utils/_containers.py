@@ -10,6 +10,15 @@ from scipy import sparse
 
 from ltt_sklearn._utils import Array
 
+LISTS_NEED = (
+    "Lists of different lengths need an LTTCalibrator that is fitted on such lists, with a list "
+    "of labels for each row of y."
+)
+
+
+class UnequalRowsError(ValueError):
+    """The rows have different lengths, and one array cannot hold them."""
+
 
 def as_array(values: Any) -> Array:
     """Convert a container to an array, keeping its missing values and its mixed types visible."""
@@ -50,7 +59,8 @@ def _from_list(values: Any) -> Array:
         lengths = [np.size(each) for each in values]
         row = next((k for k, length in enumerate(lengths) if length != lengths[0]), None)
         where = "" if row is None else f": row 0 has {lengths[0]}, and row {row} has {lengths[row]}"
-        raise ValueError(f"The rows must all have the same number of values{where}.") from None
+        message = f"The rows must all have the same number of values{where}. {LISTS_NEED}"
+        raise UnequalRowsError(message) from None
     if array.dtype.kind == "f" and _has_large_values(array):
         return np.asarray(values, dtype=object)
     if array.dtype.kind != "U":

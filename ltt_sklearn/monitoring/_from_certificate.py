@@ -65,7 +65,8 @@ def read_outputs(
     """Read a batch whose X is what ``Certificate.predict`` takes. Return the rule for it too."""
     is_empty = getattr(outputs, "shape", ())[:1] == (0,) or (type(outputs) is list and not outputs)
     if is_empty or hasattr(outputs, "iloc"):  # The index is compared before it is lost.
-        inputs = read_inputs(None, outputs, y, params, allow_empty=True)
+        has_lists = deployed.reader.task.has_lists
+        inputs = read_inputs(None, outputs, y, params, allow_empty=True, has_lists=has_lists)
         if is_empty:
             return deployed, inputs
         y, params = inputs.y, inputs.params

@@ -11,6 +11,7 @@ from scipy.special import gammaln
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows, make_rows, read_decision
 from ltt_sklearn._engine._predict import DeployedRule
 from ltt_sklearn._inputs._labels import check_group_types, encode_groups, show_group
+from ltt_sklearn._inputs._lists import as_table
 from ltt_sklearn._inputs._reader import Inputs
 from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._utils import Array
@@ -34,6 +35,8 @@ def read_outcome(
     data = inputs.metadata(needs)
     if decisions is None:
         decision, outputs = deployed.decide(inputs, every_model=compares_models)
+    elif task.has_lists:  # No rule for lists declines a row.
+        decision, outputs = Decision("set", decisions), decisions
     elif compares_models and deployed.bound.tags.has_stages:
         raise ValueError(
             "decisions do not show the last model's answers, which Agreement needs. Pass X alone, "
@@ -56,7 +59,7 @@ def hash_live_rows(rows: Rows, decision: Decision) -> Array:
         parts = [decision.values, decision.answered_mask()]
     if rows.is_labelled:
         parts.append(rows.truth)
-    return hash_rows(*parts)
+    return hash_rows(*map(as_table, parts))
 
 
 def _read_decisions(values: Array, answered: Any, rule: BoundRule, kind: str) -> Decision:
@@ -236,6 +239,10 @@ def shuffle_keys_if_sorted(rows: Rows, decision: Decision, codes: Array | None) 
 
 def _columns(rows: Rows, decision: Decision) -> Iterator[Array]:
     """Yield what a table of live rows might have been sorted by."""
+    if rows.task.has_lists:
+        yield from as_table(rows.outputs).T
+        yield rows.truth.sum(axis=1)
+        return
     if rows.is_labelled and rows.truth.ndim == 1:
         yield rows.truth
     if decision.values.ndim == 1:

@@ -329,7 +329,7 @@ class RiskMonitor(Saved):
     def _read_through_steps(self, X: Any, y: Any, params: dict[str, Any]) -> Inputs:
         """Read a batch, and pass X through the Pipeline steps before the calibrator."""
         reader = self._deployed.reader
-        inputs = read_inputs(None, X, y, params, allow_empty=True)
+        inputs = read_inputs(None, X, y, params, allow_empty=True, has_lists=reader.task.has_lists)
         check_label_columns(reader.label_columns, y)
         if not inputs.n_rows:
             return inputs

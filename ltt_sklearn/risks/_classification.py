@@ -673,6 +673,91 @@ class Coverage(AtLeast):
         return outcome.answered
 
 
+class NoFalseItems(AtLeast):
+    """The share of rows that keep no false item, such as answers left with no false claim.
+
+    A row that keeps nothing has no false item.
+
+    Parameters
+    ----------
+    at_least : float, default=0.9
+        The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
+    max_weight : float, default=None
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
+
+    See Also
+    --------
+    FalseDiscoveryRate : The mean share of a row's kept items that are false.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import NoFalseItems
+    >>> scores, is_true = [[0.9, 0.2], [0.8], []] * 20, [[1, 0], [1], []] * 20
+    >>> claims = LTTCalibrator("precomputed", NoFalseItems(0.9)).fit(scores, is_true)
+    >>> claims.predict([[0.95, 0.1, 0.85]])
+    [array([ True, False,  True])]
+    """
+
+    def __ltt_tags__(self) -> RiskTags:
+        return self._tags(
+            set=RiskStructure("included", -1, "monotone", objective="recall"),
+            metric="share of rows with no false item",
+            notes={"set": (_EMPTY_SETS, _non_empty)},
+        )
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row keeps a false item."""
+        return outcome.size > outcome.hits
+
+
+class HitRate(AtLeast):
+    """Of the rows that have a true item, the share that keep at least one.
+
+    A true item that was never proposed must be in its row, with a score of -inf. Otherwise a row
+    in which every true item was missed does not count.
+
+    Parameters
+    ----------
+    at_least : float, default=0.9
+        The target, strictly between 0 and 1.
+    weight : str or callable, default=None
+        The weight of each row, such as an amount of money: the name of a column of X or of an
+        argument of ``fit``, or a function of X. The rate is then a share of the total weight.
+    max_weight : float, default=None
+        The cap on one row's weight, required with ``weight``. Choose it without looking at the
+        calibration rows. The guarantee is about the capped weights.
+
+    See Also
+    --------
+    ltt_sklearn.rules.TopK : Keeps a fixed number of items.
+    Recall : The mean share of a row's true items that are kept.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import HitRate
+    >>> from ltt_sklearn.rules import TopK
+    >>> retriever = LTTCalibrator("precomputed", HitRate(at_least=0.95), rule=TopK())
+    """
+
+    def __ltt_tags__(self) -> RiskTags:
+        noun = "rows with a true item"
+        return self._tags(set=RiskStructure("included", 1, "monotone", noun, "set_size"))
+
+    def loss(self, outcome: Outcome) -> Array:
+        """Return whether each row keeps no true item."""
+        return outcome.hits == 0
+
+    def where(self, outcome: Outcome) -> Array:
+        """Return the rows that have a true item."""
+        return outcome.n_true > 0
+
+
 class AbstentionRate(AtMost):
     """The share of all rows that the rule declines.
 

@@ -9,6 +9,7 @@ from ltt_sklearn.rules._classification import (
     LabelSet,
     PredictionSet,
     Threshold,
+    TopK,
 )
 from ltt_sklearn.rules._regression import (
     PredictionInterval,
@@ -29,5 +30,6 @@ __all__ = [
     "RuleTags",
     "Task",
     "Threshold",
+    "TopK",
     "UncertaintyAbstention",
 ]

@@ -11,11 +11,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from ltt_sklearn._core._outcome import Decision, read_decision
-from ltt_sklearn._inputs._outputs import model_scores, private_copy
+from ltt_sklearn._inputs._lists import Lists
+from ltt_sklearn._inputs._outputs import model_lists, model_scores, private_copy
 from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array, Setting
-from ltt_sklearn._utils._validation import PluginTags, declared
+from ltt_sklearn._utils._validation import PluginTags, declared, is_built_in
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ class RuleTags(PluginTags):
     prediction : callable, default=None
         ``prediction(outputs)`` is what ``predict`` gives beside an interval. None means the first
         column.
+    is_integer : bool, default=False
+        Whether the parameter and the cuts are counts, so that a default grid holds integers.
 
     See Also
     --------
@@ -121,6 +124,7 @@ class RuleTags(PluginTags):
     costs: tuple[float, ...] = ()
     check: Callable[[Task, Array], None] | None = None
     prediction: Callable[[Array], Array] | None = None
+    is_integer: bool = False
 
     _claims_are_about = ("decide",)
 
@@ -151,7 +155,7 @@ class DecisionRule(Saved, BaseEstimator, ABC):
     --------
     >>> import numpy as np
     >>> from ltt_sklearn.rules import DecisionRule
-    >>> class TopK(DecisionRule):
+    >>> class Highest(DecisionRule):
     ...     def decide(self, outputs, k):
     ...         return outputs >= np.sort(outputs, axis=1)[:, [-k]]
     """
@@ -281,6 +285,13 @@ class BoundRule:
             )
         if self.tags.reads == "score":
             task.require_positive(self.name)
+        if task.has_lists:
+            if not is_built_in(rule) or self.tags.kind != "set":
+                raise ValueError(
+                    f"{self.name} reads a table with a column for each label, and these rows are "
+                    "lists or masks. Use LabelSet or TopK, on scores of your own making."
+                )
+            self.tags = replace(self.tags, outputs=model_lists)
 
     @property
     def takes_extra_columns(self) -> bool:
@@ -294,6 +305,8 @@ class BoundRule:
 
     def view(self, outputs: Array) -> Array:
         """Return the outputs as ``decide`` takes them."""
+        if isinstance(outputs, Lists):
+            return outputs
         task, reads = self.task, self.tags.reads
         is_pair = task.kind == "binary" and outputs.shape[1:] in ((), (2,))
         if reads == "score" or (reads is None and is_pair and task.method != "precomputed"):
@@ -325,7 +338,8 @@ class BoundRule:
         decision = read_decision(result, self.task, outputs)
         return replace(decision, **extra) if extra else decision
 
-    def cuts(self, outputs: Array, truth: Array) -> Array:
+    def cuts(self, outputs: Array, truth: Array) -> Any:
         """Return the values of a parameter at which the rows' decisions change."""
         assert self.tags.cuts is not None
-        return np.asarray(self.tags.cuts(self.view(outputs), truth))
+        cuts = self.tags.cuts(self.view(outputs), truth)
+        return cuts if isinstance(cuts, Lists) else np.asarray(cuts)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ltt_sklearn._core._losses import lowest_finite
+from ltt_sklearn._inputs._lists import ranks_in_rows
 from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn.rules._base import DecisionRule, RuleTags, scores_as_cuts, threshold_ends
@@ -175,7 +176,7 @@ class _ScoresAbove(DecisionRule):
 class LabelSet(_ScoresAbove):
     """Predict each label of a multilabel row whose score is at least ``threshold``.
 
-    A segmentation mask is a row with one label for each pixel.
+    A row may also be a list of any length, or a mask of any shape.
 
     See Also
     --------
@@ -222,6 +223,46 @@ class PredictionSet(_ScoresAbove):
     """
 
     _tasks = _ONE_LABEL
+
+
+class TopK(DecisionRule):
+    """Keep the ``k`` items, labels or classes of each row that have the highest scores.
+
+    Ties go to the earlier position. An item with a score of -inf is never kept.
+
+    See Also
+    --------
+    LabelSet : Keeps the items above one threshold, however many they are.
+    ltt_sklearn.risks.HitRate : How often a true item is among those kept.
+
+    Examples
+    --------
+    >>> from ltt_sklearn import LTTCalibrator
+    >>> from ltt_sklearn.risks import HitRate
+    >>> from ltt_sklearn.rules import TopK
+    >>> scores = [[0.9, 0.5, 0.1], [0.8, 0.7]] * 50
+    >>> relevant = [[1, 0, 0], [0, 1]] * 50
+    >>> LTTCalibrator("precomputed", HitRate(0.9), rule=TopK()).fit(scores, relevant).best_lambda_
+    {'k': 2}
+    """
+
+    def decide(self, outputs: Array, k: int) -> Array:
+        """Return the mask of each row's set; see :meth:`DecisionRule.decide`."""
+        return ranks_in_rows(outputs) <= -lowest_finite(-float(k))
+
+    def __ltt_tags__(self) -> RuleTags:
+        return RuleTags(
+            "set",
+            {"included": {"k": 1}},
+            lambda scores, y: ranks_in_rows(scores),
+            sign=-1,
+            ends=({"k": 0}, {"k": np.inf}),
+            comparison="the k highest scores above -inf, the earlier position first among ties",
+            describe=lambda task, setting: "keep the k items of each row with the highest scores",
+            tasks=(*_ONE_LABEL, "multilabel"),
+            reads="class_scores",
+            is_integer=True,
+        )
 
 
 def _describe_threshold(task: Task, setting: Setting) -> str:

@@ -166,7 +166,7 @@ def spoil(values, filler):
         (SCORES[:0], LABELS[:0], "0 rows"),
         (SCORES, SCORES, "continuous"),
         (WORDS, LABELS, "must be numbers"),
-        (SCORES, np.zeros((1000, 2, 2)), "Flatten"),
+        (SCORES, np.zeros((1000, 2, 2)), "a list or an array for each row"),
         (np.zeros((1000, 3)), np.full((1000, 3), 2), "0 and 1, but 3000"),
         (np.zeros((1000, 3)), np.zeros((1000, 4)), "needs 4 columns"),
     ],

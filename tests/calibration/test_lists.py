@@ -1,0 +1,294 @@
+"""Rows that are lists or masks: against brute force, against padding, and with other features."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+
+from ltt_sklearn import Certificate, FunctionClassifier, LTTCalibrator
+from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.monitoring import RiskMonitor
+from ltt_sklearn.risks import (
+    Coverage,
+    FalseDiscoveryRate,
+    FalseNegativeRate,
+    HitRate,
+    NoFalseItems,
+    PerGroup,
+    Precision,
+    Recall,
+    make_risk,
+)
+from ltt_sklearn.rules import FunctionRule, LabelSet, TopK
+
+pytestmark = pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")
+
+# Each risk's metric on one row, from the labels of its kept items and its number of true items.
+METRICS = {
+    NoFalseItems: lambda kept, n_true: all(kept),
+    HitRate: lambda kept, n_true: any(kept) if n_true else None,
+    Recall: lambda kept, n_true: sum(kept) / n_true if n_true else None,
+    FalseNegativeRate: lambda kept, n_true: 1 - sum(kept) / n_true if n_true else None,
+    Precision: lambda kept, n_true: np.mean(kept) if kept else 1,
+    FalseDiscoveryRate: lambda kept, n_true: 1 - np.mean(kept) if kept else 0,
+    Coverage: lambda kept, n_true: sum(kept) == n_true,
+}
+PAIRS = [(NoFalseItems(0.8), LabelSet()), (HitRate(0.8), LabelSet()), (HitRate(0.8), TopK())]
+
+
+def make_lists(n_rows, seed=0, longest=8, never=0.03):
+    """Return lists with empty ones, ties and items at -inf among them."""
+    rng = np.random.default_rng(seed)
+    labels = [rng.random(size) < 0.4 for size in rng.integers(0, longest + 1, n_rows)]
+    scores = [(2 * each + rng.normal(size=len(each))).round(1) for each in labels]
+    return [np.where(rng.random(len(s)) < never, -np.inf, s) for s in scores], labels
+
+
+def padded(rows, filler):
+    table = np.full((len(rows), max(map(len, rows))), filler)
+    for k, row in enumerate(rows):
+        table[k, : len(row)] = row
+    return table
+
+
+def kept_by(scores, setting):
+    proposed = [k for k, score in enumerate(scores) if score > -np.inf]
+    if "k" in setting:
+        return sorted(sorted(proposed, key=lambda k: -scores[k])[: setting["k"]])
+    return [k for k in proposed if scores[k] >= setting["threshold"]]
+
+
+def fit(X, y, risk, rule=None, params=None, **settings):
+    calibrator = LTTCalibrator("precomputed", risk, rule=rule, random_state=0, **settings)
+    return calibrator.fit(X, y, **params or {})
+
+
+def column(fitted, suffix):
+    return fitted.results_[f"{fitted.constraints_[0].name}_{suffix}"]
+
+
+def assert_same_results(first, second):
+    assert first.best_lambda_ == second.best_lambda_
+    for name, values in first.results_.items():
+        assert_allclose(values, second.results_[name], atol=1e-9, err_msg=name)
+
+
+def assert_same_masks(first, second):
+    for ours, theirs in zip(first, second, strict=True):
+        assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize("risk", METRICS)
+@pytest.mark.parametrize("longest", [3, 12, 300])
+@pytest.mark.parametrize("rule", [LabelSet(), TopK()])
+def test_lists_agree_with_brute_force(risk, longest, rule, monkeypatch):
+    monkeypatch.setattr("ltt_sklearn._inputs._lists._BLOCK", 3 * longest)
+    X, y = make_lists(40, longest, longest, never=0.15)
+    name = "k" if isinstance(rule, TopK) else "threshold"
+    grid = [2, 0, 1, 5, 400] if name == "k" else [0.5, np.inf, 2.0, -np.inf, 1.0, -0.3]
+    fitted = fit(X, y, risk(0.5), rule, lambda_grid=grid, objective="set_size")
+    for index, value in enumerate(grid):
+        kept = [t[kept_by(s, {name: value})].tolist() for s, t in zip(X, y, strict=True)]
+        found = [METRICS[risk](own, t.sum()) for own, t in zip(kept, y, strict=True)]
+        found = [each for each in found if each is not None]
+        assert column(fitted, "count")[index] == len(found)
+        assert column(fitted, "estimate")[index] == pytest.approx(np.mean(found))
+        assert -fitted.results_["objective"][index] == pytest.approx(np.mean([*map(len, kept)]))
+
+
+@pytest.mark.parametrize("risk", METRICS)
+@pytest.mark.parametrize("rule", [LabelSet(), TopK()])
+@pytest.mark.parametrize("grouped", [False, True])
+def test_lists_give_the_result_of_padded_rows(risk, rule, grouped):
+    pd = pytest.importorskip("pandas")
+    X, y = make_lists(300)
+    target = risk(0.3 if risk in (FalseDiscoveryRate, FalseNegativeRate) else 0.7)
+    params = {"groups": np.arange(300) // 2} if grouped else {}
+    table = fit(pd.DataFrame(padded(X, -np.inf)), padded(y, False), target, rule, params)
+    assert len(table.classes_) == 8
+    assert_same_results(fit(X, y, target, rule, params), table)
+
+
+@pytest.mark.parametrize(("risk", "rule"), PAIRS)
+def test_estimator_json_and_pickle_keep_the_same_items(risk, rule):
+    fitted = fit(*make_lists(300), risk, rule)
+    assert fitted.certified_
+    new = make_lists(50, seed=1, longest=20)[0]
+    expected = [np.isin(range(len(s)), kept_by(s, fitted.best_lambda_)) for s in new]
+    certificate = Certificate.from_json(fitted.certificate_.to_json())
+    for predictor in (fitted, certificate, pickle.loads(pickle.dumps(fitted))):
+        assert_same_masks(predictor.predict(new), expected)
+        assert_same_masks(predictor.predict_set(new), expected)
+    assert_same_masks(fitted.set_params(batch_size=7).predict(new), expected)
+
+
+@pytest.mark.parametrize("library", ["builtins", "pandas", "polars", "pyarrow"])
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_list_columns(library, as_frame):
+    module = pytest.importorskip(library)
+    names = {"builtins": ("tuple", None), "pyarrow": ("array", "table")}
+    make = getattr(module, names.get(library, ("Series", "DataFrame"))[as_frame] or "list")
+
+    def convert(rows):
+        rows = [row.tolist() for row in rows]
+        return make({"items": rows} if as_frame and library != "builtins" else rows)
+
+    X, y = make_lists(200)
+    fitted, expected = fit(convert(X), convert(y), NoFalseItems(0.8)), fit(X, y, NoFalseItems(0.8))
+    assert_same_results(fitted, expected)
+    assert_same_masks(fitted.set_params(batch_size=64).predict(convert(X)), expected.predict(X))
+
+
+@pytest.mark.parametrize("batch_size", [None, 16])
+def test_masks_of_any_shape_from_a_function(batch_size):
+    rng = np.random.default_rng(0)
+    y = [rng.random(shape) < 0.3 for shape in rng.integers(15, 25, (80, 2))]
+    logits = [4 * mask - 2 + rng.normal(size=mask.shape) for mask in y]
+    logits[0][0, 0] = -np.inf
+    sizes = []
+
+    def network(ids):
+        sizes.append(len(ids))
+        return [logits[k] for k in ids]
+
+    model = FunctionClassifier(network, output="logits", multilabel=True)
+    grid = np.linspace(0, 1, 30)
+    fitted = LTTCalibrator(model, Recall(0.8), lambda_grid=grid, batch_size=batch_size)
+    fitted.fit(np.arange(80), y)
+    assert max(sizes) == (batch_size or 80)
+    scores = [np.where(each > -np.inf, expit(each), each) for each in logits]
+    assert_same_results(fitted, fit(scores, y, Recall(0.8), lambda_grid=grid))
+    expected = [each >= fitted.best_lambda_["threshold"] for each in scores]
+    assert_same_masks(fitted.predict(np.arange(80)), expected)
+    certificate = Certificate.from_json(fitted.certificate_.to_json())
+    assert_same_masks(certificate.predict(logits), expected)
+
+
+def test_one_array_of_masks_gives_one_array_back():
+    rng = np.random.default_rng(0)
+    y = rng.random((60, 5, 6)) < 0.3
+    X = (3 * y + rng.normal(size=y.shape)).astype(np.float32)
+    fitted = fit(X, y, Recall(0.8))
+    assert_array_equal(fitted.predict(X), fitted.best_lambda_["threshold"] <= X, strict=True)
+    assert_same_results(fitted, fit(X.reshape(60, -1), y.reshape(60, -1), Recall(0.8)))
+
+
+def test_lists_of_one_length_at_fit_may_differ_later():
+    fitted = fit([[0.9, 0.8, 0.1]] * 50, [[0, 1, 0]] * 50, HitRate(0.9), TopK())
+    assert fitted.best_lambda_ == {"k": 2}
+    assert type(fitted.best_lambda_["k"]) is int
+    masks = fitted.predict([[1.0], [], [0.5, 0.5, 0.5, 0.7], [-np.inf, 0.0]])
+    assert [mask.tolist() for mask in masks] == [[1], [], [1, 0, 0, 1], [0, 1]]
+
+
+def test_top_k_of_classes():
+    rng = np.random.default_rng(0)
+    X = rng.dirichlet(np.full(6, 0.3), 500)
+    y = np.array([rng.choice(6, p=row) for row in X])
+    fitted = fit(X, y, HitRate(0.9), TopK())
+    ranks = (X[np.arange(500), y, None] <= X).sum(axis=1)
+    expected = [np.mean(ranks <= k) for k in fitted.results_["param_k"]]
+    assert_allclose(column(fitted, "estimate"), expected)
+    assert (fitted.predict_set(X).sum(axis=1) == fitted.best_lambda_["k"]).all()
+
+
+@pytest.mark.parametrize("settings", [{}, {"batch_size": 10}])
+def test_errors_name_the_row(settings):
+    X, y = make_lists(40, longest=900)
+    with pytest.raises(ValueError, match=f"In row 33, there are 2 scores and {len(y[33])} labels"):
+        fit([*X[:33], [0.1, 0.2], *X[34:]], y, NoFalseItems(), **settings)
+    with pytest.raises(ValueError, match="row 33 is None"):
+        fit(X, [*y[:33], None, *y[34:]], NoFalseItems(), **settings)
+    with pytest.raises(ValueError, match="row 33 has 2"):
+        fit(X, [*y[:33], [0, 2], *y[34:]], NoFalseItems(), **settings)
+    with pytest.raises(ValueError, match=r"NaN or infinite \(inf\) in row 33"):
+        fit([*X[:33], X[33] * np.nan, *X[34:]], y, NoFalseItems(), **settings)
+
+
+def test_transposed_masks_and_rules_for_tables_are_refused():
+    with pytest.raises(ValueError, match="In row 0, there are 2 x 3 scores and 3 x 2 labels"):
+        fit(np.zeros((9, 2, 3)), np.ones((9, 3, 2)), Recall())
+    rule = FunctionRule(lambda scores, cut: scores >= cut)
+    with pytest.raises(ValueError, match="Use LabelSet or TopK"):
+        fit(*make_lists(20), Recall(), rule, lambda_grid=[0.5])
+
+
+@pytest.mark.parametrize("settings", [{}, {"batch_size": 10}])
+def test_a_loss_of_your_own_gets_each_row_as_an_array(settings):
+    def keeps_a_false_item(y, decision):
+        return [(kept & ~true).any() for true, kept in zip(y, decision, strict=True)]
+
+    X, y = make_lists(40, longest=900)
+    own = make_risk(keeps_a_false_item, 0.2, binary=True)
+    ours, theirs = (
+        fit(X, y, risk, lambda_grid=[2, 3, 4], **settings) for risk in (own, NoFalseItems(0.8))
+    )
+    assert_allclose(column(ours, "estimate"), 1 - column(theirs, "estimate"))
+
+
+def test_in_expectation_takes_items_at_minus_infinity_only_if_the_safest_setting_is_safe():
+    X, y = make_lists(99)
+    fitted = fit(X, y, NoFalseItems(0.9), delta=None)
+    n_unclean = sum((m & ~t).any() for m, t in zip(fitted.predict(X), y, strict=True))
+    assert 6 <= n_unclean <= 9  # At most 0.1 * 100 - 1, less the ties.
+    for risk in (Recall(0.8), HitRate(0.8)):
+        with pytest.raises(ValueError, match="delta=None cannot take a score of -inf"):
+            fit(X, y, risk, delta=None)
+    X, y = make_lists(300, never=0)
+    first = np.sort([(s > s[t].max()).sum() + 1 for s, t in zip(X, y, strict=True) if t.any()])
+    expected = first[int(np.ceil(0.95 * (len(first) + 1))) - 1]
+    assert fit(X, y, HitRate(0.95), TopK(), delta=None).best_lambda_ == {"k": expected}
+
+
+@pytest.mark.parametrize(("risk", "rule"), PAIRS)
+@pytest.mark.parametrize("separate", [False, True])
+def test_segments(risk, rule, separate):
+    X, y = make_lists(600)
+    params = {"topic": np.arange(600) % 2}
+    fitted = fit(X, y, PerGroup(risk, "topic", separate=separate), rule, params)
+    assert fitted.certified_
+    masks = fitted.predict(X, **params)
+    for claim, start in zip(fitted.certificate_.claims, (0, 1), strict=True):
+        pairs = zip(masks[start::2], y[start::2], strict=True)
+        found = [METRICS[type(risk)](t[mask].tolist(), t.sum()) for mask, t in pairs]
+        assert claim.estimate == pytest.approx(np.mean([f for f in found if f is not None]))
+    certificate = Certificate.from_json(fitted.certificate_.to_json())
+    assert_same_masks(certificate.predict(X, groups=params["topic"] if separate else None), masks)
+
+
+@pytest.mark.parametrize(("risk", "rule"), PAIRS)
+def test_partial_fit(risk, rule):
+    X, y = make_lists(450)
+    fitted = LTTCalibrator("precomputed", risk, rule=rule, lambda_grid=[1, 2, 3])
+    fitted.partial_fit(X[:200], y[:200]).partial_fit(X[200:201], y[200:201])
+    fitted = pickle.loads(pickle.dumps(fitted)).partial_fit(X[201:], y[201:])
+    at_once = fit(X, y, risk, rule, lambda_grid=[1, 2, 3])
+    assert fitted.certified_
+    is_last = fitted.results_["look"] == 2
+    assert_allclose(column(fitted, "estimate")[is_last], column(at_once, "estimate"))
+    with pytest.raises(ValueError, match="repeats rows"):
+        fitted.partial_fit(X[:200], y[:200])
+
+
+@pytest.mark.parametrize(("risk", "rule"), PAIRS)
+@pytest.mark.parametrize("logged", [False, True])
+@pytest.mark.parametrize("from_json", [False, True])
+def test_monitor(risk, rule, logged, from_json):
+    fitted = fit(*make_lists(400), risk, rule)
+    certificate = Certificate.from_json(fitted.certificate_.to_json())
+    monitor = RiskMonitor(certificate if from_json else fitted)
+
+    def update(X, y):
+        return monitor.update(X, y, decisions=fitted.predict(X) if logged else None)
+
+    assert not update(*make_lists(400, seed=1)).alarm
+    X, y = make_lists(400, seed=2)
+    assert update(X, [~each for each in y]).alarm
+
+
+def test_a_failed_fit_keeps_nothing():
+    with pytest.warns(NotCertifiedWarning):
+        masks = fit(*make_lists(5), NoFalseItems(0.99)).predict([[9.0, 1.0], []])
+    assert [mask.tolist() for mask in masks] == [[False, False], []]
