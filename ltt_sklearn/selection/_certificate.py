@@ -21,11 +21,12 @@ from ltt_sklearn.selection._calibration import (
     CalibrationRun,
     rule_at,
 )
-from ltt_sklearn.selection._inputs import as_constraint, counts_false_picks
+from ltt_sklearn.selection._inputs import as_constraints, counts_false_picks
 from ltt_sklearn.selection._rule import DEFAULT_N_SELECT, Candidates, Rule, bounds_every_pair
 from ltt_sklearn.selection._stream import LOOSEN_SIMILARITY
 
 _ASSUMES = independence("rows given to fit", "stream")
+_SETTINGS = ("level", "other_levels", "max_lfdr", "max_cost", "max_similarity")
 _SCORE_TELLS_ALL = "the score tells all that the row does about its label"
 _PLAIN = "II-COS, not certified. The control is asymptotic: as the calibration rows grow in number,"
 _MAY_EXCEED = (
@@ -68,17 +69,22 @@ def certificate_for_batch(
 
 def certificate_for_stream(
     reader: Reader,
-    risk: RiskFunction,
+    risks: list[RiskFunction],
     rule: Rule,
     n_select: int | None,
     result: Result,
     provenance: Provenance,
     notes: list[str],
 ) -> Certificate:
-    """State the rule in use, its claim, and what the claim leaves out."""
-    constraint = next(iter(result.constraints), None) or as_constraint(risk)
+    """State the rule in use, its claims, and what they leave out."""
+    constraints = list(result.constraints) or as_constraints(risks)
     part, delta = result.chosen.get(None), provenance.delta
-    statement, limits = _claim_and_limits(risk, rule, n_select, delta, part is not None)
+    statement, limits = _claim_and_limits(risks[0], rule, n_select, delta, part is not None)
+    statements = [statement, *map(_risk_statement, risks[1:])]  # Only without delta.
+    claims = [
+        replace(make_claim(constraint, part), statement=text)
+        for constraint, text in zip(constraints, statements, strict=True)
+    ]
     method = {**result.method, **provenance.method}
     opening, assumptions, diagnosis = _PLAIN, [_ASSUMES, f"{_SCORE_TELLS_ALL}."], []
     if delta is not None:
@@ -91,12 +97,12 @@ def certificate_for_stream(
             f"{statement}."
         )
         diagnosis = [*result.parts[0].diagnosis, FRESH_ROWS]
-    names = () if rule["max_lfdr"] < 0 else ("level", "max_lfdr", "max_cost", "max_similarity")
+    names = () if rule["max_lfdr"] < 0 else _SETTINGS
     return Certificate(
         certified=part is not None,
         guarantee=result.guarantee,
         promise=opening,
-        claims=(replace(make_claim(constraint, part), statement=statement),),
+        claims=tuple(claims),
         assumptions=tuple(assumptions),
         notes=(*limits, *notes),
         diagnosis=tuple(diagnosis),
@@ -158,7 +164,7 @@ def describe_forecast(
 def _risk_statement(risk: RiskFunction) -> str:
     is_rate = counts_false_picks(risk)
     subject = "false selection proportion" if is_rate else "mean cost of the selections"
-    return f"the expected {subject} is at most {as_constraint(risk).alpha:.6g}"
+    return f"the expected {subject} is at most {as_constraints([risk])[0].alpha:.6g}"
 
 
 def _decision(rule: Rule) -> str:
@@ -169,6 +175,8 @@ def _decision(rule: Rule) -> str:
         text += " and an expected cost up to max_cost"
     if math.isfinite(rule["level"]):
         text += " that keeps the mean expected cost within level"
+    if "other_levels" in rule:
+        text += ", and that of each later risk within other_levels"
     return text if rule["kernel"] is None else f"{text}, and the similarity within max_similarity"
 
 
@@ -237,6 +245,15 @@ def explain_stall(rule: Rule, rows: Candidates, has_started: bool) -> str:
             f"similarity within {rule['max_similarity']:.3g}. {LOOSEN_SIMILARITY}"
         )
     is_cheap = rows.cost <= rule["level"]
+    if "other_levels" in rule:
+        is_cheap &= (rows.other_costs <= rule["other_levels"]).all(axis=1)
+        if not is_cheap.any():
+            lowest = ", ".join(f"{each.min():.3g}" for each in (rows.cost, *rows.other_costs.T))
+            return (
+                "The rule cannot start: no row's expected costs are within every risk's alpha. "
+                f"The lowest of each are {lowest}. Raise an alpha, label more rows, or improve "
+                "the model."
+            )
     if is_cheap.any():
         cause = (
             f"local FDR is {rows.lfdr[is_cheap].min():.3g}, above max_lfdr={rule['max_lfdr']:g}. "

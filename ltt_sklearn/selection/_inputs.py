@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -41,7 +41,7 @@ from ltt_sklearn._utils._validation import (
 )
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import needs_of
-from ltt_sklearn.risks._constraints import as_risks, state_risk
+from ltt_sklearn.risks._constraints import as_risks, column_prefixes, state_risk
 from ltt_sklearn.selection._lfdr import LocalFDR, interval_margin
 from ltt_sklearn.selection._rule import Candidates
 from ltt_sklearn.selection._similarity import (
@@ -313,18 +313,18 @@ def _check_class_scores(
 _IN_OR_OUT = classification_task(np.array([False, True]), "precomputed")
 
 
-def check_risk(setting: Any) -> RiskFunction:
-    """Return the one risk, if it is a mean over the selected rows of a cost fixed by each row."""
-    risk, *others = as_risks(setting)
-    shape = declared(risk).label
-    is_cost = shape is not None and (shape.part, shape.structure) == ("selected", "nested")
-    if others or not is_cost:
-        raise ValueError(
-            f"IICOSSelector bounds one mean cost of the rows that it selects, and {setting!r} is "
-            "not that. Use FalseDiscoveryRate(alpha), Precision(at_least) or SelectionCost(alpha, "
-            "false_cost=..., true_cost=...)."
-        )
-    return risk
+def check_risks(setting: Any) -> list[RiskFunction]:
+    """Return the risks, if each is a mean over the selected rows of a cost fixed by each row."""
+    risks = as_risks(setting)
+    for risk in risks:
+        shape = declared(risk).label
+        if shape is None or (shape.part, shape.structure) != ("selected", "nested"):
+            raise ValueError(
+                f"Each risk of IICOSSelector is one mean cost of the rows that it selects, and "
+                f"{risk!r} is not that. Use FalseDiscoveryRate(alpha), Precision(at_least) or "
+                "SelectionCost(alpha, false_cost=..., true_cost=...)."
+            )
+    return risks
 
 
 def counts_false_picks(risk: RiskFunction) -> bool:
@@ -334,9 +334,13 @@ def counts_false_picks(risk: RiskFunction) -> bool:
     return sides == ("negative", "positive") and risk.binary and tuple(risk.bounds) == (0, 1)
 
 
-def as_constraint(risk: RiskFunction) -> Constraint:
-    """State the risk for a selection that grows with ``max_lfdr``."""
-    return state_risk(risk, "label", {"selected": {"max_lfdr": 1}})
+def as_constraints(risks: list[RiskFunction]) -> list[Constraint]:
+    """State each risk for a selection that grows with ``max_lfdr``."""
+    growth = {"selected": {"max_lfdr": 1}}
+    return [
+        replace(state_risk(risk, "label", growth), name=name, risk_index=index)
+        for index, (risk, name) in enumerate(zip(risks, column_prefixes(risks), strict=True))
+    ]
 
 
 def _selection_costs(risk: RiskFunction, data: dict[str, Any], n_rows: int) -> tuple[Array, Array]:
@@ -396,7 +400,7 @@ class FittedInputs(TypedDict):
     target: Target
     monotone: bool
     table: tuple[Array, Array]
-    risk: RiskFunction
+    risk: RiskFunction | list[RiskFunction]
     space: FeatureSpace | None
     # The model's last step, where the space's source is the rest of it: one pass serves both.
     last_step: Any
@@ -410,19 +414,19 @@ class Batch:
     """The model's outputs on some rows, their costs, and the rule's view of them."""
 
     candidates: Candidates
-    false_cost: Array
+    false_cost: Array  # Of shape (n_risks, n_rows).
     true_cost: Array
     outputs: Array
 
     def realized_cost(self, is_target: Array) -> Array:
-        """Return what selecting each row really costs."""
+        """Return what selecting each row really costs, by each risk."""
         return np.where(is_target, self.true_cost, self.false_cost)
 
 
 def fit_inputs(
     model: Any,
     target: Target,
-    risk: RiskFunction,
+    risk: RiskFunction | list[RiskFunction],
     lfdr: LocalFDR,
     similarity: Similarity | None,
     X: Any,
@@ -467,6 +471,11 @@ def as_batch(inputs: FittedInputs, X: Any) -> Any:
     return X.to_frame().T.infer_objects().astype(dict.fromkeys(gaps, object))
 
 
+def as_rows(X: Any) -> Any:
+    """Return a generator's rows as a list, so that they can be counted and then read."""
+    return list(X) if isinstance(X, Iterator) else X
+
+
 def read_outputs(inputs: FittedInputs, X: Any) -> Array:
     """Run the model."""
     return read_scores(inputs["model"], inputs["target"], inputs["score_columns"], X)
@@ -481,10 +490,12 @@ def read_batch(
     inputs: FittedInputs, X: Any, params: dict[str, Any], outputs: Array | None = None
 ) -> Batch:
     """Read rows and their metadata. Only ``fit`` passes ``outputs``, which it already has."""
-    X = list(X) if isinstance(X, Iterator) else X
+    X = as_rows(X)
     batch = _read(inputs, X, params, outputs)
     space = inputs["space"]
-    has_function = "X" in needs_of(inputs["risk"]) or (space and callable(space["source"]))
+    has_function = "X" in needs_of(*as_risks(inputs["risk"])) or (
+        space and callable(space["source"])
+    )
     if outputs is not None:
         _check_row_by_row(inputs, X, params, batch, n_tries=5)
     elif has_function and len(batch.candidates) > 1:
@@ -495,7 +506,9 @@ def read_batch(
 
 def _read(inputs: FittedInputs, X: Any, params: dict[str, Any], outputs: Array | None) -> Batch:
     risk = inputs["risk"]
-    if unused := sorted(set(params) - set(needs_of(risk))):
+    risks = as_risks(risk)
+    needs = needs_of(*risks)
+    if unused := sorted(set(params) - set(needs)):
         raise TypeError(f"Got unexpected metadata: {', '.join(unused)}. It is no cost of {risk!r}.")
     given = read_inputs(inputs["model"], X, None, params)
     X, n_rows = given.X, given.n_rows
@@ -508,8 +521,10 @@ def _read(inputs: FittedInputs, X: Any, params: dict[str, Any], outputs: Array |
         features = transform_features(space, raw, n_rows)
     if outputs is None:
         outputs = _finite_scores(inputs["last_step"], inputs["target"]["method"], raw)
-    costs = _selection_costs(risk, given.metadata(needs_of(risk)), n_rows)
-    return Batch(Candidates.build(local_fdr(inputs, outputs), *costs, features), *costs, outputs)
+    data = given.metadata(needs)
+    false_cost, true_cost = np.stack([_selection_costs(each, data, n_rows) for each in risks], 1)
+    candidates = Candidates.build(local_fdr(inputs, outputs), false_cost, true_cost, features)
+    return Batch(candidates, false_cost, true_cost, outputs)
 
 
 def _check_row_by_row(
@@ -529,11 +544,13 @@ def _check_row_by_row(
     for name, values in in_batch.items():
         single = np.concatenate([each[name][:1] for each in alone])
         scale = np.abs(values).max(initial=0)  # Rounding is relative to the largest value.
+        if name == "costs":  # Each risk has its own units.
+            scale = np.tile(np.abs([batch.false_cost, batch.true_cost]).max(axis=(0, 2)), 2)
         check_row_by_row(name, [(single + scale, values[rows] + scale)], _ROUNDING[name])
 
 
 def _row_values(batch: Batch) -> dict[str, Array]:
-    costs = np.column_stack([batch.false_cost, batch.true_cost])
+    costs = np.column_stack([*batch.false_cost, *batch.true_cost])
     return {"costs": costs, "similarity features": batch.candidates.features}
 
 

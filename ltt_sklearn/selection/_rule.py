@@ -27,6 +27,7 @@ class _OptionalSettings(TypedDict, total=False):
     aggregate: str  # "max" bounds the similarity of every pair, in place of the mean.
     max_cost: float  # Bound on each row's expected cost.
     max_excess: float  # With feedback, a limit on the excess of false picks replaces the mean.
+    other_levels: list[float]  # As `level`, for each risk after the first.
 
 
 class Rule(_OptionalSettings):
@@ -38,7 +39,11 @@ class Rule(_OptionalSettings):
     kernel: Kernel | None
 
 
-class StreamState(TypedDict):
+class _OptionalState(TypedDict, total=False):
+    other_costs: list[float]  # As `cost`, for each risk after the first.
+
+
+class StreamState(_OptionalState):
     """The state of one stream, as plain data. Rejected rows are only counted."""
 
     n_seen: int
@@ -59,30 +64,37 @@ class Candidates:
     lfdr: Array
     cost: Array  # The expected cost of selecting each row.
     features: Array  # Has no columns if there is no similarity constraint.
+    other_costs: Array  # As `cost`, with a column for each risk after the first.
 
     @classmethod
     def build(
         cls, lfdr: Array, false_cost: Any, true_cost: Any, features: Array | None
     ) -> "Candidates":
-        """Compute the expected costs from the costs of a false and of a correct selection."""
+        """Compute the expected costs from the costs of a false and of a correct selection.
+
+        With several risks, those have shape (n_risks, n_rows).
+        """
         if features is None:
             features = np.empty((len(lfdr), 0))
-        return cls(lfdr, lfdr * false_cost + (1 - lfdr) * true_cost, features)
+        costs = np.atleast_2d(lfdr * false_cost + (1 - lfdr) * true_cost)
+        return cls(lfdr, costs[0], features, costs[1:].T)
 
     def __len__(self) -> int:
         return len(self.lfdr)
 
     def __getitem__(self, index: slice | Array) -> "Candidates":
         if isinstance(index, slice):
-            return Candidates(self.lfdr[index], self.cost[index], self.features[index])
-        # On a matrix, `take` is several times faster than indexing.
-        return Candidates(self.lfdr[index], self.cost[index], self.features.take(index, 0))
+            features, others = self.features[index], self.other_costs[index]
+        else:  # On a matrix, `take` is several times faster than indexing.
+            features, others = self.features.take(index, 0), self.other_costs.take(index, 0)
+        return Candidates(self.lfdr[index], self.cost[index], features, others)
 
     def __add__(self, other: "Candidates") -> "Candidates":
         return Candidates(
             np.concatenate([self.lfdr, other.lfdr]),
             np.concatenate([self.cost, other.cost]),
             np.concatenate([self.features, other.features]),
+            np.concatenate([self.other_costs, other.other_costs]),
         )
 
 
@@ -123,6 +135,8 @@ def advance(rule: Rule, state: StreamState, rows: Candidates, n_select: int | No
     count = len(state["indices"])
     total_cost = state["cost"]
     allowance = _cost_allowance(rule, total_cost, count)
+    levels = rule.get("other_levels", [])
+    totals = state.get("other_costs", [0.0] * len(levels))
     pairs = None
     if rule["kernel"] is not None and rule["max_similarity"] is not None:
         pairs = _Pairs(rule["kernel"], rule["max_similarity"], bounds_every_pair(rule), state)
@@ -139,12 +153,21 @@ def advance(rule: Rule, state: StreamState, rows: Candidates, n_select: int | No
         for i, cost in enumerate(eligible.cost.data):
             if cost > allowance:
                 continue
+            if levels:
+                costs = eligible.other_costs[i].tolist()
+                limits = zip(costs, levels, totals, strict=True)
+                if any(
+                    each > _mean_allowance(level, total, count) for each, level, total in limits
+                ):
+                    continue
             if pairs is not None and not pairs.try_add(i, allowance):
                 n_too_similar += 1
                 continue
             chosen.append(n_read + positions.item(i))
             count += 1
             total_cost += cost
+            if levels:
+                totals = [total + each for total, each in zip(totals, costs, strict=True)]
             allowance = _cost_allowance(rule, total_cost, count)
             if count == n_select:  # The rest of the block stays unread.
                 block = block[: positions.item(i) + 1]
@@ -162,6 +185,8 @@ def advance(rule: Rule, state: StreamState, rows: Candidates, n_select: int | No
     state["indices"].extend([state["n_seen"] + position for position in chosen])
     state["n_seen"] += n_read
     state["cost"] = total_cost
+    if levels:
+        state["other_costs"] = totals
     if pairs is not None and chosen:
         pairs.save(state)
     return chosen
@@ -173,9 +198,14 @@ def _cost_allowance(rule: Rule, total_cost: float, count: int) -> float:
     if "max_excess" in rule:
         excess = max(total_cost - level * count, 0)
         return min(rule["max_lfdr"], _FEEDBACK_CAP * level) * (1 - excess / rule["max_excess"])
-    budget = level * (count + 1)
-    allowance = max(level, budget + TOLERANCE * abs(budget) - total_cost)
+    allowance = _mean_allowance(level, total_cost, count)
     return min(allowance, rule["max_cost"]) if "max_cost" in rule else allowance
+
+
+def _mean_allowance(level: float, total_cost: float, count: int) -> float:
+    """Return the largest cost of one more selection that keeps their mean within ``level``."""
+    budget = level * (count + 1)
+    return max(level, budget + TOLERANCE * abs(budget) - total_cost)
 
 
 _LOOK_AHEAD_ROWS = 64

@@ -48,6 +48,7 @@ from ltt_sklearn._utils._validation import (
 from ltt_sklearn.exceptions import SelectionStallWarning
 from ltt_sklearn.risks import FalseDiscoveryRate, RiskFunction, SelectionCost
 from ltt_sklearn.risks._base import needs_of
+from ltt_sklearn.risks._constraints import as_risks
 from ltt_sklearn.selection._calibration import (
     calibrate_rule,
     choose_method,
@@ -63,8 +64,9 @@ from ltt_sklearn.selection._certificate import (
     explain_stall,
 )
 from ltt_sklearn.selection._inputs import (
-    as_constraint,
-    check_risk,
+    as_constraints,
+    as_rows,
+    check_risks,
     counts_false_picks,
     describe_sample,
     fit_inputs,
@@ -173,9 +175,10 @@ class IICOSSelector(BaseSelector, Certifier):
     estimator : estimator or "precomputed"
         A classifier, regressor or Pipeline, or any object with a prediction method. With
         "precomputed", X holds the scores.
-    risk : RiskFunction, default=None
+    risk : RiskFunction or list of RiskFunction, default=None
         The individual constraint: ``FalseDiscoveryRate(alpha)``, ``Precision(at_least)`` or
-        ``SelectionCost(alpha, ...)``. None is ``FalseDiscoveryRate(0.1)``.
+        ``SelectionCost(alpha, ...)``. None is ``FalseDiscoveryRate(0.1)``. With a list, each pick
+        keeps every limit; ``delta`` and ``max_excess`` refuse one.
     target : label, list of labels or Interval, default=None
         What is wanted. None is ``classes_[1]`` of a binary classifier.
     similarity : Similarity, default=None
@@ -224,8 +227,8 @@ class IICOSSelector(BaseSelector, Certifier):
         The fitted model: a copy, unless it is frozen.
     classes_ : ndarray of shape (n_classes,)
         The labels, for a classifier.
-    risk_ : RiskFunction
-        The individual constraint.
+    risk_ : RiskFunction or list of RiskFunction
+        The individual constraint; a list if there are several.
     lfdr_ : LocalFDR
         The estimate of the local FDR that was used.
     max_similarity_ : float or None
@@ -236,7 +239,7 @@ class IICOSSelector(BaseSelector, Certifier):
     certificate_ : Certificate
         What is controlled and how surely, as plain data; without ``delta`` it is not certified.
     constraints_ : list of Constraint
-        The individual constraint.
+        One for each risk.
     certified_ : bool
         Whether there is a certificate; always False without ``delta``.
     best_lambda_ : dict or None
@@ -280,7 +283,7 @@ class IICOSSelector(BaseSelector, Certifier):
     def __init__(
         self,
         estimator: Any,
-        risk: RiskFunction | None = None,
+        risk: RiskFunction | list[RiskFunction] | None = None,
         *,
         target: Any = None,
         similarity: Similarity | None = None,
@@ -338,12 +341,15 @@ class IICOSSelector(BaseSelector, Certifier):
         self._start_fit()
         self._check_settings()
         check_supported("IICOSSelector" + " with delta" * (self.delta is not None), self, y, params)
-        self.risk_ = copy.deepcopy(self._risk())
+        risks = copy.deepcopy(self._risks())
+        self.risk_ = risks[0] if len(risks) == 1 else risks
         self.lfdr_ = KernelLFDR() if self.lfdr is None else copy.deepcopy(self.lfdr)
-        self.constraints_ = [as_constraint(self.risk_)]
+        self.constraints_ = as_constraints(risks)
         self._n_select = check_n_select(self.n_select)
-        level = self.constraints_[0].alpha
+        level, *other_levels = (each.alpha for each in self.constraints_)
         self._rule = Rule(level=level, max_lfdr=self._max_lfdr(), max_similarity=None, kernel=None)
+        if other_levels:
+            self._rule["other_levels"] = other_levels
         callers = find_callers(self)
         share = None
         if self.delta is not None:
@@ -380,7 +386,7 @@ class IICOSSelector(BaseSelector, Certifier):
         if share is None:
             result, problems = self._fit_plain(batch.candidates + unlabeled, costs, seed)
         else:
-            result = self._fit_certified(batch.candidates, costs, unlabeled, seed, share)
+            result = self._fit_certified(batch.candidates, costs[0], unlabeled, seed, share)
         self.results_ = result.table() if result.parts else {}
         delta = None if self.delta is None else check_share(self.delta, "delta")
         self._deploy(result, self._make_provenance(delta, callers, seed, outputs, is_target))
@@ -432,7 +438,7 @@ class IICOSSelector(BaseSelector, Certifier):
         selected : ndarray of bool of shape (n_rows,)
             The decision on each row. There are fewer than ``n_select`` if the rows run out.
         """
-        return self.start_stream()._decide(X, params)
+        return self.start_stream()._decide(as_rows(X), params)
 
     def select_batch(self, X: Any, **params: Any) -> Array:
         """Select from a whole pool, by running the rule from the lowest local FDR up.
@@ -464,6 +470,9 @@ class IICOSSelector(BaseSelector, Certifier):
                     "finite-sample guarantee on a batch."
                 )
             return self.select(X, **params)
+        X = as_rows(X)
+        if not count_rows(X):
+            return np.zeros(0, bool)
         batch = read_batch(self._reader, X, params)
         scores = target_score(self._target, batch.outputs, True)
         order = np.lexsort([-scores, batch.candidates.lfdr])  # The local FDR has flat stretches.
@@ -492,22 +501,10 @@ class IICOSSelector(BaseSelector, Certifier):
         -------
         report : SelectionReport
             The false selection proportion, cost and similarity after each row, and the
-            stopping time.
+            stopping time. With a list of risks, the cost is that of the first one that is not a
+            false share.
         """
-        stream = self.start_stream()
-        inputs = read_inputs(self.estimator_, X, y, params | {"selected": selected})
-        selected = inputs.params.pop("selected", None)
-        is_target = in_target(self._target, as_target(inputs.y))
-        batch = read_batch(self._reader, inputs.X, inputs.params)
-        return build_report(
-            is_target,
-            stream._advance(batch.candidates) if selected is None else selected,
-            batch.realized_cost(is_target),
-            self._rule["kernel"],
-            batch.candidates.features,
-            self._n_select,
-            bounds_every_pair(self._rule),
-        )
+        return self._evaluate(X, y, params | {"selected": selected})[0]
 
     def score_samples(self, X: Any) -> Array:
         """Return 1 - local FDR, row by row. It carries no selection guarantee.
@@ -553,6 +550,29 @@ class IICOSSelector(BaseSelector, Certifier):
         (wanted,) = self._target["wanted"]
         return classes[np.where(lfdr < 0.5, wanted, 1 - wanted)]
 
+    def _evaluate(
+        self, X: Any, y: Any, params: dict[str, Any], risk_index: int | None = None
+    ) -> tuple[SelectionReport, Array]:
+        """Return the report on one risk's cost, and each risk's real cost of each row."""
+        stream = self.start_stream()
+        inputs = read_inputs(self.estimator_, X, y, params)
+        selected = inputs.params.pop("selected", None)
+        is_target = in_target(self._target, as_target(inputs.y))
+        batch = read_batch(self._reader, inputs.X, inputs.params)
+        costs = batch.realized_cost(is_target)
+        if risk_index is None:
+            risk_index = int(np.argmin([counts_false_picks(each) for each in as_risks(self.risk_)]))
+        report = build_report(
+            is_target,
+            stream._advance(batch.candidates) if selected is None else selected,
+            costs[risk_index],
+            self._rule["kernel"],
+            batch.candidates.features,
+            self._n_select,
+            bounds_every_pair(self._rule),
+        )
+        return report, costs
+
     def _order_matters(self) -> bool:
         """Return True if a certified rule's picks depend on the order of the rows."""
         return self._rule["kernel"] is not None or self._n_select is not None
@@ -564,22 +584,21 @@ class IICOSSelector(BaseSelector, Certifier):
                 "max_excess cannot be used with delta: the certificate is for the rule without "
                 "feedback. Leave max_excess out, or fit with delta=None."
             )
-        if not counts_false_picks(self.risk_):
+        if isinstance(self.risk_, list) or not counts_false_picks(self.risk_):
             raise ValueError(
                 f"max_excess counts false picks, so it cannot bound the cost in {self.risk_!r}. "
-                "Use FalseDiscoveryRate or Precision as the risk, or leave max_excess out."
+                "Use FalseDiscoveryRate or Precision as the only risk, or leave max_excess out."
             )
         return {**self._rule, "max_excess": check_number(max_excess, "max_excess", 0)}
 
     def _held_out(
         self, X: Any, y: Any, params: dict[str, Any], risk: RiskFunction | None
     ) -> HeldOut:
-        found = self.evaluate(X, y, **params)
-        (constraint,) = self.constraints_
-        totals = (found.realized_cost * found.n_selected)[found.selected]
-        values = constraint.to_unit(np.diff(totals, prepend=0))
-        if constraint.bounded:  # Differences of running means carry rounding.
-            values = values.round() if constraint.binary else values.clip(0, 1)
+        found, costs = self._evaluate(X, y, params)
+        observed = [
+            Observed(constraint, one_column(constraint.to_unit(cost[found.selected])))
+            for constraint, cost in zip(self.constraints_, costs, strict=True)
+        ]
         # A certificate under a similarity is about the last selection of a full quota.
         is_short = self.certified_ and self._rule["kernel"] is not None and not found.stopping_time
         metrics = {
@@ -589,12 +608,12 @@ class IICOSSelector(BaseSelector, Certifier):
             "stopping_time": float(found.stopping_time or np.nan),
             "n_selected": float(found.n_selected[-1]),
         }
-        return HeldOut([Observed(constraint, one_column(values))], metrics, not is_short)
+        return HeldOut(observed, metrics, not is_short)
 
     def _figures(self) -> dict[str, ScorerSpec]:
         applies = {
             "false_selection_proportion": True,
-            "cost": isinstance(self.risk, SelectionCost),
+            "cost": any(isinstance(each, SelectionCost) for each in self._risks()),
             "similarity": self.similarity is not None,
             "stopping_time": self.n_select is not None,
         }
@@ -621,7 +640,11 @@ class IICOSSelector(BaseSelector, Certifier):
         """Forecast the rule as it is. Return a result with no test, and any warning."""
         forecast = simulate(self._rule, rows, self._n_select, seed)
         if self.similarity is not None:
-            _check_simulated_cost(forecast.picks, rows, costs, self._rule["level"])
+            expected = [rows.cost, *rows.other_costs.T]
+            for index, constraint in enumerate(self.constraints_):
+                _check_simulated_cost(
+                    forecast.picks, expected[index], costs[index], constraint.alpha
+                )
         problems = []
         if math.isinf(forecast.stopping_time):
             problems = [f"{explain_stall(self._rule, rows, len(forecast.picks) > 0)} {REFIT}"]
@@ -678,12 +701,12 @@ class IICOSSelector(BaseSelector, Certifier):
             self.expected_stopping_time_ = math.inf
         reader = self._score_layout()[0]
         self.certificate_ = certificate_for_stream(
-            reader, self.risk_, self._rule, self._n_select, result, provenance, notes
+            reader, as_risks(self.risk_), self._rule, self._n_select, result, provenance, notes
         )
 
     def _after_load(self) -> None:
         if "risk_" in vars(self):  # Format 1 had no constraints_.
-            self.__dict__.setdefault("constraints_", [as_constraint(self.risk_)])
+            self.__dict__.setdefault("constraints_", as_constraints(as_risks(self.risk_)))
         super()._after_load()
 
     def _check_settings(self) -> None:
@@ -694,34 +717,42 @@ class IICOSSelector(BaseSelector, Certifier):
         for name in ("lambda_grid", "p_value", "procedure"):
             if self.delta is None and getattr(self, name) is not None:
                 raise ValueError(f"{name} is used only to certify. Set delta too, such as 0.1.")
+        if self.delta is not None and len(self._risks()) > 1:
+            raise ValueError(
+                "With delta, IICOSSelector certifies one risk, and got a list of several. Use "
+                "LTTCalibrator, which certifies them all at one threshold, or set delta=None to "
+                "keep every limit asymptotically."
+            )
 
     def _read_unlabeled(self, X: Any) -> Candidates:
-        if absent := sorted(set(needs_of(self.risk_)) - {"X", *column_names(X)}):
+        if absent := sorted(set(needs_of(*as_risks(self.risk_))) - {"X", *column_names(X)}):
             raise ValueError(f"X_unlabeled needs the costs {absent} too: make them columns.")
         try:
             return read_batch(self._reader, X, {}).candidates
         except ValueError as error:
             raise ValueError(f"In X_unlabeled: {error}") from error
 
-    def _risk(self) -> RiskFunction:
-        return FalseDiscoveryRate(0.1) if self.risk is None else check_risk(self.risk)
+    def _risks(self) -> list[RiskFunction]:
+        return [FalseDiscoveryRate(0.1)] if self.risk is None else check_risks(self.risk)
 
     def _max_lfdr(self) -> float:
         if self.max_lfdr is not None:
             return check_up_to_one(self.max_lfdr, "max_lfdr")
-        if sets_max_lfdr(self.lambda_grid) or not counts_false_picks(self.risk_):
+        pairs = zip(as_risks(self.risk_), self.constraints_, strict=True)
+        shares = [constraint.alpha for risk, constraint in pairs if counts_false_picks(risk)]
+        if sets_max_lfdr(self.lambda_grid) or not shares:
             return 1.0
-        return max(0.5, self.constraints_[0].alpha)
+        return max(0.5, min(shares))
 
     def _needs(self) -> tuple[str, ...]:
-        return needs_of(self._risk())
+        return needs_of(*self._risks())
 
     def _requested_metadata(self) -> list[str]:
         return [*super()._requested_metadata(), "X_unlabeled"]
 
 
 def _check_simulated_cost(
-    picks: Array, rows: Candidates, realized_cost: Array, level: float
+    picks: Array, expected_cost: Array, realized_cost: Array, level: float
 ) -> None:
     """Refuse a rule whose picks among the labelled rows clearly cost more than ``level``."""
     picked, weights = np.unique(picks[picks < len(realized_cost)], return_counts=True)
@@ -729,7 +760,7 @@ def _check_simulated_cost(
         return
     shares = weights / weights.sum()
     mean = shares @ realized_cost[picked]
-    standard_error = np.linalg.norm(shares * (realized_cost[picked] - rows.cost[picked]))
+    standard_error = np.linalg.norm(shares * (realized_cost[picked] - expected_cost[picked]))
     if mean > level + 4 * standard_error:
         raise ValueError(
             "In simulated streams of the calibration rows, the picks have a mean cost (by default, "
@@ -933,6 +964,9 @@ class ConformalSelector(BaseSelector):
             at least as high) / (1 + all calibration rows).
         """
         check_is_fitted(self)
+        X = as_rows(X)
+        if not count_rows(X):
+            return np.zeros(0)
         outputs = read_scores(self.estimator_, self._target, self._columns, X)
         n_rows = len(outputs)
         scores = target_score(self._target, outputs, True)
@@ -1002,6 +1036,9 @@ def trace_stream(selector: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[
         stream._advance(rows[row : row + 1])
         estimates.append((stream.estimated_risk, stream.estimated_similarity))
     risk, similarity = np.reshape(estimates, (-1, 2)).T
+    report = None
+    if y is not None:
+        report = selector._evaluate(X, y, params | {"selected": selected}, risk_index=0)[0]
     return {
         "selected": selected,
         "constraint": selector.constraints_[0],
@@ -1009,5 +1046,5 @@ def trace_stream(selector: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[
         "estimated_similarity": similarity,
         "max_similarity": selector.max_similarity_,
         "n_select": selector._n_select,
-        "report": None if y is None else selector.evaluate(X, y, selected, **params),
+        "report": report,
     }

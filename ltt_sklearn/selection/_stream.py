@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
 from ltt_sklearn.selection._inputs import (
     FittedInputs,
     as_batch,
+    as_rows,
     in_target,
     read_batch,
     target_score,
@@ -97,9 +97,7 @@ class SelectionStream(Saved):
         selected : ndarray of bool of shape (n_rows,)
             The decisions; all False once the stream is ``done``.
         """
-        X = as_batch(self._reader, list(X) if isinstance(X, Iterator) else X)
-        if not count_rows(X):
-            return np.zeros(0, bool)
+        X = as_batch(self._reader, as_rows(X))
         params = {name: values if np.ndim(values) else [values] for name, values in params.items()}
         before = self._tally.copy()
         n_before = self.n_selected
@@ -172,6 +170,8 @@ class SelectionStream(Saved):
         )
 
     def _decide(self, X: Any, params: dict[str, Any]) -> Array:
+        if not count_rows(X):
+            return np.zeros(0, bool)
         batch = read_batch(self._reader, X, params)
         if self._needs_natural_order:
             _check_not_sorted(target_score(self._reader["target"], batch.outputs, monotone=False))
@@ -275,7 +275,8 @@ class SelectionStream(Saved):
     def estimated_risk(self) -> float:
         """The mean cost of the selections, by default the false share; 0 before the first.
 
-        It is the expected cost, except for the picks whose labels were observed.
+        It is the expected cost, except for the picks whose labels were observed. With a list
+        of risks, it is that of the first.
         """
         return self._tally["cost"] / max(self.n_selected, 1)
 
