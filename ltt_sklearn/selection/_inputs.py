@@ -543,9 +543,11 @@ def _check_row_by_row(
         ) from error
     for name, values in in_batch.items():
         single = np.concatenate([each[name][:1] for each in alone])
-        scale = np.abs(values).max(initial=0)  # Rounding is relative to the largest value.
         if name == "costs":  # Each risk has its own units.
-            scale = np.tile(np.abs([batch.false_cost, batch.true_cost]).max(axis=(0, 2)), 2)
+            units = np.tile(np.abs([batch.false_cost, batch.true_cost]).max(axis=(0, 2)), 2)
+            units[units == 0] = 1
+            single, values = single / units, values / units
+        scale = np.abs(values).max(initial=0)  # Rounding is relative to the largest value.
         check_row_by_row(name, [(single + scale, values[rows] + scale)], _ROUNDING[name])
 
 

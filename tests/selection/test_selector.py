@@ -341,7 +341,7 @@ def test_searches_slice_costs_by_fold_and_pass_unlabeled_rows_whole():
         ({"target": [0, 1]}, "not all"),
         ({"risk": "roc_auc"}, "RiskFunction"),
         ({"risk": Recall(0.9)}, "Use FalseDiscoveryRate"),
-        ({"risk": [Precision(0.9), Precision(0.8)]}, "one mean cost"),
+        ({"risk": [Precision(0.9), Precision(0.8)], "delta": 0.1}, "certifies one risk"),
         ({"risk": PerGroup(Precision(0.9), by="town")}, "one mean cost"),
         ({"risk": FalseDiscoveryRate(10)}, "write 0.1"),
         ({"risk": FalseDiscoveryRate(np.nan)}, "alpha"),
