@@ -2,8 +2,8 @@
 
 As a flight leaves, a model says whether it will land over 15 minutes late. The table holds the
 flights that left New York in 2013, from the US Bureau of Transportation Statistics by way of R's
-nycflights13 package. A plane comes back day after day, as a customer does. The target and the
-months were picked to show a drift.
+nycflights13 package. A plane comes back day after day, as a customer does. Delays change with the
+season, so both certificates end in an alarm.
 
 The flights of one day share their weather, so planes are only roughly independent, and an alarm
 may come from a few unusual days. It needs the datasets extra.
