@@ -9,6 +9,7 @@ from benchmarks.power import (
     other_defaults,
     planning,
     precision,
+    race,
     real_scores,
     rules,
     samples,
@@ -27,6 +28,7 @@ PARTS = {
     "cascades": rules.cost,
     "intervals": rules.width,
     "labeling": labeling.main,
+    "race": race.main,
     "planning": planning.main,
     "monitoring": monitoring.main,
 }

@@ -1,16 +1,23 @@
 """Learn then Test on a table of losses."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ltt_sklearn._certificate._wording import FRESH_ROWS, no_promise, promise
+from ltt_sklearn._certificate._build import build_table_certificate, versions
+from ltt_sklearn._certificate._certificate import Certificate
+from ltt_sklearn._certificate._wording import FRESH_ROWS
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import product_grid
-from ltt_sklearn._core._losses import TableLosses
-from ltt_sklearn._engine._calibrate import Tested, certify
+from ltt_sklearn._core._losses import Losses, TableLosses
+from ltt_sklearn._core._units import RowWeights, UnitLosses
+from ltt_sklearn._engine._calibrate import certify
+from ltt_sklearn._engine._defaults import choose_p_values
+from ltt_sklearn._engine._diagnosis import diagnose
+from ltt_sklearn._engine._result import Part
+from ltt_sklearn._inputs._labels import encode_groups
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import (
@@ -23,8 +30,14 @@ from ltt_sklearn._utils._containers import (
     missing,
 )
 from ltt_sklearn._utils._random import make_seed
-from ltt_sklearn._utils._validation import check_number, check_plugin, check_share, counted
-from ltt_sklearn.p_values import HoeffdingBentkus, PValue
+from ltt_sklearn._utils._validation import (
+    check_count,
+    check_number,
+    check_plugin,
+    check_share,
+    counted,
+)
+from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures import FWERProcedure, Holm, Problem
 
 _MOST_LISTED = 20
@@ -50,6 +63,8 @@ class LTTResult(Saved):
         release 0.1, it is the one with the smallest p-value.
     estimates : ndarray of shape (n_settings, n_risks) or None
         The mean losses on the tested rows. None in a result saved by release 0.1.
+    certificate : Certificate or None
+        What is guaranteed, or why nothing is. None in a result saved before release 0.3.
 
     See Also
     --------
@@ -70,6 +85,7 @@ class LTTResult(Saved):
     best: Any = None
     estimates: Array | None = None
     _summary: str = field(default="", repr=False)
+    certificate: Certificate | None = field(default=None, repr=False)
 
     @property
     def certified_names(self) -> list[Any]:
@@ -88,14 +104,16 @@ class LTTResult(Saved):
 
 
 def learn_then_test(
-    losses: ArrayLike,
+    losses: Any,
     *,
-    alpha: ArrayLike,
+    alpha: Any,
     delta: float = 0.1,
-    bounds: ArrayLike = (0, 1),
+    bounds: Any = (0, 1),
     p_value: PValue | None = None,
     procedure: FWERProcedure | None = None,
-    mask: ArrayLike | None = None,
+    mask: Any = None,
+    groups: ArrayLike | None = None,
+    max_rows_per_group: int = 1,
     objective: Any = None,
     random_state: Any = None,
 ) -> LTTResult:
@@ -104,26 +122,37 @@ def learn_then_test(
     With probability at least 1 - ``delta`` every certified λ meets every target, if the rows are
     independent, are drawn like the future rows, and did not shape the settings or their order.
 
+    Fix the number of rows in advance. Adding rows until a setting passes voids the guarantee, and
+    so does ending a column early with ``mask``. To stop early, use
+    :class:`~ltt_sklearn.model_selection.Race`.
+
     Parameters
     ----------
-    losses : array-like of shape (n_rows, n_settings) or (n_rows, n_settings, n_risks)
+    losses : array-like of shape (n_rows, n_settings) or (n_rows, n_settings, n_risks), or dict
         Each row's loss at each λ, in the order to test them. A DataFrame or a dict names the
-        settings by its columns. For several risks, pass a list with a DataFrame for each.
-    alpha : float or array-like of shape (n_risks,)
+        settings by its columns. For several risks, pass a dict that names a table for each.
+    alpha : float, dict or array-like of shape (n_risks,)
         Maximum mean loss of each risk, in the loss's own units.
     delta : float, default=0.1
         Maximum probability of a false certificate.
-    bounds : array-like of shape (2,) or (n_risks, 2), default=(0, 1)
+    bounds : array-like of shape (2,) or (n_risks, 2), or dict, default=(0, 1)
         The least and the most that a loss can be on any row, future ones included. Do not take
-        them from the table. A loss outside them is an error.
+        them from the table. A loss outside them is an error. A risk that a dict omits has (0, 1).
     p_value : PValue, default=None
-        None means ``HoeffdingBentkus``. Passing ``Binomial`` declares that each loss can only be
-        one of its two bounds.
+        None means ``Binomial`` for a boolean table without ``groups``, and otherwise ``BestBet``
+        or, past 20 million ungrouped losses a risk, ``HoeffdingBentkus``. Passing ``Binomial``
+        declares that each loss can only be one of its two bounds.
     procedure : FWERProcedure, default=None
         None means ``Holm``.
-    mask : array-like of bool, default=None
+    mask : array-like of bool or dict, default=None
         The entries that count, for conditional risks: the shape of ``losses``, or its first one
-        or two dimensions. The others may hold anything.
+        or two dimensions. The others may hold anything. A dict may give named risks their own.
+        Whether an entry counts must depend on its own row alone.
+    groups : array-like of shape (n_rows,), default=None
+        Each row's group, such as its conversation or its customer. Then only the groups need to be
+        independent, and the claims are about the average group.
+    max_rows_per_group : int, default=1
+        A group weighs as much as its rows that count, up to this many.
     objective : array-like of shape (n_settings,) or dict, default=None
         How useful each λ is, higher being better, known without these rows. A dict or a Series
         goes by name. It picks ``best``, and ``ParetoTesting`` reads it; by default that takes the
@@ -134,11 +163,12 @@ def learn_then_test(
     Returns
     -------
     result : LTTResult
-        The certified settings, the best of them, and a summary.
+        The certified settings, the best of them, and a certificate.
 
     See Also
     --------
     LTTCalibrator : Works out the losses from a model, a rule and a risk.
+    ltt_sklearn.model_selection.Race : Needs far fewer evaluations than a full table.
     LTTResult : What this returns.
 
     Examples
@@ -152,41 +182,129 @@ def learn_then_test(
     >>> learn_then_test(mistakes, alpha=1, bounds=(0, 4)).best
     'step by step'
     """
-    table, is_counted, names = _read_table(losses, mask)
+    targets = _target_names(losses)
+    table, names, is_boolean = _read_table(losses, "losses")
+    if table.ndim not in (2, 3) or not table.size:
+        raise ValueError(
+            "losses must be a non-empty table of rows by settings (by risks), got shape "
+            f"{table.shape}."
+        )
+    _check_indexes(losses=losses, mask=mask, groups=groups)
+    is_counted = _read_mask(mask, table.shape, names, targets)
+    table = np.atleast_3d(table)
     n_rows, n_settings, n_risks = table.shape
-    test = check_plugin(HoeffdingBentkus() if p_value is None else p_value, "p_value", PValue)
-    procedure = check_plugin(Holm() if procedure is None else procedure, "procedure", FWERProcedure)
-    limits = _read_bounds(bounds, n_risks)
+    limits = _read_bounds(_by_target(bounds, "bounds", targets, default=(0, 1)), n_risks)
+    constraints = _constraints(_by_target(alpha, "alpha", targets), limits, targets)
     table = _rescaled(table, is_counted, limits)
-    binary = test.requires_binary and bool(np.isin(table, (0, 1)).all())
     useful = np.arange(float(n_settings))
     if objective is not None:
         useful = _read_objective(objective, names, n_settings)
-    problem = Problem(
-        product_grid({"index": np.arange(n_settings)}),
-        _constraints(alpha, limits, binary),
-        [test] * n_risks,
-        [TableLosses(table[:, :, k], is_counted[:, :, k]) for k in range(n_risks)],
-        lambda rows: useful,
-        n_rows,
-        make_seed(random_state, table.mean(axis=(1, 2))),
-    )
-    tested = certify(problem, procedure, check_share(delta, "delta"))
+    names = names or list(range(n_settings))
+    procedure = check_plugin(Holm() if procedure is None else procedure, "procedure", FWERProcedure)
+    delta = check_share(delta, "delta")
 
-    verdict, best, names = tested.verdict, tested.best, names or list(range(n_settings))
+    by_row = [TableLosses(table[:, :, k], is_counted[:, :, k]) for k in range(n_risks)]
+    evidence: list[Losses] = list(by_row)
+    n_units = n_rows
+    sizes = {"n_rows": n_rows}
+    if groups is not None:
+        codes, n_units = _read_groups(groups, n_rows)
+        cap = check_count(max_rows_per_group, "max_rows_per_group")
+        sizes |= {"n_groups": n_units, "max_rows_per_group": cap}
+        for k, constraint in enumerate(constraints):
+            constraints[k], evidence[k] = _by_group(constraint, by_row[k], codes, cap)
+    elif max_rows_per_group != 1:
+        raise ValueError(f"max_rows_per_group={max_rows_per_group!r} needs groups. Pass groups=.")
+    else:
+        # Numbers that happen to be 0 or 1 here may take other values on future rows.
+        is_declared = getattr(p_value, "requires_binary", False)
+        for k, constraint in enumerate(constraints):
+            if (is_boolean[k] or is_declared) and np.isin(table[:, :, k], (0, 1)).all():
+                constraints[k] = replace(constraint, binary=True)
+
+    seed = make_seed(random_state, table.mean(axis=(1, 2)))
+    tests = choose_p_values(p_value, constraints, n_rows, n_settings)
+    grid = product_grid({"index": np.arange(n_settings)})
+    problem = Problem(grid, constraints, tests, evidence, lambda rows: useful, n_units, seed)
+    tested = certify(problem, procedure, delta)
+
     results = tested.table()
-    estimates = np.column_stack([results[f"risk_{k}_estimate"] for k in range(n_risks)])
-    if best is not None and objective is None:
-        best = int(np.where(verdict.certified, estimates[:, 0], np.inf).argmin())
-    reason = "lowest mean loss" if objective is None else "highest objective"
+    if groups is not None:
+        for constraint, rows in zip(constraints, by_row, strict=True):
+            results[f"{constraint.name}_pooled"] = constraint.to_metric(rows.mean())
+    certified = results["certified"]
+    estimates = np.column_stack([results[f"{each.name}_estimate"] for each in constraints])
+    method = tested.method() | sizes | seed.describe()
+    method |= {"objective": "objective", "objective_is_cost": False}
+    best = tested.best
+    diagnosis = []
+    if best is None:
+        diagnosis = diagnose(problem, procedure, tested.verdict, delta, False, names)
+        diagnosis.append(FRESH_ROWS)
+    elif objective is None:
+        best = int(np.where(certified, estimates[:, 0], np.inf).argmin())
+        method |= {"objective": "mean loss", "objective_is_cost": True}
+    part = Part(results, constraints, delta, best, diagnosis=diagnosis)
+    certificate = build_table_certificate(
+        part, names, method, tested.guarantee, versions=versions()
+    )
     return LTTResult(
-        verdict.p_values.max(axis=0),
-        verdict.certified,
+        results["p_value"],
+        certified,
         names,
         None if best is None else names[best],
         estimates,
-        _summarize(tested, names, estimates, best, reason),
+        "\n".join([certificate.summary(), *_list_settings(part, names)]),
+        certificate,
     )
+
+
+def _target_names(losses: Any) -> list[str]:
+    """Return the keys of a dict of tables. A dict of columns is one table, and names no target."""
+    if not (is_dict(losses) and losses):
+        return []
+    first = next(iter(losses.values()))
+    if not (column_names(first) or as_array(first).ndim > 1):
+        return []
+    if not all(isinstance(name, str) for name in losses):
+        raise TypeError(f"The targets' names in losses must be strings, got {list(losses)}.")
+    return list(losses)
+
+
+def _by_target(given: Any, what: str, targets: list[str], default: Any = None) -> Any:
+    """Return the values of a dict or a Series in the order of the targets."""
+    if not (is_dict(given) or (targets and hasattr(given, "iloc"))):
+        return given
+    keys = list(given.keys())
+    if set(keys) - set(targets) or (default is None and set(targets) - set(keys)):
+        raise ValueError(
+            f"{what} names the targets {keys}, and losses names {targets or 'none'}. Pass losses "
+            "as a dict with a table for each target, under the same names."
+        )
+    return [given.get(name, default) for name in targets]
+
+
+def _read_groups(groups: Any, n_rows: int) -> tuple[Array, int]:
+    codes, labels = encode_groups(groups, "groups")
+    if len(codes) != n_rows:
+        raise ValueError(f"groups must have one label for each of {n_rows} rows, got {len(codes)}.")
+    return codes, len(labels)
+
+
+def _by_group(
+    constraint: Constraint, losses: Losses, codes: Array, cap: int
+) -> tuple[Constraint, Losses]:
+    """Return a constraint about the average group, and one independent loss for each group."""
+    restated = replace(
+        constraint,
+        by_unit=True,
+        max_rows_per_group=cap,
+        noun="groups",
+        source=f"{constraint.source} with groups",
+    )
+    weights = RowWeights(1.0, 1.0, 1.0, 1.0)
+    ids = np.arange(codes.max() + 1)
+    return restated, UnitLosses(losses, weights, constraint.unit_alpha, ids, codes, cap)
 
 
 def _read_bounds(bounds: Any, n_risks: int) -> Array:
@@ -215,120 +333,131 @@ def _rescaled(table: Array, is_counted: Array, limits: Array) -> Array:
     return (table - low) / (high - low)
 
 
-def _constraints(alpha: Any, limits: Array, binary: bool) -> list[Constraint]:
+def _constraints(alpha: Any, limits: Array, targets: list[str]) -> list[Constraint]:
     n_risks = len(limits)
     if np.shape(alpha) not in ((), (n_risks,)):
         raise ValueError(f"alpha must be one number, or one for each of the {n_risks} risks.")
-    pairs = zip(np.broadcast_to(alpha, n_risks), limits.tolist(), strict=True)
-    return [
-        Constraint(
-            f"risk_{k}",
-            check_number(target, "alpha", low, high),
-            (low, high),
-            binary,
-            risk_index=k,
-            metric=f"the mean loss of risk {k}" if n_risks > 1 else "the mean loss",
-        )
-        for k, (target, (low, high)) in enumerate(pairs)
-    ]
+    constraints = []
+    for k, given in enumerate(np.broadcast_to(alpha, n_risks)):
+        low, high = limits[k].tolist()
+        name = f"risk_{k}"
+        metric = f"the mean loss of risk {k}" if n_risks > 1 else "the mean loss"
+        if targets:
+            name = targets[k]
+            metric = f"the mean loss for {name!r}"
+        target = check_number(given, "alpha", low, high)
+        constraints.append(Constraint(name, target, (low, high), risk_index=k, metric=metric))
+    return constraints
 
 
-def _read_table(losses: Any, mask: Any) -> tuple[Array, Array, list[Any]]:
-    """Return the losses and the entries that count, in three dimensions, and any names."""
-    table, names = _numbers_and_names(losses, "losses")
-    if table.ndim not in (2, 3) or not table.size:
+def _read_table(table: Any, what: str) -> tuple[Array, list[Any], list[bool]]:
+    """Return the numbers, any names of the columns, and whether each risk's values are boolean."""
+    parts = None
+    if _target_names(table):
+        parts = list(table.values())
+    elif isinstance(table, (list, tuple)) and table and hasattr(table[0], "columns"):
+        parts = list(table)
+    if parts is not None:
+        arrays, names, are_boolean = zip(*(_read_table(each, what) for each in parts), strict=True)
+        if any(own != names[0] for own in names) or len({each.shape for each in arrays}) > 1:
+            raise ValueError(f"The tables in {what} must have the same rows and the same columns.")
+        return np.stack(arrays, axis=-1), names[0], list(map(all, are_boolean))
+    array = as_array(table)
+    is_boolean = array.dtype.kind == "b"
+    if array.dtype.kind == "O":
+        is_missing = missing(array)
+        is_boolean = all(isinstance(value, (bool, np.bool_)) for value in array[~is_missing])
+        array = np.where(is_missing, np.nan, array)
+    try:
+        array = array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
         raise ValueError(
-            "losses must be a non-empty table of rows by settings (by risks), got shape "
-            f"{table.shape}."
-        )
-    frames = [*_frames(losses, "losses").items(), *_frames(mask, "mask").items()]
-    if frames and len({len(frame) for _, frame in frames}) == 1:
-        check_rows(**dict(frames))
-    counted, own = (np.ones(len(table)), []) if mask is None else _numbers_and_names(mask, "mask")
-    if counted.shape != table.shape[: max(counted.ndim, 1)] or not np.isin(counted, (0, 1)).all():
+            f"{what} must hold numbers alone ({error}). Drop any column of text or identifiers."
+        ) from error
+    return array, column_names(table), [is_boolean] * np.atleast_3d(array).shape[2]
+
+
+def _read_mask(mask: Any, shape: tuple[int, ...], names: list[Any], targets: list[str]) -> Array:
+    """Return the entries that count, in three dimensions."""
+    if is_dict(mask) and (_target_names(mask) or set(mask) & (set(targets) - set(names))):
+        masks = _by_target(mask, "mask", targets, default=np.ones(shape[0]))
+        return np.concatenate([_read_mask(each, shape[:2], names, []) for each in masks], axis=2)
+    values, own, _ = _read_table(np.ones(shape[0]) if mask is None else mask, "mask")
+    if values.shape != shape[: max(values.ndim, 1)] or not np.isin(values, (0, 1)).all():
         raise ValueError(
-            f"mask must be boolean, with the shape of losses {table.shape} or its first "
-            f"dimensions; got shape {counted.shape}."
+            f"mask must be boolean, with the shape of losses {shape} or its first dimensions; got "
+            f"shape {values.shape}."
         )
     if own != names and set(own) == set(names):
-        counted = counted[:, [own.index(name) for name in names]]
-    table = np.atleast_3d(table)
-    counted = counted.astype(bool).reshape(counted.shape + (1,) * (3 - counted.ndim))
-    return table, np.broadcast_to(counted, table.shape), names
+        positions = {name: position for position, name in enumerate(own)}
+        values = values[:, [positions[name] for name in names]]
+    is_counted = values.astype(bool).reshape(values.shape + (1,) * (3 - values.ndim))
+    return np.broadcast_to(is_counted, (*shape, 1)[:3])
 
 
 def _read_objective(objective: Any, names: list[Any], n_settings: int) -> Array:
     """Return one number for each setting; a dict, or a Series that has the names, goes by name."""
-    keys = list(objective.keys()) if hasattr(objective, "keys") else []
     by_name = names or list(range(n_settings))
-    if hasattr(objective, "iloc") and not set(by_name) - set(range(n_settings)):
-        check_index(objective.index, by_name, "objective", "the columns of losses")
-    if is_dict(objective) or (names and keys and keys != list(range(len(keys)))):
-        if lacking := [name for name in by_name if name not in keys]:
+    is_keyed = is_dict(objective)
+    if hasattr(objective, "iloc"):
+        keys = objective.index.tolist()
+        if set(by_name) <= set(range(n_settings)):
+            check_index(objective.index, by_name, "objective", "the columns of losses")
+        is_keyed = bool(names) and keys not in (names, list(range(len(keys))))
+        if is_keyed and not objective.index.is_unique:
+            raise ValueError("The index of objective repeats a name. Give each column one value.")
+    if is_keyed:
+        values_by_name = dict(objective.items())
+        if lacking := [name for name in by_name if name not in values_by_name]:
             raise ValueError(f"objective has no value for {lacking[:10]}. Give one to each column.")
-        objective = objective if keys == by_name else [objective[name] for name in by_name]
-    values = np.asarray(list(objective.values()) if is_dict(objective) else from_tensor(objective))
+        objective = [values_by_name[name] for name in by_name]
+    values = np.asarray(from_tensor(objective))
     if values.shape != (n_settings,):
         raise ValueError(f"objective must have one value for each of the {n_settings} settings.")
     return values.astype(np.float64)
 
 
+def _check_indexes(**tables: Any) -> None:
+    """Refuse pandas objects whose rows are in different orders."""
+    frames = {}
+    for what, table in tables.items():
+        frames.update(_frames(table, what))
+    if len({len(frame) for frame in frames.values()}) == 1:
+        first, *others = frames.items()
+        # Equal indexes need no second look, and a dict of columns may hold thousands.
+        differing = {name: each for name, each in others if not each.index.equals(first[1].index)}
+        check_rows(**dict([first]), **differing)
+
+
 def _frames(table: Any, what: str) -> dict[str, Any]:
-    """Return the pandas objects in a table, whose indexes must agree."""
-    members = dict(table) if is_dict(table) else {}
-    if isinstance(table, (list, tuple)):
-        members = dict(enumerate(table))
-    named = {f"{what}[{key!r}]": each for key, each in members.items()} | {what: table}
-    return {name: each for name, each in named.items() if hasattr(each, "iloc")}
+    """Return the pandas objects in a table, by their names for a message."""
+    if hasattr(table, "iloc"):
+        return {what: table}
+    frames = {}
+    if is_dict(table):
+        for key, member in table.items():
+            frames.update(_frames(member, f"{what}[{key!r}]"))
+    elif isinstance(table, (list, tuple)):
+        frames = {f"{what}[{k}]": each for k, each in enumerate(table) if hasattr(each, "iloc")}
+    return frames
 
 
-def _numbers_and_names(table: Any, what: str) -> tuple[Array, list[Any]]:
-    is_listed = isinstance(table, (list, tuple)) and table and hasattr(table[0], "columns")
-    if is_listed:  # A frame for each risk.
-        parts, names = zip(*(_numbers_and_names(each, what) for each in table), strict=True)
-        if any(own != names[0] for own in names) or len({part.shape for part in parts}) > 1:
-            raise ValueError(f"The frames in {what} must have the same rows and the same columns.")
-        return np.stack(parts, axis=-1), names[0]
-    array = as_array(table)
-    if array.dtype.kind == "O":
-        array = np.where(missing(array), np.nan, array)
-    try:
-        return array.astype(np.float64, copy=False), column_names(table)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"{what} must hold numbers alone ({error}). Drop any column of text or identifiers."
-        ) from error
-
-
-def _summarize(
-    tested: Tested, names: list[Any], estimates: Array, best: int | None, reason: str
-) -> str:
-    """Return the promise, the ``best`` setting with the ``reason``, and each one's evidence."""
-    problem, verdict = tested.problem, tested.verdict
-    if best is None:
-        lines = [no_promise(tested.delta, problem.constraints)]
-    else:
-        lines = [promise(tested.guarantee, tested.delta)]
-        lines += [f"  - at every certified setting, {c.statement()}" for c in problem.constraints]
-        lines.append(f"Best: {names[best]!r}, with the {reason} among the certified settings.")
-    lines.append(f"Certified {verdict.certified.sum():,} of {counted(len(names), 'setting')}:")
-    p_values = verdict.p_values.max(axis=0)
-    order = np.lexsort((estimates[:, 0], p_values, ~verdict.certified))
+def _list_settings(part: Part, names: list[Any]) -> list[str]:
+    """Return the evidence for each setting, the certified ones first."""
+    table = part.table
+    certified = table["certified"]
+    lines = [f"Certified {certified.sum():,} of {counted(len(names), 'setting')}:"]
+    first_estimates = table[f"{part.constraints[0].name}_estimate"]
+    order = np.lexsort((first_estimates, table["p_value"], ~certified))
     for index in order[:_MOST_LISTED]:
         observed = ", ".join(
-            f"{mean:.4g} on {counted(int(each.count[index]), 'row')}"
-            for mean, each in zip(estimates[index], verdict.summaries, strict=True)
+            f"{table[f'{each.name}_estimate'][index]:.4g} on "
+            f"{counted(int(table[f'{each.name}_count'][index]), each.noun.removesuffix('s'))}"
+            for each in part.constraints
         )
-        status = "certified" if verdict.certified[index] else "not certified"
-        lines.append(
-            f"  - {names[index]!r}: {status} (observed {observed}; p = {p_values[index]:.2g})"
-        )
+        status = "certified" if certified[index] else "not certified"
+        p_value = table["p_value"][index]
+        lines.append(f"  - {names[index]!r}: {status} (observed {observed}; p = {p_value:.2g})")
     if len(order) > _MOST_LISTED:
         lines.append(f"  - and {len(order) - _MOST_LISTED:,} more")
-    method = tested.method()
-    lines.append(f"Method: {method['p_values'][0]} p-values and {method['procedure']}.")
-    assumption = (
-        "Assumes: the rows are independent, drawn like the future rows, and did not shape the "
-        "settings; and no future loss lies outside the bounds."
-    )
-    return "\n".join([*lines, FRESH_ROWS if best is None else assumption])
+    return lines

@@ -13,9 +13,11 @@ import sklearn
 from ltt_sklearn._certificate._certificate import Certificate, Claim, plain
 from ltt_sklearn._certificate._wording import (
     word_assumptions,
+    word_candidates,
     word_diagnosis,
     word_notes,
     word_promise,
+    word_table_assumptions,
 )
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._design import Design
@@ -108,6 +110,40 @@ def build_certificate(
         pos_label=task.pos_label if task.kind == "binary" or rule.tags.kind != "set" else None,
         abstain_label="NaN" if isinstance(declined, float) and np.isnan(declined) else declined,
         method=method | describe_choice(result, method["objective_is_cost"]),
+        **fields,
+    )
+
+
+def build_table_certificate(
+    part: Part,
+    names: list[Any],
+    method: Mapping[str, Any],
+    guarantee: str = "finite-sample",
+    notes: tuple[str, ...] = (),
+    **fields: Any,
+) -> Certificate:
+    """Return the certificate of a choice among named candidates, whose losses the user computed."""
+    certified = [names[index] for index in np.flatnonzero(part.table["certified"])]
+    chosen, setting = None, {}
+    if part.chosen is not None:
+        chosen = part
+        setting = {"name": names[part.chosen]}
+        notes = (word_candidates(certified, setting["name"], method), *notes)
+    sizes = {"n_settings": len(names), "n_certified": len(certified), "grid": None}
+    return Certificate(
+        certified=chosen is not None,
+        guarantee=guarantee,
+        delta=part.delta,
+        promise=word_promise(Result([part], guarantee, {}), part.delta, method),
+        claims=tuple(make_claim(constraint, chosen) for constraint in part.constraints),
+        assumptions=word_table_assumptions(part.constraints, "n_groups" in method),
+        notes=notes,
+        diagnosis=tuple(part.diagnosis),
+        rule="Candidate",
+        setting=setting,
+        task="losses",
+        response_method="precomputed",
+        method={**method, **sizes, "certified_names": certified},
         **fields,
     )
 

@@ -137,8 +137,9 @@ class Certificate(Saved):
         For each model of a cascade, its ``cost``, ``response_method``, ``function_output`` and
         ``transform``, and its ``classes`` in the order of its own columns, or None if it names
         none. Empty for other rules.
-    task : {"binary", "multiclass", "multilabel", "regression"}
-        The kind of target.
+    task : {"binary", "multiclass", "multilabel", "regression", "losses"}
+        The kind of target. "losses" is a choice among candidates by ``learn_then_test`` or a
+        ``Race``: ``setting["name"]`` is the best, and ``method["certified_names"]`` lists them all.
     response_method : str
         The model's method whose outputs are compared, or ``"precomputed"``.
     function_output : {"probabilities", "logits", "scores", "labels"} or None

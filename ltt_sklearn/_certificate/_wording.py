@@ -146,6 +146,24 @@ def word_assumptions(result: Result, design: Design, method: Mapping[str, Any]) 
     return tuple(found)
 
 
+def word_table_assumptions(constraints: list[Constraint], is_grouped: bool) -> tuple[str, ...]:
+    """Say what a guarantee rests on, if the user computed the losses."""
+    unit = "groups" if is_grouped else "rows"
+    found = [independence(unit, f"future {unit}")]
+    if not all(constraint.binary for constraint in constraints):
+        found.append("no future loss lies outside the bounds.")
+    return tuple(found)
+
+
+def word_candidates(certified: list[Any], best: Any, method: Mapping[str, Any]) -> str:
+    """Name the certified candidates, and the reason for the choice among them."""
+    extreme = "lowest" if method["objective_is_cost"] else "highest"
+    return (
+        f"Best: {best!r}, with the {extreme} {method['objective']} among those certified. The "
+        f"guarantee covers each of these: {listed(list(map(repr, certified)), _MOST_NAMED)}."
+    )
+
+
 def word_notes(
     result: Result, rule: BoundRule, risk_notes: list[str], method: Mapping[str, Any]
 ) -> tuple[str, ...]:
@@ -311,7 +329,9 @@ def _how_it_was_made(certificate: Any) -> dict[str, str]:
         title = "Rule"
     elif certificate.stages:
         title = "Predictions fall back on the last model, with no guarantee"
-    if not (certificate.setting or certificate.decision or _promised_claims(certificate)):
+    if certificate.task == "losses":
+        pass  # It has no rule to run, and its notes name the choice.
+    elif not (certificate.setting or certificate.decision or _promised_claims(certificate)):
         parts["No fallback"] = f"no setting of {rule} is safe, so predict raises an error"
     else:
         parts[title] = f"{rule}: {certificate.decision}" if certificate.decision else rule

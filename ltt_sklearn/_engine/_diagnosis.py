@@ -1,6 +1,8 @@
 """Why nothing was certified: the closest setting, and the cause."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -32,9 +34,10 @@ def diagnose(
     verdict: Verdict,
     delta: float,
     may_choose_rows: bool = True,
+    names: Sequence[Any] = (),
 ) -> list[str]:
     """Return sentences on the closest λ, the constraint that binds there, and the remedy."""
-    evidence = _Evidence(problem, verdict, delta)
+    evidence = _Evidence(problem, verdict, delta, names)
     index = evidence.closest(np.arange(len(problem.grid)))
     lines = [f"The closest setting was {evidence.describe(index)}"]
     if small := evidence.small_segments():
@@ -74,7 +77,10 @@ def diagnose(
 class _Evidence:
     """The counts, mean losses and levels of a failed test, by constraint and λ."""
 
-    def __init__(self, problem: Problem, verdict: Verdict, delta: float) -> None:
+    def __init__(
+        self, problem: Problem, verdict: Verdict, delta: float, names: Sequence[Any] = ()
+    ) -> None:
+        self.names = names  # Of the λ, if they have any.
         self.problem = problem
         self.verdict = verdict
         self.delta = delta
@@ -139,8 +145,9 @@ class _Evidence:
         needed = f"needed {level} or less"
         if not self.verdict.levels[k, index] > 0:  # The procedure names no level for it.
             needed = f"would have needed {level} or less under Bonferroni"
+        name = repr(self.names[index]) if self.names else format_setting(self.problem.grid[index])
         return (
-            f"{format_setting(self.problem.grid[index])}. The hardest target there is "
+            f"{name}. The hardest target there is "
             f"'{constraint.statement()}': it had "
             f"{describe_evidence(constraint, estimate, int(summary.count[index]))}, so "
             f"p = {p_value}, and it {needed}."

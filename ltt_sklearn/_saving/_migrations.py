@@ -313,6 +313,7 @@ _STEPS: list[dict[str, Callable[[State], State]]] = [
         "IICOSSelector": _iicos_selector_2,
         "SelectionStream": lambda state: state | {"_needs_natural_order": False},
         "RiskMonitor": _monitor_2,
+        "LTTResult": lambda state: state | {"certificate": None},
     },
 ]
 RETIRED: dict[str, Callable[[State], State]] = {

@@ -2,11 +2,13 @@
 
 from ltt_sklearn.plotting._curve import RiskCurveDisplay
 from ltt_sklearn.plotting._over_time import RiskMonitorDisplay, StreamDisplay
+from ltt_sklearn.plotting._race import RaceDisplay
 from ltt_sklearn.plotting._region import CertifiedRegionDisplay
 from ltt_sklearn.plotting._spread import RiskSpreadDisplay
 
 __all__ = [
     "CertifiedRegionDisplay",
+    "RaceDisplay",
     "RiskCurveDisplay",
     "RiskMonitorDisplay",
     "RiskSpreadDisplay",

@@ -4,18 +4,19 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ltt_sklearn import learn_then_test
-from ltt_sklearn.p_values import Binomial, HoeffdingBentkus
+from ltt_sklearn import Certificate, learn_then_test
+from ltt_sklearn.p_values import BestBet, Binomial
 from ltt_sklearn.procedures import Bonferroni, Holm, ParetoTesting
 
 LOSSES = np.random.default_rng(0).random((400, 5, 2)) < np.linspace(0.01, 0.2, 5)[:, None]
 
 
-def test_defaults_are_hoeffding_bentkus_and_holm():
-    found = learn_then_test(LOSSES[:, :, 0], alpha=0.16)
-    named = learn_then_test(
-        LOSSES[:, :, 0], alpha=0.16, p_value=HoeffdingBentkus(), procedure=Bonferroni()
-    )
+@pytest.mark.parametrize(("dtype", "test"), [(bool, Binomial()), (int, BestBet())])
+def test_the_default_p_value_follows_the_type_and_the_procedure_is_holm(dtype, test):
+    losses = LOSSES[:, :, 0].astype(dtype)
+    alpha = 0.151 if dtype is bool else 0.163
+    found = learn_then_test(losses, alpha=alpha)
+    named = learn_then_test(losses, alpha=alpha, p_value=test, procedure=Bonferroni())
     assert np.array_equal(found.p_values, named.p_values)
     assert np.array_equal(found.certified, Holm().reject(found.p_values, 0.1))
     assert 0 < named.certified.sum() < found.certified.sum() < 5
@@ -62,6 +63,10 @@ def test_the_objective_steers_pareto_testing():
         ([[0]], {"mask": [[0.5]]}, "mask"),
         ([[0]], {"mask": [True, True]}, "mask"),
         ([[0]], {"objective": [1, 2]}, "objective"),
+        ([[0]], {"alpha": {"wrong": 0.1}}, "losses names none"),
+        ([[0]], {"groups": [1, 2]}, "one label for each"),
+        ([[0]], {"groups": [1], "p_value": Binomial()}, "with groups"),
+        ([[0]], {"max_rows_per_group": 2}, "needs groups"),
     ],
 )
 def test_bad_input(losses, options, message):
@@ -117,3 +122,81 @@ def test_nothing_certified_has_no_best():
     assert found.best is None
     assert found.summary().startswith("Nothing was certified")
     assert "and 10 more" in found.summary()
+
+
+def test_named_targets_go_by_name():
+    frame = prompts()
+    tables = {"points": frame, "slow": frame * 0 + [0, 0, 1] > 0}
+    options = {"alpha": {"slow": 0.05, "points": 2}, "bounds": {"points": (1, 5)}}
+    found = learn_then_test(tables, **options)
+    assert found.certified_names == ["plain"]
+    certificate = Certificate.from_json(pickle.loads(pickle.dumps(found)).certificate.to_json())
+    assert certificate.setting == {"name": "plain"}
+    assert certificate.method["p_values"] == ("BestBet", "Binomial")
+    points, slow = certificate.claims
+    assert (points.name, points.target, slow.name, slow.target) == ("points", 2, "slow", 0.05)
+    assert points.estimate == pytest.approx(frame["plain"].mean())
+    assert slow.p_value == pytest.approx(0.95**500)
+    masked = learn_then_test(tables, mask={"slow": frame.index < 100}, **options)
+    assert [claim.count for claim in masked.certificate.claims] == [500, 100]
+    for alpha in {"points": 2}, {"points": 2, "slow": 0.05, "rude": 0.1}:
+        with pytest.raises(ValueError, match="alpha names the targets"):
+            learn_then_test(tables, **options | {"alpha": alpha})
+    with pytest.raises(ValueError, match="another order"):
+        learn_then_test(tables | {"points": frame[::-1]}, **options)
+    with pytest.raises(ValueError, match="another order"):
+        learn_then_test(tables, groups=frame["plain"][::-1], **options)
+
+
+@pytest.mark.parametrize("cap", [1, 3])
+@pytest.mark.parametrize("share_counted", [1, 0.6])
+def test_groups_are_tested_as_one_loss_each(cap, share_counted):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(100, size=400)
+    mask = rng.random(400) < share_counted
+    losses = LOSSES[:, :, 0]
+    found = learn_then_test(losses, alpha=0.2, groups=groups, mask=mask, max_rows_per_group=cap)
+    parts = [losses[mask & (groups == label)] for label in np.unique(groups[mask])]
+    means = np.array([part.mean(axis=0) for part in parts])
+    weights = np.array([min(len(part), cap) / cap for part in parts])
+    expected = learn_then_test(0.2 + weights[:, None] * (means - 0.2) + 1e-15, alpha=0.2)
+    assert found.p_values == pytest.approx(expected.p_values, rel=1e-6)
+    assert found.estimates[:, 0] == pytest.approx(np.average(means, axis=0, weights=weights))
+    (claim,) = found.certificate.claims
+    assert "in the average group" in claim.statement
+    assert claim.count == len(parts)
+    assert claim.pooled == pytest.approx(losses[mask, found.best].mean())
+
+
+@pytest.mark.parametrize("procedure", [None, ParetoTesting()])
+def test_copies_of_a_row_in_one_group_are_no_evidence(procedure):
+    options = {"alpha": 0.15, "procedure": procedure, "random_state": 0}
+    losses = np.repeat(np.arange(20) < 1, 50)[:, None]
+    assert learn_then_test(losses, **options).best == 0
+    assert learn_then_test(losses, groups=np.arange(1000) // 50, **options).best is None
+
+
+@pytest.mark.parametrize(("rate", "reason"), [(0.3, "falls short"), (0.09, "more rows may help")])
+def test_a_failure_names_the_closest_setting_and_the_reason(rate, reason):
+    found = learn_then_test({"far": [1] * 200, "near": np.arange(200) < 200 * rate}, alpha=0.1)
+    assert not found.certificate.certified
+    assert found.certificate.diagnosis[0].startswith("The closest setting was 'near'.")
+    assert reason in found.summary()
+
+
+def test_a_series_objective_takes_linear_time():
+    pd = pytest.importorskip("pandas")
+
+    class Name(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            comparisons.append(other)
+            return str.__eq__(self, other)
+
+    comparisons = []
+    names = pd.Index([Name(k) for k in range(500)], dtype=object)
+    frame = pd.DataFrame(np.zeros((100, 500), bool), columns=names)
+    objective = pd.Series(np.arange(500), names)[::-1]
+    assert learn_then_test(frame, alpha=0.2, objective=objective).best == "499"
+    assert len(comparisons) < 5000

@@ -52,7 +52,9 @@ def test_rounding_in_a_sum_adds_no_error_but_a_real_excess_does():
         return math.e * stats.binom.cdf(errors, 3000, 0.115)
 
     assert summary_of(np.full((3000, 2), 0.1)).total[0] != 300
-    tenths = learn_then_test(np.full((3000, 2), 0.1), alpha=0.115).p_values[0]
+    tenths = learn_then_test(
+        np.full((3000, 2), 0.1), alpha=0.115, p_value=HoeffdingBentkus()
+    ).p_values[0]
     assert tenths == pytest.approx(bentkus(300))
     assert p_of(np.full(3000, 0.1 + 1e-9), 0.115, HoeffdingBentkus()) == pytest.approx(bentkus(301))
 

@@ -241,10 +241,10 @@ def test_one_more_error_than_the_level_allows_ends_the_certificate(name):
     assert not fit(np.less(RANK, most + 1)).results_["certified"].any()
 
 
-def test_a_table_of_losses_is_tested_at_delta():
-    hoeffding_bentkus = np.minimum(BEST_BET, np.e * BINOMIAL)
-    most = most_errors(hoeffding_bentkus, DELTA)
-    losses = np.less(RANK[:, None], [most, most + 1]).astype(float)
+@pytest.mark.parametrize(("dtype", "p_values"), [(bool, BINOMIAL), (float, BEST_BET)])
+def test_a_table_of_losses_is_tested_at_delta(dtype, p_values):
+    most = most_errors(p_values, DELTA)
+    losses = np.less(RANK[:, None], [most, most + 1]).astype(dtype)
     result = learn_then_test(losses, alpha=ALPHA, delta=DELTA, procedure=FixedSequence())
     assert result.certified.tolist() == [True, False]
 
