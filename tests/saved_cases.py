@@ -21,7 +21,7 @@ from ltt_sklearn import (
     rules,
 )
 from ltt_sklearn.labeling import ActiveCalibrator
-from ltt_sklearn.model_selection import LTTCalibratorCV, cross_validate_risk, make_scorers
+from ltt_sklearn.model_selection import LTTCalibratorCV, Race, cross_validate_risk, make_scorers
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.selection import ConformalSelector, Interval, KernelLFDR, LogisticLFDR, Similarity
 from tests import saved_models as own
@@ -265,6 +265,10 @@ def products(fitted, tables):
     yield "selection_report", None, selector.evaluate(X[:30], y[:30])
     yield "risk_report", None, cross_validate_risk(calibrator, X, y, cv=4)
     yield "ltt_result", None, learn_then_test(X[:, 1:2] > [0, 1, 2], alpha=0.25)
+    race = Race({"strict": 2, "loose": 1}, {"wrong": 0.25}, budget=60, random_state=0)
+    race.fit(len(X), lambda name, rows: {"wrong": X[rows, 1] > {"strict": 9, "loose": 0}[name]})
+    yield "ongoing_race", None, race
+    yield "display_race", None, plotting.RaceDisplay(race)
     fit(on_scores(risks.Precision(0.7), procedure=KeepGrid()), tables["scores"])
     yield "grid", None, KeepGrid.grid
     yield "exceptions", None, [getattr(exceptions, name)("Why.") for name in exceptions.__all__]

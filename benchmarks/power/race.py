@@ -9,7 +9,7 @@ from tests.validity.race import DELTA, RATES, compare, false_share, reader
 
 
 def time_for_each_call():
-    """Return the calls of ``evaluate`` and the seconds each, for 1,000 candidates on 10,000 rows."""
+    """Return the number of calls and the seconds for each, for 1,000 candidates on 10,000 rows."""
     rng = np.random.default_rng(0)
     table = rng.random((10_000, 1000), np.float32) < rng.uniform(0.04, 0.25, 1000)
     look_up = reader({"wrong": table})

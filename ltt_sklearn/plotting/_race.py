@@ -128,6 +128,8 @@ class RaceDisplay(PanelsMixin, Saved):
         if costs.max() > 10 * costs.min() > 0:
             ax.set_xscale("log")
             ax.xaxis.set_major_formatter("{x:g}")
+            if costs.max() < 300 * costs.min():
+                ax.xaxis.get_major_locator().set_params(subs=(1, 2, 5))
         ax.margins(x=0.1)
         top = max(ax.get_ylim()[1], np.nan_to_num(values).max())
         ax.set_ylim(-0.07 * top, 1.15 * top)

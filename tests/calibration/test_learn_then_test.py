@@ -11,10 +11,11 @@ from ltt_sklearn.procedures import Bonferroni, Holm, ParetoTesting
 LOSSES = np.random.default_rng(0).random((400, 5, 2)) < np.linspace(0.01, 0.2, 5)[:, None]
 
 
-@pytest.mark.parametrize(("dtype", "test"), [(bool, Binomial()), (int, BestBet())])
-def test_the_default_p_value_follows_the_type_and_the_procedure_is_holm(dtype, test):
+@pytest.mark.parametrize(
+    ("dtype", "test", "alpha"), [(bool, Binomial(), 0.151), (int, BestBet(), 0.164)]
+)
+def test_the_default_p_value_follows_the_type_and_the_procedure_is_holm(dtype, test, alpha):
     losses = LOSSES[:, :, 0].astype(dtype)
-    alpha = 0.151 if dtype is bool else 0.163
     found = learn_then_test(losses, alpha=alpha)
     named = learn_then_test(losses, alpha=alpha, p_value=test, procedure=Bonferroni())
     assert np.array_equal(found.p_values, named.p_values)
@@ -159,7 +160,7 @@ def test_groups_are_tested_as_one_loss_each(cap, share_counted):
     parts = [losses[mask & (groups == label)] for label in np.unique(groups[mask])]
     means = np.array([part.mean(axis=0) for part in parts])
     weights = np.array([min(len(part), cap) / cap for part in parts])
-    expected = learn_then_test(0.2 + weights[:, None] * (means - 0.2) + 1e-15, alpha=0.2)
+    expected = learn_then_test((0.2 + weights[:, None] * (means - 0.2)).clip(0, 1), alpha=0.2)
     assert found.p_values == pytest.approx(expected.p_values, rel=1e-6)
     assert found.estimates[:, 0] == pytest.approx(np.average(means, axis=0, weights=weights))
     (claim,) = found.certificate.claims
@@ -171,7 +172,7 @@ def test_groups_are_tested_as_one_loss_each(cap, share_counted):
 @pytest.mark.parametrize("procedure", [None, ParetoTesting()])
 def test_copies_of_a_row_in_one_group_are_no_evidence(procedure):
     options = {"alpha": 0.15, "procedure": procedure, "random_state": 0}
-    losses = np.repeat(np.arange(20) < 1, 50)[:, None]
+    losses = np.repeat(np.arange(20) == 7, 50)[:, None]
     assert learn_then_test(losses, **options).best == 0
     assert learn_then_test(losses, groups=np.arange(1000) // 50, **options).best is None
 

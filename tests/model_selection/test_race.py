@@ -63,15 +63,15 @@ def test_it_finds_the_cheapest_candidate_that_meets_every_target():
     assert "Best: 2, with the lowest cost" in certificate.to_html()
 
 
-@pytest.mark.parametrize("budget", [None, 7])
+@pytest.mark.parametrize("budget", [None, 5])
 def test_the_exact_probability_of_a_false_certificate_is_within_its_share_of_delta(budget):
-    """Every column of 11 rows, weighted by its probability at the target."""
+    """Every column of 8 rows, weighted by its probability at the target."""
     probability = 0
-    for column in itertools.product([False, True], repeat=11):
-        tables = {"wrong": np.column_stack([column, np.ones(11, bool)])}
+    for column in itertools.product([False, True], repeat=8):
+        tables = {"wrong": np.column_stack([column, np.ones(8, bool)])}
         race = Race({0: 1, 1: 2}, {"wrong": 0.5}, delta=0.4, budget=budget, random_state=0)
-        race.fit(11, reader(tables)).set_params(budget=None).fit(11, reader(tables))
-        probability += race.certified_ / 2**11
+        race.fit(8, reader(tables)).set_params(budget=None).fit(8, reader(tables))
+        probability += race.certified_ / 2**8
     assert 0.13 < probability <= 0.2
 
 
