@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 from ltt_sklearn import IICOSSelector, LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedError
 from ltt_sklearn.labeling import ActiveCalibrator
+from ltt_sklearn.model_selection import Race
 
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -43,7 +44,7 @@ def run_program(code, folder, monkeypatch):
 
         return watched
 
-    for estimator in (LTTCalibrator, IICOSSelector):
+    for estimator in (LTTCalibrator, IICOSSelector, Race):
         monkeypatch.setattr(estimator, "fit", watch(estimator.fit))
     monkeypatch.setattr(ActiveCalibrator, "tell", watch(ActiveCalibrator.tell))
     monkeypatch.chdir(folder)
