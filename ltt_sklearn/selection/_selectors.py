@@ -42,7 +42,6 @@ from ltt_sklearn._utils._validation import (
     check_plugin,
     check_share,
     check_up_to_one,
-    import_extra,
     warn_user,
 )
 from ltt_sklearn.exceptions import SelectionStallWarning
@@ -81,6 +80,7 @@ from ltt_sklearn.selection._inputs import (
 )
 from ltt_sklearn.selection._lfdr import KernelLFDR, LocalFDR
 from ltt_sklearn.selection._metrics import SelectionReport, build_report
+from ltt_sklearn.selection._online import reject_online
 from ltt_sklearn.selection._rule import (
     DEFAULT_N_SELECT,
     TOLERANCE,
@@ -777,31 +777,12 @@ def benjamini_hochberg(p_values: Array, alpha: float) -> Array:
     return p_values <= ordered[ordered <= limits].max(initial=0)
 
 
-def start_test(method: str, alpha: float) -> Any:
-    """Return a fresh online test, with the defaults of the R package onlineFDR."""
+def _check_online_method(method: str) -> str:
     if method == "sast":
         raise ValueError("SAST uses no p-values: it is IICOSSelector with similarity=None.")
     if check_option(method, "method", ("bh", "lond", "saffron", "addis")) == "bh":
         raise ValueError("method was set to 'bh' after fit. Call fit again.")
-    tests = import_extra("online_fdr.p_values", "baselines")
-    if method == "lond":
-        return tests.Lond(alpha)
-    if method == "saffron":
-        return tests.Saffron(alpha, wealth=alpha / 2, lambda_=0.5)
-    return tests.Addis(alpha, wealth=alpha / 2, lambda_=0.25, tau=0.5)
-
-
-def run_test(test: Any, p_values: Array, n_select: int | None) -> Array:
-    """Feed p-values to an online test until it has rejected ``n_select``."""
-    selected = np.zeros(len(p_values), bool)
-    count = 0
-    for t, p_value in enumerate(p_values.tolist()):
-        if test.test_one(p_value):
-            selected[t] = True
-            count += 1
-            if count == n_select:
-                break
-    return selected
+    return method
 
 
 class ConformalSelector(BaseSelector):
@@ -816,8 +797,7 @@ class ConformalSelector(BaseSelector):
 
     LOND, SAFFRON and ADDIS are online tests, and the baselines for II-COS. No guarantee is
     claimed for them: the p-values share the calibration rows, and the proofs for SAFFRON and
-    ADDIS assume independent ones. They need the ``baselines`` extra, and the last two take time
-    in proportion to rows times selections.
+    ADDIS assume independent ones.
 
     Parameters
     ----------
@@ -925,7 +905,7 @@ class ConformalSelector(BaseSelector):
         if is_batch:
             callers.share_of(None, has_groups=False)
         else:
-            start_test(self.method, alpha)
+            _check_online_method(self.method)
         check_supported("ConformalSelector" + " with method='bh'" * is_batch, self, y, params)
         _, outputs, is_target, _, seed = self._fit_target(X, y, params)
         if is_target.all() and not is_batch:
@@ -997,8 +977,8 @@ class ConformalSelector(BaseSelector):
         n_select = self._check_n_select(is_batch)
         if is_batch:
             return benjamini_hochberg(p_values, self.certificate_.claims[0].target)
-        test = start_test(self.method, check_share(self.alpha, "alpha"))
-        return run_test(test, p_values, n_select)
+        method = _check_online_method(self.method)
+        return reject_online(p_values, method, check_share(self.alpha, "alpha"), n_select)
 
     def _check_n_select(self, is_batch: bool) -> int | None:
         if is_batch and self.n_select is not None:

@@ -1,6 +1,5 @@
 """Whole batches: Benjamini-Hochberg, and II-COS on a pool."""
 
-import sys
 from fractions import Fraction
 
 import numpy as np
@@ -54,9 +53,7 @@ def test_bh_holds_the_rate_which_its_p_values_alone_do_not(n_labels, tied):
     assert 0.1 < rate <= 0.2 + 2.5 * error < uncorrected
 
 
-def test_bh_needs_no_extra_and_states_its_promise(monkeypatch):
-    for name in ("online_fdr", "online_fdr.p_values"):
-        monkeypatch.setitem(sys.modules, name, None)
+def test_bh_states_its_promise():
     wage = 10 * X[:, 0] + X[:, 1]
     selector = ConformalSelector("precomputed", "bh", target=Interval(high=3)).fit(
         10 * X[:, 0], wage
@@ -66,8 +63,7 @@ def test_bh_needs_no_extra_and_states_its_promise(monkeypatch):
     assert "selections is at most 0.1" in selector.certificate_.summary()
 
 
-def test_the_default_is_bh_and_needs_no_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "online_fdr.p_values", None)
+def test_the_default_is_bh():
     selector = ConformalSelector(FirstColumn()).fit(X, Y)
     assert selector.certificate_.rule == "Benjamini-Hochberg"
     assert selector.select(POOL).any()

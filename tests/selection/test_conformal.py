@@ -1,12 +1,10 @@
-import sys
-
 import numpy as np
 import pytest
 from scipy.stats import kstest
 from sklearn.linear_model import LogisticRegression
 
 from ltt_sklearn.selection import ConformalSelector, Interval
-from ltt_sklearn.selection._selectors import run_test, start_test
+from ltt_sklearn.selection._online import reject_online
 from tests.selection.helpers import blobs, reference
 
 
@@ -15,7 +13,24 @@ def test_every_decision_matches_online_fdr_in_r(method):
     table = reference("online_fdr.csv")
     for stream in np.unique(table["stream"]):
         rows = table[table["stream"] == stream]
-        assert np.array_equal(run_test(start_test(method, 0.1), rows["p"], None), rows[method] == 1)
+        assert np.array_equal(reject_online(rows["p"], method, 0.1, None), rows[method] == 1)
+
+
+@pytest.mark.parametrize(("method", "low", "high"), [("saffron", 0.5, 1), ("addis", 0.25, 0.5)])
+def test_a_long_stream_is_decided_by_the_sum_over_all_rejections(method, low, high):
+    rng = np.random.default_rng(0)
+    is_signal = rng.random(12_000) < 0.3 * (np.arange(12_000) % 4000 < 1500)  # With long gaps.
+    p_values = rng.random(12_000) ** np.where(is_signal, 12, 1)
+    step, steps, expected = 0, np.zeros(1), []
+    for p_value in p_values:
+        wealth = np.where(np.arange(len(steps)) < 2, 0.05, 0.1)
+        level = (high - low) * 0.4374901658 * wealth @ (step - steps + 1) ** -1.6
+        expected.append(p_value <= min(level, low))
+        if expected[-1]:
+            steps = np.append(steps, step)
+        step += low < p_value <= high
+    assert sum(expected[8000:]) > 100
+    assert np.array_equal(reject_online(p_values, method, 0.1, None), expected)
 
 
 def test_p_values_match_the_authors_code():
@@ -57,11 +72,8 @@ def test_scores_point_into_an_interval(ends):
     assert np.mean(chosen == chosen.clip(*ends)) > 0.9
 
 
-def test_errors_name_the_fix(monkeypatch):
+def test_errors_name_the_fix():
     with pytest.raises(ValueError, match="IICOSSelector with similarity=None"):
         ConformalSelector("precomputed", "sast").fit([0, 1], [0, 1])
     with pytest.raises(ValueError, match="outside the target"):
         ConformalSelector("precomputed", "saffron").fit([0.8, 0.9], [1, 1])
-    monkeypatch.setitem(sys.modules, "online_fdr.p_values", None)
-    with pytest.raises(ImportError, match="'baselines' extra"):
-        ConformalSelector("precomputed", "saffron").fit([0, 1], [0, 1])
