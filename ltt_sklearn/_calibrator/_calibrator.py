@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,7 +22,12 @@ from ltt_sklearn._certificate._wording import failure_warning
 from ltt_sklearn._core._design import Design, make_design, match_rates
 from ltt_sklearn._engine._calibrate import Scheme, calibrate
 from ltt_sklearn._engine._conformal_risk_control import calibrate_in_expectation
-from ltt_sklearn._engine._partial_fit import StoredBatches, make_due_looks, store_first_batch
+from ltt_sklearn._engine._partial_fit import (
+    StoredBatches,
+    changes_result,
+    make_due_looks,
+    store_first_batch,
+)
 from ltt_sklearn._engine._per_segment import calibrate_per_segment
 from ltt_sklearn._engine._result import Result
 from ltt_sklearn._engine._sample import FitConfig, Sample, make_sample, with_outputs
@@ -344,7 +350,11 @@ class LTTCalibrator(BaseCalibrator):
         rows = read_more_rows(reader, rule, inputs, self._needs(), self._workers)
         batches = self._batches.append(rows, inputs.params, rule)
         config = make_config(self, self.risks_, rule, rows, self._workers)
-        self._look(batches, self._result, reader, config, self._provenance.cautions)
+        if changes_result(batches, rows, self._result, config):
+            self._look(batches, self._result, reader, config, self._provenance.cautions)
+        else:
+            self._batches = batches
+            self._deploy(self._result, replace(self._provenance, method=batches.describe()))
 
     def _look(
         self,

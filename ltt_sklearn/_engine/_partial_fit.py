@@ -1,5 +1,6 @@
 """partial_fit: testing a growing sample at sizes fixed in advance, each time with a share of δ."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +22,7 @@ from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._resuming import check_new_rows, hash_rows, no_rows, record_settings
 from ltt_sklearn._utils._validation import listed
 from ltt_sklearn.risks import PerGroup
+from ltt_sklearn.risks._groups import Segments, find_segments
 from ltt_sklearn.rules._base import BoundRule
 
 
@@ -158,25 +160,32 @@ def make_due_looks(
         sample, k = batches.first(batches.next_size, config), batches.n_looks
         latest = scheme(sample, config, delta * look_share(k))
         parts = [replace(part, look=k) for part in latest.parts]
-        if result is not None and not _new_segments(result, sample):
+        if result is not None and not _new_segments(result, sample.segments):
             parts = _with_earlier(parts, result, sample, config, latest.objective)
         result = replace(latest, parts=parts)
         batches = replace(batches, n_looks=k + 1)
     if result.is_separate or not any(isinstance(risk, PerGroup) for risk in config.risks):
         return batches, result
-    if new := _new_segments(result, batches.first(len(batches), config)):
+    if new := _new_segments(result, batches.first(len(batches), config).segments):
         result = _withdrawn(result, new)
     return batches, result
 
 
-def _new_segments(result: Result, sample: Sample) -> list[str]:
+def changes_result(batches: StoredBatches, batch: Rows, result: Result, config: FitConfig) -> bool:
+    """Tell whether the latest batch makes a look due, or has a segment that was not tested."""
+    if batches.next_size <= len(batches):
+        return True
+    return bool(_new_segments(result, (find_segments(risk, batch) for risk in config.risks)))
+
+
+def _new_segments(result: Result, by_risk: Iterable[Segments | None]) -> list[str]:
     """Name the segments that one shared λ would have to cover, and that were not tested."""
     if result.is_separate:
         return []
     tested = {(each.risk_index, each.group) for each in result.constraints}
     return [
         segments.name(label)
-        for index, segments in enumerate(sample.segments)
+        for index, segments in enumerate(by_risk)
         for label in (segments.labels if segments else ())
         if segments and (index, segments.name(label)) not in tested
     ]

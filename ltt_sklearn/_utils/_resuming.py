@@ -51,11 +51,17 @@ def no_rows() -> dict[str, Array]:
 
 def check_new_rows(history: dict[str, Array], rows: Array, method: str) -> Array:
     """Refuse hashed rows that repeat earlier ones beyond chance. Return their runs' hashes."""
-    earlier = _hash_runs(history["rows"])
-    runs = _hash_runs(np.concatenate([history["rows"], rows]))[len(earlier) :]
-    if len(history["rows"]) and (
-        _has_earlier_run(runs, np.concatenate([earlier, history["runs"]]))
-        or _has_too_many_split_pairs(history["rows"], rows)
+    earlier = history["rows"]
+    tail = earlier[_block_starts(earlier)[-RUN_LENGTH:][0] :]
+    latest = np.concatenate([tail, rows])
+    runs = _hash_runs(latest)[len(_hash_runs(tail)) :]
+    # Only the earlier rows that come again matter. The row after them keeps their runs apart.
+    comes_again = _may_be_among(earlier, latest)
+    earlier_runs = _hash_runs(earlier[comes_again | np.roll(comes_again, 1)])
+    if len(earlier) and (
+        _has_earlier_run(runs, np.concatenate([earlier_runs, history["runs"]]))
+        # Fewer pairs can only lower the p-value, so the first test is a quick screen.
+        or all(_has_too_many_split_pairs(each, rows) for each in (earlier[comes_again], earlier))
     ):
         raise ValueError(
             f"This batch repeats rows from an earlier call of {method}, and counting a row twice "
@@ -80,9 +86,20 @@ def _combine(table: Array) -> Array:
     return np.einsum("ij,j->i", table, factors)
 
 
+def _may_be_among(hashes: Array, others: Array) -> Array:
+    """Mark the hashes that are among the others, and a few more, by their last 16 bits."""
+    table = np.zeros(2**16, bool)
+    table[others.astype(np.uint16)] = True
+    return table.take(hashes.astype(np.uint16))
+
+
+def _block_starts(rows: Array) -> Array:
+    return np.flatnonzero(np.append(True, rows[1:] != rows[:-1]))
+
+
 def _hash_runs(rows: Array) -> Array:
     """Hash every run of blocks. Equal rows in a row are one block, so ties are not evidence."""
-    starts = np.flatnonzero(np.append(True, rows[1:] != rows[:-1]))
+    starts = _block_starts(rows)
     if len(starts) < RUN_LENGTH:
         return rows[:0]
     sizes = np.diff(starts, append=len(rows)).astype(np.uint64)

@@ -253,3 +253,20 @@ def test_another_model_between_batches_is_refused(in_place):
     calibrator.set_params(estimator=other.fit(X[100:200], y[100:200]))
     with pytest.raises(ValueError, match="estimator has changed since the first batch"):
         calibrator.partial_fit(X[600:], y[600:])
+
+
+def test_a_batch_between_looks_finds_the_segments_of_its_own_rows_alone():
+    sizes = []
+
+    def side(X):
+        sizes.append(len(X))
+        return np.ravel(X) > 0.5
+
+    scores, y = calibrated_scores(2100)
+    calibrator = LTTCalibrator("precomputed", PerGroup(Recall(0.1), by=side))
+    before = calibrator.partial_fit(scores[:2000], y[:2000]).certificate_
+    sizes.clear()
+    after = calibrator.partial_fit(scores[2000:], y[2000:]).certificate_
+    assert max(sizes) == 100
+    assert dict(after.method) == {**before.method, "n_received": 2100}
+    assert (after.claims, after.data_sha256) == (before.claims, before.data_sha256)
