@@ -188,8 +188,13 @@ class _Evidence:
         if self.problem.tests[k].asymptotic and not summary.variance[index]:
             return "An asymptotic test cannot pass on losses that never vary. Leave p_value=None."
         estimate = constraint.to_metric(summary.estimate[index])
+        fewest = self.fewest(k, self.levels[k].max())
+        at_least = ""
+        if self.counts[k, index] < fewest:
+            at_least = f"Even with no error it takes {fewest:,} {constraint.noun}. "
         return (
-            f"The estimate meets the target, with too little evidence, so more rows may help. "
+            "The estimate meets the target, with too little evidence, so more rows may help. "
+            f"{at_least}"
             f"required_sample_size(risk, expected=...) says how many {constraint.noun} it takes; "
             f"expect a true value nearer the target than the {estimate:.4g} seen here."
         )

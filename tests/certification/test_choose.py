@@ -1,4 +1,4 @@
-"""An assigned ``best_lambda_`` takes effect if it is certified, and is refused if not."""
+"""A setting given to ``choose`` takes effect if it is certified, and is refused if not."""
 
 import pickle
 
@@ -10,16 +10,18 @@ from tests.model.test_misreads import ESTIMATORS, LABELS, SCORES, assert_same_pi
 
 
 @pytest.mark.parametrize("name", ["calibrator", "search", "certified selector"])
-def test_an_assigned_lambda_takes_effect_only_if_it_is_certified(name):
+def test_a_chosen_lambda_takes_effect_only_if_it_is_certified(name):
     parameter = "max_lfdr" if "selector" in name else "threshold"
     grid = {parameter: [0.125, 0.25, 0.375, 0.625, 0.875]}
     fitted = ESTIMATORS[name]("precomputed", lambda_grid=grid).fit(SCORES, LABELS)
     other = next(each for each in fitted.certified_lambdas_ if each != fitted.best_lambda_)
     alone = ESTIMATORS[name]("precomputed", lambda_grid={parameter: [other[parameter]]})
     before = fitted.summary()
-    fitted.best_lambda_ = other
+    with pytest.raises(AttributeError):
+        fitted.best_lambda_ = other
+    fitted.choose(other)
     with pytest.raises(ValueError, match="certified"):
-        fitted.best_lambda_ = {parameter: 0.0123}
+        fitted.choose({parameter: 0.0123})
     for each in (fitted, pickle.loads(pickle.dumps(fitted))):
         assert each.best_lambda_ == other
         assert_same_picks(each, SCORES, alone.fit(SCORES, LABELS), SCORES)
@@ -27,8 +29,8 @@ def test_an_assigned_lambda_takes_effect_only_if_it_is_certified(name):
         assert str(other[parameter]) in each.summary()
 
 
-def test_a_lambda_that_was_tested_and_failed_cannot_be_assigned():
+def test_a_lambda_that_was_tested_and_failed_cannot_be_chosen():
     for grid in ([0.01], [0.01, 0.9]):
         fitted = calibrate(SCORES, LABELS, Precision(0.9), lambda_grid=grid)
         with pytest.raises(ValueError, match="certified"):
-            fitted.best_lambda_ = {"threshold": 0.01}
+            fitted.choose({"threshold": 0.01})

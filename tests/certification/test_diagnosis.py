@@ -6,6 +6,7 @@ import pytest
 
 from ltt_sklearn import LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
+from ltt_sklearn.model_selection import required_sample_size
 from ltt_sklearn.p_values import CentralLimit, HoeffdingBentkus
 from ltt_sklearn.procedures import (
     Bonferroni,
@@ -31,7 +32,9 @@ def diagnosis(scores, y, risk=None, params=None, **settings):
     calibrator = LTTCalibrator("precomputed", risk or Precision(0.9), **settings)
     with pytest.warns(NotCertifiedWarning) as caught:
         calibrator.fit(scores, y, **(params or {}))
-    assert str(caught[0].message) == calibrator.summary()
+    *lines, last = str(caught[0].message).splitlines()
+    assert len(lines) <= 4 and "fresh rows" in last
+    assert set(lines) <= set(calibrator.summary().splitlines())
     assert "fresh rows" in calibrator.summary()
     return calibrator.summary()
 
@@ -46,7 +49,7 @@ def test_five_rows_without_error_need_22():
     text = diagnosis(*flagged(5, 0, 5), lambda_grid=[0.5])
     assert "threshold=0.5" in text
     assert "5 of 5 flagged rows, or 100%, so p = 0.59, and it needed 0.1 or less" in text
-    assert "22 flagged rows (about 44 calibration rows)" in text
+    assert "Even with no error it takes 22 flagged rows" in text
     assert LTTCalibrator("precomputed", lambda_grid=[0.5]).fit(*flagged(22, 0, 22)).certified_
     assert "22 flagged rows" in diagnosis(*flagged(21, 0, 21), lambda_grid=[0.5])
 
@@ -67,7 +70,7 @@ def test_a_weak_model_is_told_so_despite_a_lucky_top_row():
     y[np.argsort(scores)[-3:]] = 1
     text = diagnosis(scores, y)
     assert "The model falls short" in text
-    assert "More rows" not in text
+    assert "more rows may help" not in text
 
 
 def test_a_handful_of_rows_does_not_condemn_the_model():
@@ -77,7 +80,7 @@ def test_a_handful_of_rows_does_not_condemn_the_model():
 
 
 def test_an_estimate_on_the_target_is_no_promise_of_help():
-    assert "More rows" not in diagnosis(*flagged(900, 100), lambda_grid=[0.5])
+    assert "more rows may help" not in diagnosis(*flagged(900, 100), lambda_grid=[0.5])
 
 
 def test_a_grid_at_which_no_row_counts():
@@ -102,21 +105,11 @@ def test_the_binding_group_is_named():
     assert "region 'south' has 6 rows, and needs 22 positive rows" in text
 
 
-def test_the_rows_that_a_group_needs_are_also_given_as_calibration_rows():
-    region = np.repeat(["north", "south"], [270, 30])
-    scores, risk = np.repeat([0.9, 0.1], [299, 1]), PerGroup(Recall(0.9), by="region")
-    text = diagnosis(scores, np.ones(300, int), risk, {"region": region}, lambda_grid=[0.5])
-    found = re.search(r"([\d,]+) positive rows \(about ([\d,]+) calibration rows\)", text)
-    in_group, in_all = (int(each.replace(",", "")) for each in found.groups())
-    assert in_group > 30
-    assert in_all == 10 * in_group
-
-
 def test_a_sequence_that_stops_at_its_start_is_blamed():
     text = diagnosis(*flagged(100, 0, 50), lambda_grid=[0.95, 0.5], procedure=FixedSequence())
     assert "closest setting was threshold=0.5" in text
     assert "FixedSequence never reached it, having stopped at threshold=0.95" in text
-    assert "More rows" not in text
+    assert "more rows may help" not in text
 
 
 class Never(FWERProcedure):
@@ -169,8 +162,7 @@ def test_following_the_advice_certifies_as_often_as_it_says(grid):
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NotCertifiedWarning)
-        pattern = r"true value is ([\d.]+).*about ([\d,]+) calibration rows"
-        advice = (re.search(pattern, fit(60, 0.9).summary()) for _ in range(50))
-        value, n_rows = next(each for each in advice if each and float(each[1]) < 0.95).groups()
-        passes = [fit(int(n_rows.replace(",", "")), float(value)).certified_ for _ in range(200)]
+        assert any("required_sample_size" in fit(60, 0.9).summary() for _ in range(10))
+        flagged_rows = required_sample_size(Precision(0.8), expected=0.9, n_settings=grid and 1)
+        passes = [fit(round(flagged_rows / 0.3), 0.9).certified_ for _ in range(200)]
     assert np.mean(passes) >= 0.8 - 2 * np.sqrt(0.8 * 0.2 / 200)
