@@ -3,6 +3,7 @@
 from benchmarks.command import run
 from benchmarks.power import (
     batches,
+    bounds,
     easy_target,
     labeling,
     monitoring,
@@ -19,6 +20,7 @@ PARTS = {
     "precision": precision.main,
     "other_defaults": other_defaults.main,
     "easy_target": easy_target.main,
+    "bounds": bounds.main,
     "real_scores": real_scores.main,
     "groups": samples.with_groups,
     "single_rows": samples.with_mostly_single_rows,

@@ -425,7 +425,6 @@ class BaseCalibrator(Certifier):
         self.rule_ = config.rule.rule
         self.procedure_ = result.procedure
         self.objective_ = result.objective
-        self.constraints_ = result.constraints
         self.results_ = result.table()
         p_values = result.p_values or [None]
         is_shared = len(p_values) == 1 or len(set(map(repr, p_values))) == 1
@@ -443,6 +442,7 @@ class BaseCalibrator(Certifier):
     def _deploy(self, result: Result, provenance: Provenance) -> None:
         self._result = result
         self._provenance = provenance
+        self.constraints_ = result.constraints
         self._deployed = self._deployed.at(result)
         self.certificate_ = build_certificate(
             result, self._deployed, self.risks_, self._known_segments, provenance

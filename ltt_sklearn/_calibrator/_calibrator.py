@@ -20,7 +20,8 @@ from ltt_sklearn._calibrator._reading import (
 from ltt_sklearn._certificate._build import Provenance
 from ltt_sklearn._certificate._wording import failure_warning
 from ltt_sklearn._core._design import Design, make_design, match_rates
-from ltt_sklearn._engine._calibrate import Scheme, calibrate
+from ltt_sklearn._engine._bounds import calibrate_with_bounds
+from ltt_sklearn._engine._calibrate import Scheme
 from ltt_sklearn._engine._conformal_risk_control import calibrate_in_expectation
 from ltt_sklearn._engine._partial_fit import (
     StoredBatches,
@@ -31,7 +32,7 @@ from ltt_sklearn._engine._partial_fit import (
 from ltt_sklearn._engine._per_segment import calibrate_per_segment
 from ltt_sklearn._engine._result import Result
 from ltt_sklearn._engine._sample import FitConfig, Sample, make_sample, with_outputs
-from ltt_sklearn._engine._support import check_supported
+from ltt_sklearn._engine._support import check_fixed_targets, check_supported
 from ltt_sklearn._inputs._callers import find_callers
 from ltt_sklearn._inputs._labels import NO_LABELS
 from ltt_sklearn._inputs._outputs import model_classes, resolve_method
@@ -44,7 +45,7 @@ from ltt_sklearn._utils._validation import check_option, check_share, declared, 
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._constraints import as_risks
-from ltt_sklearn.risks._groups import check_targets, separate_grouping
+from ltt_sklearn.risks._groups import check_named_segments, check_targets, separate_grouping
 from ltt_sklearn.rules import DecisionRule
 
 
@@ -75,7 +76,8 @@ class LTTCalibrator(BaseCalibrator):
     risk : RiskFunction or list of RiskFunction, default=None
         What to guarantee, all at once. None means 90% precision for a binary model, 90% accuracy
         among answered rows for a multiclass one, a false discovery rate of 10% for a multilabel
-        one, and 90% coverage for a regressor.
+        one, and 90% coverage for a regressor. A target of ``"best"``, as in ``Precision("best")``,
+        asks for the strictest one that can be promised at each λ.
     delta : float or None, default=0.1
         Maximum probability of a false certificate. None asks for conformal risk
         control instead: a monotone risk, such as recall or coverage, meets its target in
@@ -88,12 +90,13 @@ class LTTCalibrator(BaseCalibrator):
     p_value : PValue or list of PValue, default=None
         The test of each λ; a list has one for each risk.
     procedure : FWERProcedure, default=None
-        How δ is spent over the grid.
+        How δ is spent over the grid, for the targets that are numbers.
     objective : str, RiskFunction or callable, default=None
         What to optimise among the certified λ: "recall", "precision", "specificity",
         "negative_predictive_value", "accuracy", "f1", "answered", "selected", "set_size", "width",
         "error" or "cost"; a risk, to make it best; or ``objective(y, decision)``, higher being
-        better. Ties go to the smaller p-value, and then to the safer λ.
+        better. Ties go to the smaller p-value, and then to the safer λ. With a target of
+        ``"best"``, None means the first such risk's bound.
     pos_label : object, default=None
         The class that precision and its kin are about. None means ``classes_[1]`` of a binary
         model; a multiclass model needs it named.
@@ -149,7 +152,8 @@ class LTTCalibrator(BaseCalibrator):
         One row for each λ, ready for a DataFrame: ``param_<name>``, ``p_value``, ``certified``,
         ``objective``, and for each constraint ``<name>_estimate``, ``<name>_count`` and
         ``<name>_p_value``, from the rows that were tested. ``groups`` add ``<name>_pooled``,
-        ``PerGroup(separate=True)`` adds ``group``, and ``partial_fit`` adds ``look``.
+        ``PerGroup(separate=True)`` adds ``group``, and ``partial_fit`` adds ``look``. A target of
+        ``"best"`` adds ``<name>_bound``; all the bounds hold at once.
     constraints_ : list of Constraint
         What was tested: one for each risk, or each risk and segment.
     estimator_ : object
@@ -163,7 +167,7 @@ class LTTCalibrator(BaseCalibrator):
     p_value_ : PValue or list of PValue
         The p-value, or one for each risk if they differ; None with ``delta=None``.
     procedure_ : FWERProcedure
-        The procedure; None with ``delta=None``.
+        The procedure; None with ``delta=None``, or if every target is ``"best"``.
     objective_ : str, RiskFunction or callable
         The objective.
 
@@ -260,6 +264,8 @@ class LTTCalibrator(BaseCalibrator):
         self._start_fit()
         self._batches = None
         delta = None if self.delta is None else check_share(self.delta, "delta")
+        if delta is None:
+            check_fixed_targets("delta=None", self.risk)
         callers = find_callers(self)
         share = callers.share_of(delta, params.get("groups") is not None)
         reader, sample, config, cautions = self._read_sample(X, y, params)
@@ -374,7 +380,7 @@ class LTTCalibrator(BaseCalibrator):
 
     def _scheme(self, config: FitConfig) -> Scheme:
         """Return the way to calibrate: with δ or in expectation, for all rows or by segment."""
-        scheme: Scheme = calibrate_in_expectation if self.delta is None else calibrate
+        scheme: Scheme = calibrate_in_expectation if self.delta is None else calibrate_with_bounds
         return partial(calibrate_per_segment, scheme) if separate_grouping(config.risks) else scheme
 
     def _read_sample(
@@ -398,6 +404,7 @@ class LTTCalibrator(BaseCalibrator):
             raise ValueError(NO_LABELS)
         for risk, segments in zip(risks, sample.segments, strict=True):
             check_targets(risk, segments)
+            check_named_segments(risk, segments)
         is_direction_stated = self.pos_label is not None or model_classes(model) is not None
         return reader, sample, config, check_scores(rows, rule, is_direction_stated)
 

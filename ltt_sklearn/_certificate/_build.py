@@ -84,6 +84,7 @@ def build_certificate(
         **provenance.method,
     }
     described = next(iter(deployed.segment_settings.values()), deployed.setting)
+    has_only = any(isinstance(risk, PerGroup) and risk.only is not None for risk in risks)
     declined = task.declined_label() if rule.tags.declines else None
     fields = {
         **describe_outputs(reader),
@@ -98,7 +99,7 @@ def build_certificate(
         claims=make_claims(result),
         risks=tuple(_describe_risks(risks, segments)),
         assumptions=word_assumptions(result, design, method),
-        notes=word_notes(result, rule, list(notes_of(risks, deployed.kind)), method),
+        notes=word_notes(result, rule, list(notes_of(risks, deployed.kind)), method, has_only),
         diagnosis=word_diagnosis(result, rule, bool(deployed.setting), method),
         rule=rule.name,
         runnable=_is_runnable(rule),
@@ -154,7 +155,7 @@ def make_claims(result: Result) -> tuple[Claim, ...]:
     return tuple(
         make_claim(constraint, chosen.get(part.segment))
         for part in result.latest
-        for constraint in part.constraints
+        for constraint in part.promised()
     )
 
 
@@ -165,7 +166,7 @@ def make_claim(constraint: Constraint, part: Part | None = None) -> Claim:
         constraint.statement(),
         constraint.metric,
         "at least" if constraint.higher_is_better else "at most",
-        round(constraint.target, 15),
+        plain(round(constraint.target, 15)),
         constraint.group,
     )
     if part is None:
@@ -242,6 +243,8 @@ def _describe_risks(
                 unnamed.append(by)
                 by = f"group_{unnamed.index(by) + 1}".removesuffix("_1")
             entry |= {"by": by, "segments": labels, "targets": list((risk.targets or {}).items())}
+            if risk.only is not None:
+                entry["only"] = labels
         found.append(entry)
     return found
 

@@ -39,8 +39,8 @@ class Claim(Saved):
         What is measured.
     relation : {"at least", "at most"}
         How the metric compares with the target.
-    target : float
-        The target.
+    target : float or None
+        The target. For ``"best"`` it is the bound at the chosen λ, or None if none is certified.
     group : str or None
         The segment that it is about.
     certified : bool
@@ -74,7 +74,7 @@ class Claim(Saved):
     statement: str
     metric: str
     relation: str
-    target: float
+    target: float | None
     group: str | None = None
     certified: bool = False
     estimate: float | None = None
@@ -106,7 +106,8 @@ class Certificate(Saved):
         One for each risk, or each risk and segment.
     risks : tuple of mapping
         For a monitor, each risk's class ``name`` and ``params`` and, from a ``PerGroup``, its
-        ``by``, ``segments`` and their ``targets``. Empty if any risk runs your own code.
+        ``by``, ``segments``, their ``targets`` and any ``only``. Empty if any risk runs your own
+        code.
     assumptions : tuple of str
         What the promise rests on.
     notes : tuple of str
@@ -175,8 +176,8 @@ class Certificate(Saved):
         ``n_certified``, ``n_rows``, ``n_tested``, ``objective``, ``objective_value``,
         ``objective_is_cost`` and ``chosen_by``; and ``n_groups``, ``max_rows_per_group``,
         ``max_sample_weight``, ``sampling_rate``, ``delta_in_each_group``, ``n_looks``,
-        ``next_look``, ``n_candidates``, ``unfrozen_steps`` and ``random_state``, as far as they
-        apply.
+        ``objective_is_bound``, ``next_look``, ``n_candidates``, ``unfrozen_steps`` and
+        ``random_state``, as far as they apply.
     versions : mapping
         The versions of this package and of its dependencies at ``fit``.
     data_sha256 : str or None

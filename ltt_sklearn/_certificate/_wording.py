@@ -29,6 +29,13 @@ _TRY_DECLINING = (
     "rule=ConfidenceAbstention() or rule=AbstentionBand()."
 )
 
+_TRY_BEST = (
+    'To learn what can be promised, give the next sample a target of "best" in place of a number.'
+)
+_BOUNDS = (
+    'Where the target was "best", the figure promised is a confidence bound, and the one observed '
+    "is only an estimate. The bounds at all the settings in results_ hold at once."
+)
 _ANSWERS_ALL = (
     "With abstain_label=None, predict answers every row, and the guarantee covers only those that "
     "answered(X) marks."
@@ -165,7 +172,11 @@ def word_candidates(certified: list[Any], best: Any, method: Mapping[str, Any]) 
 
 
 def word_notes(
-    result: Result, rule: BoundRule, risk_notes: list[str], method: Mapping[str, Any]
+    result: Result,
+    rule: BoundRule,
+    risk_notes: list[str],
+    method: Mapping[str, Any],
+    has_only: bool,
 ) -> tuple[str, ...]:
     """Say what else a reader should know. ``risk_notes`` each have a slot for a figure."""
     notes = []
@@ -176,9 +187,13 @@ def word_notes(
             notes.append(_STOPPED_EARLY)
         if result.guarantee == "in expectation":
             notes.append(_ON_AVERAGE)
+        if any(constraint.is_open for constraint in result.constraints):
+            notes.append(_BOUNDS)
         if not result.is_separate:
             notes += _describe_part(result.chosen[None], risk_notes, "n_groups" in method)
-        if any(constraint.group is not None for constraint in result.constraints):
+        if has_only:
+            notes.append("Only the segments that the claims name are covered.")
+        elif any(constraint.group is not None for constraint in result.constraints):
             notes.append("A segment that the calibration rows do not include is not covered.")
         if rule.may_decline and rule.task.abstain_label is None:
             notes.append(_ANSWERS_ALL)
@@ -207,6 +222,9 @@ def word_diagnosis(
         lines += result.parts[0].diagnosis
     if _may_gain_by_declining(rule, result.constraints):
         lines.append(_TRY_DECLINING)
+    is_one_fit = result.guarantee != "in expectation" and not {"scope", "n_looks"} & set(method)
+    if is_one_fit and not all(constraint.is_open for constraint in result.constraints):
+        lines.append(_TRY_BEST)
     return (*lines, _KEEP_THE_SETTINGS if "n_looks" in method else FRESH_ROWS)
 
 
@@ -255,6 +273,8 @@ def failure_warning(certificate: Any) -> str:
     if any(claim.certified for claim in certificate.claims):
         first = f"{first.partition('. ')[0]}."
     lines = [first, *(text for text in certificate.diagnosis[:-1][:2] if len(text) < 400)]
+    if _TRY_BEST in certificate.diagnosis and _TRY_BEST not in lines:
+        lines.append(_TRY_BEST)
     title, rule = next(iter(_how_it_was_made(certificate).items()))
     if title != "Rule":
         lines.append(f"{title}: {rule}.")
@@ -345,6 +365,8 @@ def _how_it_was_made(certificate: Any) -> dict[str, str]:
     elif certificate.groups and method["n_certified"]:
         best = "lowest" if method["objective_is_cost"] else "highest"
         parts["Chosen"] = f"for the {best} {method['objective']} in each segment"
+    elif method.get("objective_is_bound") and method["n_certified"]:
+        parts["Chosen"] = f"for the best {method['objective']}, {among}"
     elif method.get("objective_value") is not None:
         parts["Chosen"] = (
             f"for the {'lowest' if method['objective_is_cost'] else 'highest'} "

@@ -1,6 +1,6 @@
 """One statement to certify: a risk, on all rows or in one group, with its declared structure."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,8 @@ class Constraint(Saved):
     sampled_in_groups : bool
         Whether the rows that count were sampled inside their groups. A λ at which a group has more
         than ``max_rows_per_group`` of them is then never certified.
+    is_open : bool
+        Whether its target is ``"best"``. Then ``alpha`` is the bound at the chosen λ, or NaN.
 
     See Also
     --------
@@ -86,6 +88,7 @@ class Constraint(Saved):
     grouping: int | None = None
     max_rows_per_group: int | None = None
     sampled_in_groups: bool = False
+    is_open: bool = False
 
     @property
     def bounded(self) -> bool:
@@ -119,6 +122,10 @@ class Constraint(Saved):
         loss = self.to_unit(1 - metric if self.higher_is_better else metric)
         return _reweigh(loss, 1 / self.error_weight)
 
+    def with_target(self, target: float) -> "Constraint":
+        """Return the constraint with another target, in the units of the metric."""
+        return replace(self, alpha=round(1 - target, 15) if self.higher_is_better else target)
+
     def subject(self) -> str:
         """Name the metric, and any group."""
         return self.metric if self.group is None else f"{self.metric} in {self.group}"
@@ -127,6 +134,9 @@ class Constraint(Saved):
         """Say what is claimed."""
         relation = "at least" if self.higher_is_better else "at most"
         claim = f"{self.subject()} is {relation} {self.target:.6g}"
+        if np.isnan(self.alpha):
+            side = "a lower" if self.higher_is_better else "an upper"
+            claim = f"{self.subject()} has {side} bound"
         if self.max_rows_per_group is None:
             return claim
         if self.sampled_in_groups:

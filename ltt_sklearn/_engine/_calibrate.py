@@ -284,7 +284,7 @@ def make_table(
 ) -> Table:
     """Return the table of a grid, given each constraint with its losses and p-values."""
     table = {f"param_{name}": values for name, values in grid.values.items()}
-    table["p_value"] = np.max([p_values for _, _, p_values in evidence], axis=0)
+    table["p_value"] = np.fmax.reduce([p_values for _, _, p_values in evidence])
     table["certified"] = certified
     table["objective"] = objective
     for constraint, summary, p_values in evidence:

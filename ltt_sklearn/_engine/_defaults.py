@@ -52,6 +52,7 @@ from ltt_sklearn.risks import (
     RiskFunction,
     RiskStructure,
 )
+from ltt_sklearn.risks._base import is_open
 from ltt_sklearn.risks._constraints import ungrouped
 from ltt_sklearn.rules import (
     AbstentionBand,
@@ -111,6 +112,8 @@ def default_rule(task: Task, risks: list[RiskFunction]) -> DecisionRule:
 
 def default_objectives(risks: list[RiskFunction], rule: BoundRule, kind: str) -> tuple[Any, ...]:
     """Return the objective's name, or several if the one that opposes the risk is to be found."""
+    if opened := [ungrouped(risk) for risk in risks if is_open(risk)]:
+        return (opened[0],)
     if rule.tags.objective is not None:
         return (rule.tags.objective,)
     shapes = [declared(risk).kinds.get(kind, RiskStructure()) for risk in risks]
@@ -267,7 +270,7 @@ def user_grid(lambda_grid: Any, rule: DecisionRule) -> Grid | None:
     grid = parse_grid(lambda_grid, parameters_of(rule))
     if (tags.cuts or tags.growth) and any(v.dtype.kind not in "iuf" for v in grid.values.values()):
         raise ValueError(f"The lambda_grid of {name} must hold numbers.")
-    return _allowed(grid, rule)
+    return allowed_settings(grid, rule)
 
 
 def default_grid(
@@ -304,7 +307,9 @@ def default_grid(
         name: axis[::-1] if safer.get(name, 0) > 0 else axis
         for name, axis in zip(names, itertools.cycle(found), strict=False)
     }
-    return _allowed(product_grid(axes, origin), rule.rule), n_seen if origin == "reserved" else 0
+    return allowed_settings(
+        product_grid(axes, origin), rule.rule
+    ), n_seen if origin == "reserved" else 0
 
 
 def _grid_origin(
@@ -365,7 +370,8 @@ def _cuts_are_probabilities(rule: BoundRule, sample: Sample) -> bool:
     return all(map(are_probabilities, grid_scores(rule, sample.rows.take(slice(20)).load())))
 
 
-def _allowed(grid: Grid, rule: DecisionRule) -> Grid:
+def allowed_settings(grid: Grid, rule: DecisionRule) -> Grid:
+    """Return the grid without the settings that the rule excludes."""
     allows = declared(rule).allows
     if allows is None:
         return grid

@@ -35,6 +35,15 @@ class Part(PlainState, saved_as="result_part"):
         assert self.chosen is not None
         return setting_at(parameter_columns(self.table), self.chosen)
 
+    def promised(self) -> list[Constraint]:
+        """Return the constraints, each open one with its bound at the chosen λ if there is one."""
+        return [
+            each.with_target(self.table[f"{each.name}_bound"].item(self.chosen))
+            if each.is_open and self.chosen is not None
+            else each
+            for each in self.constraints
+        ]
+
     def certified_only(self) -> "Part":
         """Return the part with only its certified rows, and none chosen."""
         kept = self.table["certified"]
@@ -78,8 +87,8 @@ class Result(PlainState, saved_as="result"):
 
     @property
     def constraints(self) -> list[Constraint]:
-        """What was tested."""
-        return [constraint for part in self.latest for constraint in part.constraints]
+        """What was tested. An open target is the bound at the chosen λ."""
+        return [each for part in self.latest for each in part.promised()]
 
     def table(self) -> Table:
         """Return all the parts as one table."""
@@ -92,7 +101,7 @@ class Result(PlainState, saved_as="result"):
             table["group"] = np.fromiter((p.segment for p in self.parts), object).repeat(sizes)
         if len(self.parts) == 1:
             return table | first.table
-        for name in first.table:
+        for name in dict.fromkeys(name for part in self.parts for name in part.table):
             columns = [
                 part.table[name] if name in part.table else np.full(size, np.nan)
                 for part, size in zip(self.parts, sizes, strict=True)

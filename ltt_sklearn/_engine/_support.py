@@ -6,6 +6,7 @@ from typing import Any
 from ltt_sklearn._core._design import WEIGHT_NAMES
 from ltt_sklearn._utils._validation import declared
 from ltt_sklearn.risks import PerGroup
+from ltt_sklearn.risks._base import is_open
 from ltt_sklearn.risks._constraints import as_risks
 
 FEATURES = {
@@ -16,13 +17,19 @@ FEATURES = {
     "separate": "`PerGroup(separate=True)`",
     "expectation": "`delta=None`",
     "no labels": "No `y`",
+    "best": 'A target of `"best"`',
 }
 _COUNTS_ROWS_ALIKE = (
     "does not support sample_weight or a risk's weight: its tests count every row alike. Label a "
     "random sample, and use LTTCalibrator."
 )
 _NEEDS_LABELS = "requires y to be passed, but the target y is None."
+_NEEDS_A_NUMBER = (
+    'does not support a target of "best". State a number, or get the bound from LTTCalibrator.fit '
+    "with a delta."
+)
 _IN_A_SELECTOR = {
+    "best": _NEEDS_A_NUMBER,
     "weights": (
         "does not support sample_weight or group_weight: it needs unweighted calibration rows, "
         "drawn like the rows to select from. Calibrate on a plain random sample, or use "
@@ -47,12 +54,14 @@ _IN_A_FINITE_SAMPLE_SELECTOR = _IN_A_SELECTOR | {
 REFUSED: dict[str, dict[str, str]] = {
     "LTTCalibrator": {},
     "partial_fit": {
+        "best": _NEEDS_A_NUMBER,
         "expectation": (
             "needs delta: stopping when you like would void a promise in expectation. Set delta, "
             "such as 0.1, or use fit on a sample of a fixed size."
         ),
     },
     "ActiveCalibrator": {
+        "best": _NEEDS_A_NUMBER,
         "expectation": (
             "does not support delta=None: control in expectation is not proved for the rows that "
             "it chooses. Pass a delta such as 0.1."
@@ -77,6 +86,12 @@ REFUSED: dict[str, dict[str, str]] = {
 }
 
 
+def check_fixed_targets(name: str, risks: Any) -> None:
+    """Refuse a target of "best" where the target must be known in advance."""
+    if risks is not None and any(map(is_open, as_risks(risks))):
+        raise ValueError(f"{name} {_NEEDS_A_NUMBER}")
+
+
 def check_supported(name: str, estimator: Any, y: Any, params: Mapping[str, Any]) -> None:
     """Refuse a feature of the estimator's settings or arguments that ``name`` does not accept."""
     given = {key for key, values in params.items() if values is not None}
@@ -90,6 +105,7 @@ def check_supported(name: str, estimator: Any, y: Any, params: Mapping[str, Any]
         "separate": any(risk.separate for risk in segmented),
         "expectation": getattr(estimator, "delta", None) is None,
         "no labels": y is None,
+        "best": any(map(is_open, risks)),
     }
     for feature, reason in REFUSED[name].items():
         if is_used[feature]:

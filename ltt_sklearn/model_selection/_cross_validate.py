@@ -11,6 +11,7 @@ from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, check_cv
 
 from ltt_sklearn._calibrator._base import BaseCalibrator, Certifier, Observed, held_out
 from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._engine._support import check_fixed_targets
 from ltt_sklearn._engine._sweep import one_column
 from ltt_sklearn._inputs._labels import as_target
 from ltt_sklearn._inputs._wrapper import requested
@@ -225,6 +226,7 @@ def cross_validate_risk(
     (1.0, False)
     """
     inner, _ = unwrap(estimator)
+    check_fixed_targets("cross_validate_risk", getattr(inner, "risk", None))
     params = {**(params or {})}
     if groups is not None:
         params["groups"] = groups

@@ -24,6 +24,7 @@ from ltt_sklearn._engine._defaults import (
 )
 from ltt_sklearn._engine._diagnosis import fewest_rows
 from ltt_sklearn._engine._per_segment import share_of_delta
+from ltt_sklearn._engine._support import check_fixed_targets
 from ltt_sklearn._inputs._task import Task, classification_task
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import (
@@ -129,6 +130,7 @@ def required_sample_size(
     152
     """
     risks = as_risks(risk)
+    check_fixed_targets("required_sample_size", risks)
     delta = check_share(delta, "delta")
     power = check_share(power, "power")
     share = 1.0 if share == 1 else check_share(share, "share")

@@ -56,7 +56,8 @@ def _make_risk(entry: Mapping[str, Any]) -> Any:
     risk = cls(**entry["params"])
     if "by" not in entry:
         return risk
-    return PerGroup(risk, entry["by"], targets=dict(entry["targets"]) or None)
+    targets = dict(entry["targets"]) or None
+    return PerGroup(risk, entry["by"], targets=targets, only=entry.get("only"))
 
 
 def read_outputs(

@@ -130,6 +130,11 @@ class RiskMonitor(Saved):
             failed = {each.group for key, each in targets.items() if key[1] not in passed}
             self._left_out = sorted(map(str, failed))
             targets = {key: each for key, each in targets.items() if key[1] in passed}
+        if any(np.isnan(each.alpha) for each in targets.values()):
+            raise ValueError(
+                'A target of "best" stands for the certified bound, and there is none. Pass risk= '
+                "with a number as its target."
+            )
         share = self._false_alarm / len(targets)
         self._targets = {
             key: TargetState(constraint, Detector.start(constraint.unit_alpha, share))

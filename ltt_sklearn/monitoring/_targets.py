@@ -25,6 +25,7 @@ from ltt_sklearn.risks._groups import (
     find_segments,
     in_segments,
     is_by_class,
+    named_segments,
     risk_in_segment,
     segment_title,
 )
@@ -156,10 +157,24 @@ def watched_risks(deployment: Deployment, risks: list[RiskFunction]) -> list[Wat
         groups = _known_segments(deployment, risk)
         labels = [None] if groups is None else groups.labels
         targets = dict(zip(labels, in_segments(constraint, groups), strict=True))
-        for target in targets.values():
+        targets = {label: _with_bound(each, deployment) for label, each in targets.items()}
+        for target in (each for each in targets.values() if not np.isnan(each.alpha)):
             check_number(target.alpha, f"alpha of {target.name}", *target.bounds)
         found.append(WatchedRisk(risk, constraint, targets))
     return found
+
+
+def _with_bound(target: Constraint, deployment: Deployment) -> Constraint:
+    """Give an open target the bound that was certified, if there is one."""
+    for claim in deployment.certificate.claims if target.is_open else ():
+        if claim.target is not None and claim.certified and _identity(claim) == _identity(target):
+            return target.with_target(claim.target)
+    return target
+
+
+def _identity(statement: Any) -> tuple[str, str]:
+    """Return a claim's or a constraint's risk and segment. A saved date has gained quotes."""
+    return statement.name.partition("[")[0], str(statement.group).replace("'", "")
 
 
 def _known_segments(deployment: Deployment, risk: RiskFunction) -> Segments | None:
@@ -172,8 +187,10 @@ def _known_segments(deployment: Deployment, risk: RiskFunction) -> Segments | No
         known = [
             labels
             for other, labels in zip(deployment.risks, deployment.known_segments, strict=True)
-            if isinstance(other, PerGroup) and other.by == risk.by
+            if isinstance(other, PerGroup) and other.by == risk.by and other.only is None
         ]
+        if risk.only is not None:
+            known = [named_segments(risk)]
         if not (labels := known[0] if known else list(risk.targets or ())):
             raise ValueError(
                 f"The calibrator has no segments by {risk.by!r}, and false_alarm is shared among "

@@ -1,12 +1,17 @@
 """P-values from betting against the null hypothesis."""
 
-import numpy as np
+from dataclasses import replace
 
+import numpy as np
+from scipy.optimize import brentq
+
+from ltt_sklearn._core._units import UnitLosses
 from ltt_sklearn._utils import Array
 from ltt_sklearn.p_values._base import LossSummary, PValue, PValueTags
 
 _TOLERANCE = 1e-10  # The gain in log wealth at which the search for the best stake stops.
 _MAX_ITER = 60
+_BOUND_TOLERANCE = 1e-8
 
 
 class Betting(PValue):
@@ -95,12 +100,47 @@ class BestBet(PValue):
         logs = np.zeros(len(summary.count))
         stake = 0.5  # Each search starts from the previous result.
         for index, losses in summary.each(summary.mean < alpha):  # Elsewhere no bet gains.
-            payoffs = alpha - losses
-            if payoffs.sum() > 0:
-                payoffs /= summary.largest - alpha
-                stake = _best_stake(payoffs, stake)
-                logs[index] = -max(np.log1p(stake * payoffs).sum(), 0)
+            wealth, stake = _best_log_wealth((alpha - losses) / (summary.largest - alpha), stake)
+            logs[index] = -wealth
         return logs
+
+
+def best_bet_bounds(summary: LossSummary, level: float) -> Array:
+    """Return the smallest α at which BestBet passes, at each λ. A unit's loss is linear in α."""
+    losses = summary._losses
+    bounds, wanted = np.ones(losses.n_settings), np.flatnonzero(losses.count)
+    at_zero = at_one = losses
+    if isinstance(losses, UnitLosses):
+        at_zero, at_one = replace(losses, alpha=0.0), replace(losses, alpha=1.0)
+    for (index, low), (_, high) in zip(at_zero.each(wanted), at_one.each(wanted), strict=True):
+        bounds[index] = _best_bet_bound(low / at_zero.largest, (1 - high) / at_zero.largest, level)
+    return bounds
+
+
+def _best_bet_bound(errors: Array, correct: Array, level: float) -> float:
+    """Solve for the α at which the best bet on payoffs of α / (1 - α) × correct - errors passes."""
+    needed, stake = np.sqrt(-np.log(level)), 0.5
+
+    def excess(alpha: float) -> float:  # The square root makes it nearly linear.
+        nonlocal stake
+        wealth, stake = _best_log_wealth(alpha / (1 - alpha) * correct - errors, stake)
+        return np.sqrt(wealth) - needed
+
+    low = errors.sum() / max(errors.sum() + correct.sum(), _BOUND_TOLERANCE)
+    step = needed / np.sqrt(max(errors.sum() + correct.sum(), 1))
+    while excess(high := min(low + step, 1 - _BOUND_TOLERANCE)) < 0:
+        if high == 1 - _BOUND_TOLERANCE:
+            return 1.0
+        low, step = high, 2 * step
+    return min(brentq(excess, low, high, xtol=_BOUND_TOLERANCE) + 2 * _BOUND_TOLERANCE, 1.0)
+
+
+def _best_log_wealth(payoffs: Array, stake: float) -> tuple[float, float]:
+    """Return the log wealth of the best bet, and its stake, searching from the one given."""
+    if payoffs.sum() <= 0:
+        return 0.0, stake
+    stake = _best_stake(payoffs, stake)
+    return max(np.log1p(stake * payoffs).sum(), 0.0), stake
 
 
 def _peak_log_wealth(losses: Array, alpha: float, delta: float) -> float:

@@ -193,8 +193,9 @@ def draw_targets(ax: Any, constraints: list[Constraint], vertical: bool = False)
     """Draw a line at each distinct target of one risk's constraints."""
     draw = ax.axvline if vertical else ax.axhline
     relation = "at least" if constraints[0].higher_is_better else "at most"
-    targets = dict.fromkeys(each.target for each in constraints)
-    return [(draw(target, **DASHED), f"Target: {relation} {target:.6g}") for target in targets]
+    title = "Promised" if constraints[0].is_open else "Target"
+    targets = dict.fromkeys(each.target for each in constraints if not np.isnan(each.target))
+    return [(draw(target, **DASHED), f"{title}: {relation} {target:.6g}") for target in targets]
 
 
 def axis_label(text: str) -> str:

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv, ndtri
+from scipy.special import ndtri
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._losses import CountedLosses
+from ltt_sklearn._engine._bounds import upper_bounds
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_option
-from ltt_sklearn.p_values import HoeffdingBentkus, LossSummary
-from ltt_sklearn.p_values._base import checked_p_values
+from ltt_sklearn.p_values import Binomial, HoeffdingBentkus, LossSummary
 from ltt_sklearn.plotting import _canvas
 from ltt_sklearn.plotting._canvas import Entry, PanelsMixin, ParameterAxis
 from ltt_sklearn.plotting._source import (
@@ -33,7 +33,8 @@ class RiskCurveDisplay(PanelsMixin, Saved):
     Build it with :meth:`from_estimator`. The certified range comes from the procedure, which pays
     for trying many λ, so a pointwise bound usually clears the target over a wider range. Only
     the certified λ carry the guarantee. A risk that is tested by group or by weighted row gets
-    no bound, because a bound from its count alone would be too narrow.
+    no bound, because a bound from its count alone would be too narrow. A risk whose target is
+    ``"best"`` always shows the bounds that are promised, which hold at all λ at once.
 
     Parameters
     ----------
@@ -158,6 +159,7 @@ class RiskCurveDisplay(PanelsMixin, Saved):
                 f"A curve needs one parameter, not {varying}: see CertifiedRegionDisplay."
             )
         parameter = (varying or list(columns))[0]
+        has_objective = not (results.chosen or results.objective_is_bound)
         display = cls(
             values=columns[parameter],
             estimates=results.estimates[kept],
@@ -165,7 +167,7 @@ class RiskCurveDisplay(PanelsMixin, Saved):
             certified=results.certified,
             best_index=results.best_index,
             parameter=parameter,
-            objective=results.objective if show_objective and not results.chosen else None,
+            objective=results.objective if show_objective and has_objective else None,
             objective_name=results.objective_name,
             chosen=results.chosen and [results.chosen[k] for k in kept],
         )
@@ -214,7 +216,8 @@ class RiskCurveDisplay(PanelsMixin, Saved):
                 entries.append(self._draw_range(axes, axis, indices, len(drawn)))
             if self.bounds is not None:
                 lines = self.lines_[-len(drawn) :]
-                entries.append(self._draw_bounds(axes, axis, self.bounds, drawn, lines))
+                if np.isfinite(self.bounds[drawn]).any():
+                    entries.append(self._draw_bounds(axes, axis, self.bounds, drawn, lines))
             entries += _canvas.draw_targets(axes, [self.constraints[k] for k in indices])
             self._set_vertical_axis(axes, indices, axis.is_coarse)
             if self.chosen is None and np.any(self.certified):
@@ -234,7 +237,8 @@ class RiskCurveDisplay(PanelsMixin, Saved):
         """Return how far each estimate is on the wrong side of its target; inf with no rows."""
         signs = np.array([[-1 if each.higher_is_better else 1] for each in self.constraints])
         targets = np.array([[each.target] for each in self.constraints])
-        return np.where(np.isnan(self.estimates), np.inf, signs * (self.estimates - targets))
+        shortfall = np.nan_to_num(signs * (self.estimates - targets))  # An open target may be NaN.
+        return np.where(np.isnan(self.estimates), np.inf, shortfall)
 
     def _points(self, axis: ParameterAxis, k: int) -> Array:
         """Return the indices of the λ on constraint k's curve, from left to right."""
@@ -285,7 +289,13 @@ class RiskCurveDisplay(PanelsMixin, Saved):
             )
             for k, line in zip(drawn, lines, strict=True)
         ]
-        return shades[0], self.bound_label
+        if not self.constraints[drawn[0]].is_open:
+            return shades[0], self.bound_label
+        for k, line in zip(drawn, lines, strict=True):
+            points = self._points(axis, k)
+            (edge,) = ax.plot(axis.coordinates[points], bounds[k, points], "_", ms=9, mew=2)
+            edge.set_color(line.get_color())
+        return edge, "Promised bound (all hold at once)"
 
     def _set_vertical_axis(self, ax: Any, indices: list[int], is_coarse: bool) -> None:
         """Label the vertical axis, and fit it to the estimates, the targets and the bounds."""
@@ -296,6 +306,8 @@ class RiskCurveDisplay(PanelsMixin, Saved):
             # A bound from a handful of rows, at the end of a fine grid, would flatten the rest.
             shown = np.append(shown, finite if is_coarse else np.median(finite))
         shown = shown[np.isfinite(shown)]
+        if not len(shown):  # An open target, at settings where no row counts.
+            return
         margin = 0.06 * np.ptp(shown) or 0.05
         ax.set_ylim(shown.min() - margin, shown.max() + margin)
 
@@ -348,11 +360,13 @@ def _bounds(
         level /= bounds.size  # Every segment counts, since the data picked those that are named.
     methods = {}
     for k in named:
+        if results.constraints[kept[k]].is_open:
+            bounds[k] = results.bounds[kept[k]]
         # With groups or weights, a bound from the count alone would be too narrow.
-        if not results.constraints[kept[k]].by_unit:
+        elif not results.constraints[kept[k]].by_unit:
             bounds[k], methods[k] = _confidence_bound(results, kept[k], level)
     if not methods:
-        return None, ""
+        return (bounds if np.isfinite(bounds).any() else None), ""
     names = " or ".join(dict.fromkeys(methods.values()))
     return bounds, f"{100 * (1 - results.delta):.10g}% {kind} bound ({names})"
 
@@ -369,21 +383,7 @@ def _confidence_bound(results: GridResults, k: int, level: float) -> tuple[Array
         error = np.abs(mean - constraint.alpha) / np.where(is_known, np.abs(z), np.nan)
         return constraint.to_metric(mean - ndtri(level) * error), "asymptotic"
     total = np.nan_to_num(mean) * count
-    if constraint.binary:
-        errors = np.rint(total)
-        upper = betaincinv(errors + 1, np.maximum(count - errors, 1), 1 - level)
-        upper[errors >= count] = 1
-    else:
-        upper = _hoeffding_bentkus_bound(LossSummary(CountedLosses(count, total)), level)
+    test = Binomial() if constraint.binary else HoeffdingBentkus()
+    upper = upper_bounds(test, LossSummary(CountedLosses(count, total)), level)
     method = "Clopper-Pearson" if constraint.binary else "Hoeffding-Bentkus"
     return np.where(count > 0, constraint.to_metric(upper), np.nan), method
-
-
-def _hoeffding_bentkus_bound(summary: LossSummary, level: float) -> Array:
-    """Bisect for the smallest target that the test would certify at each λ."""
-    low, high = summary.mean, np.ones(len(summary.count))
-    for _ in range(30):
-        middle: Any = (low + high) / 2  # One target for each λ, which this test broadcasts.
-        passes = checked_p_values(HoeffdingBentkus(), summary, middle, level) <= level
-        low, high = np.where(passes, low, middle), np.where(passes, middle, high)
-    return high

@@ -27,15 +27,17 @@ class GridResults:
 
     parameters: dict[str, Array]
     constraints: list[Constraint]
-    estimates: Array  # This and the next two have shape (n_constraints, n_settings).
+    estimates: Array  # This and the next three have shape (n_constraints, n_settings).
     counts: Array
     p_values: Array
+    bounds: Array  # Those that are promised; NaN for a fixed target.
     certified: Array
     best_index: int | None
     chosen: list[int | None] | None  # For each constraint.
     closest_index: int  # The chosen λ or, with none, the one with the smallest p-value.
     objective: Array  # A cost is positive.
     objective_name: str
+    objective_is_bound: bool
     delta: float | None
     grid_is_observed: bool
 
@@ -75,7 +77,9 @@ def read_results(estimator: Any, group: Any = None) -> GridResults:
     chosen = [k if owner.is_certified else None for k, owner in zip(closest, owners, strict=True)]
 
     def table(column: str, fill: float) -> Array:
-        return np.where(is_own, [results[f"{c.name}_{column}"][rows] for c in constraints], fill)
+        absent = np.full(len(results["certified"]), fill)
+        found = [results.get(f"{c.name}_{column}", absent)[rows] for c in constraints]
+        return np.where(is_own, found, fill)
 
     sign = -1 if certificate.method["objective_is_cost"] else 1
     objective = sign * results["objective"][rows]
@@ -85,12 +89,14 @@ def read_results(estimator: Any, group: Any = None) -> GridResults:
         estimates=table("estimate", np.nan),
         counts=table("count", 0),
         p_values=table("p_value", np.nan),
+        bounds=table("bound", np.nan),
         certified=results["certified"][rows],
         best_index=chosen[0] if len(segments) == 1 else None,
         chosen=chosen if len(segments) > 1 else None,
         closest_index=closest[0],
         objective=np.where(np.isfinite(objective), objective, np.nan),
         objective_name=certificate.method["objective"],
+        objective_is_bound="objective_is_bound" in certificate.method,
         delta=certificate.delta,
         grid_is_observed=certificate.method["grid"] == "observed",
     )

@@ -20,7 +20,7 @@ class Agreement(AtLeast):
 
     Parameters
     ----------
-    at_least : float, default=0.9
+    at_least : float or "best", default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, as in :class:`Recall`.

@@ -1,9 +1,10 @@
 """The base of all risks, their tags, and risks made from a function."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -16,6 +17,7 @@ from ltt_sklearn._utils._validation import PluginTags, check_option, check_share
 
 # Each row's value, and the mask of the rows that count (None for all).
 Measure = Callable[[Outcome], tuple[Array, Array | None]]
+Target = float | Literal["best"]
 Weight = str | Callable[[Any], Any] | None
 
 
@@ -165,8 +167,9 @@ class RiskFunction(Saved, BaseEstimator, ABC):
 
     Attributes
     ----------
-    alpha : float
-        The target: the maximum allowed risk.
+    alpha : float or "best"
+        The target: the maximum allowed risk. With ``"best"``, which every risk takes,
+        ``LTTCalibrator`` reports the strictest target that it can promise.
     bounds : tuple of float, default=(0, 1)
         The range of the loss. A loss outside it is an error.
     binary : bool, default=False
@@ -231,6 +234,18 @@ class RiskFunction(Saved, BaseEstimator, ABC):
         """Declare the risk's structure; by default, nothing."""
         return RiskTags()
 
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        """Show the target also where it is the default, which scikit-learn would leave out."""
+        defaults = inspect.signature(type(self)).parameters
+        shown = [
+            f"{name}={value!r}"
+            for name, value in self.get_params(deep=False).items()
+            if name not in defaults
+            or repr(value) != repr(defaults[name].default)
+            or (name in ("alpha", "at_least") and value is not None)
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
 
 class FunctionRisk(RiskFunction):
     """The risk that :func:`make_risk` returns, which explains the parameters.
@@ -268,7 +283,7 @@ class FunctionRisk(RiskFunction):
     def __init__(
         self,
         func: Callable[..., Any],
-        alpha: float,
+        alpha: Target,
         *,
         bounds: tuple[float, float] = (0, 1),
         binary: bool = False,
@@ -307,7 +322,7 @@ class FunctionRisk(RiskFunction):
 
 def make_risk(
     loss: Callable[..., Any],
-    alpha: float,
+    alpha: Target,
     *,
     bounds: tuple[float, float] = (0, 1),
     binary: bool = False,
@@ -389,7 +404,7 @@ class AtMost(Rate):
     """A rate with an upper target."""
 
     def __init__(
-        self, alpha: float = 0.1, *, weight: Weight = None, max_weight: float | None = None
+        self, alpha: Target = 0.1, *, weight: Weight = None, max_weight: float | None = None
     ) -> None:
         self.alpha = alpha
         self.weight = weight
@@ -401,7 +416,7 @@ class AtLeast(Rate):
 
     def __init__(
         self,
-        at_least: float = 0.9,
+        at_least: Target = 0.9,
         *,
         weight: Weight = None,
         max_weight: float | None = None,
@@ -411,10 +426,26 @@ class AtLeast(Rate):
         self.max_weight = max_weight
 
     @property
-    def alpha(self) -> float:
+    def alpha(self) -> Target:
         """The maximum allowed risk: 1 - ``at_least``."""
+        if is_best(self.at_least):
+            return "best"
         # Rounding makes 1 - 0.9 the same 0.1 that a user would type.
         return round(1 - check_share(self.at_least, f"at_least of {type(self).__name__}"), 15)
+
+
+def is_best(target: Any) -> bool:
+    """Tell whether a target asks for the best bound that can be promised."""
+    if isinstance(target, str) and target != "best":
+        raise TypeError(f'A target must be a number or "best", got {target!r}.')
+    return isinstance(target, str)
+
+
+def is_open(risk: RiskFunction) -> bool:
+    """Tell whether a risk's target is "best", in any segment."""
+    by_segment = getattr(risk, "targets", None)
+    others = by_segment.values() if isinstance(by_segment, Mapping) else ()
+    return any(map(is_best, [getattr(risk, "alpha", None), *others]))
 
 
 def needs_of(*risks: Any) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from ltt_sklearn.risks._base import (
     RiskFunction,
     RiskStructure,
     RiskTags,
+    Target,
     Weight,
     check_1d,
 )
@@ -54,7 +55,7 @@ class Precision(AtLeast, _FalseDiscoveries):
 
     Parameters
     ----------
-    at_least : float, default=0.9
+    at_least : float or "best", default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -85,7 +86,7 @@ class FalseDiscoveryRate(AtMost, _FalseDiscoveries):
 
     Parameters
     ----------
-    alpha : float, default=0.1
+    alpha : float or "best", default=0.1
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -115,7 +116,7 @@ class Recall(AtLeast):
 
     Parameters
     ----------
-    at_least : float, default=0.9
+    at_least : float or "best", default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -157,7 +158,7 @@ class FalseNegativeRate(AtMost):
 
     Parameters
     ----------
-    alpha : float, default=0.1
+    alpha : float or "best", default=0.1
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -197,7 +198,7 @@ class Specificity(AtLeast):
 
     Parameters
     ----------
-    at_least : float, default=0.9
+    at_least : float or "best", default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -235,7 +236,7 @@ class FalsePositiveRate(AtMost):
 
     Parameters
     ----------
-    alpha : float, default=0.1
+    alpha : float or "best", default=0.1
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -273,7 +274,7 @@ class NegativePredictiveValue(AtLeast):
 
     Parameters
     ----------
-    at_least : float, default=0.9
+    at_least : float or "best", default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -312,7 +313,7 @@ class Accuracy(AtLeast):
 
     Parameters
     ----------
-    at_least : float, default=0.9
+    at_least : float or "best", default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -350,7 +351,7 @@ class SelectionRate(AtMost):
 
     Parameters
     ----------
-    alpha : float, default=0.1
+    alpha : float or "best", default=0.1
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -387,7 +388,7 @@ class FBeta(AtLeast):
 
     Parameters
     ----------
-    at_least : float, default=0.9
+    at_least : float or "best", default=0.9
         The target, strictly between 0 and 1.
     beta : float, default=1.0
         The weight of recall.
@@ -408,7 +409,7 @@ class FBeta(AtLeast):
 
     def __init__(
         self,
-        at_least: float = 0.9,
+        at_least: Target = 0.9,
         beta: float = 1.0,
         *,
         weight: Weight = None,
@@ -440,7 +441,7 @@ class F1(FBeta):
 
     Parameters
     ----------
-    at_least : float, default=0.9
+    at_least : float or "best", default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, as in :class:`Recall`.
@@ -466,7 +467,7 @@ class F1(FBeta):
 
     def __init__(
         self,
-        at_least: float = 0.9,
+        at_least: Target = 0.9,
         *,
         weight: Weight = None,
         max_weight: float | None = None,
@@ -481,7 +482,7 @@ class MisclassificationCost(RiskFunction):
 
     Parameters
     ----------
-    alpha : float, default=None
+    alpha : float or "best", default=None
         The target, in the units of the costs. An objective needs none.
     false_positive : float, default=1.0
         The cost of giving ``pos_label`` to a row that does not have it.
@@ -502,7 +503,7 @@ class MisclassificationCost(RiskFunction):
     """
 
     def __init__(
-        self, alpha: float | None = None, false_positive: float = 1.0, false_negative: float = 1.0
+        self, alpha: Target | None = None, false_positive: float = 1.0, false_negative: float = 1.0
     ) -> None:
         self.alpha = alpha
         self.false_positive = false_positive
@@ -543,7 +544,7 @@ class SelectionCost(RiskFunction):
 
     Parameters
     ----------
-    alpha : float
+    alpha : float or "best"
         The target, in the units of the costs.
     false_cost : float, str or callable, default=1.0
         The cost of selecting a row outside the target (G0): a number, the name of a column of X
@@ -569,7 +570,7 @@ class SelectionCost(RiskFunction):
 
     def __init__(
         self,
-        alpha: float,
+        alpha: Target,
         false_cost: Cost = 1.0,
         true_cost: Cost = 0.0,
         max_loss: float | None = None,
@@ -636,7 +637,7 @@ class Coverage(AtLeast):
 
     Parameters
     ----------
-    at_least : float, default=0.9
+    at_least : float or "best", default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -680,7 +681,7 @@ class NoFalseItems(AtLeast):
 
     Parameters
     ----------
-    at_least : float, default=0.9
+    at_least : float or "best", default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -723,7 +724,7 @@ class HitRate(AtLeast):
 
     Parameters
     ----------
-    at_least : float, default=0.9
+    at_least : float or "best", default=0.9
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -763,7 +764,7 @@ class AbstentionRate(AtMost):
 
     Parameters
     ----------
-    alpha : float, default=0.1
+    alpha : float or "best", default=0.1
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an

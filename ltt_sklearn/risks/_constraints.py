@@ -12,7 +12,7 @@ from ltt_sklearn._core._outcome import KINDS, Outcome
 from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number, check_plugin, declared, is_built_in
-from ltt_sklearn.risks._base import FunctionRisk, Measure, RiskFunction, check_1d, needs_of
+from ltt_sklearn.risks._base import FunctionRisk, Measure, RiskFunction, check_1d, is_best, needs_of
 from ltt_sklearn.risks._groups import PerGroup, grouping_of
 
 Growth = dict[str, dict[str, int]]  # As in RuleTags.
@@ -74,9 +74,14 @@ def state_risk(
         metric += f" by {worth} (each row's capped at {tags.max_weight})"
     elif tags.max_weight is not None:
         raise ValueError(f"{source} has max_weight but no weight. Name it, as in weight='amount'.")
+    alpha = 0.0
+    if needs_target and is_best(risk.alpha):
+        alpha = np.nan
+    elif needs_target:
+        alpha = check_number(risk.alpha, f"alpha of {source}", *bounds)
     return Constraint(
         name=name,
-        alpha=check_number(risk.alpha, f"alpha of {source}", *bounds) if needs_target else 0.0,
+        alpha=alpha,
         bounds=bounds,
         binary=bool(risk.binary) and not is_fractional,
         structure=shape.structure if has_structure else None,
@@ -85,6 +90,7 @@ def state_risk(
         noun=shape.noun,
         higher_is_better=tags.higher_is_better,
         source=source,
+        is_open=bool(np.isnan(alpha)),
     )
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,13 @@ from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._losses import GroupLosses, Losses
 from ltt_sklearn._core._outcome import MissingLabelsError, Outcome
 from ltt_sklearn._core._units import UnitLosses
-from ltt_sklearn._inputs._labels import NO_LABELS, distinct_groups, encode_groups, show_group
+from ltt_sklearn._inputs._labels import (
+    NO_LABELS,
+    check_group_types,
+    distinct_groups,
+    encode_groups,
+    show_group,
+)
 from ltt_sklearn._inputs._reader import SAMPLING_NAMES, Inputs
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import column_names, take_column, take_rows
@@ -23,7 +29,7 @@ from ltt_sklearn._utils._validation import (
     check_size,
     declared,
 )
-from ltt_sklearn.risks._base import RiskFunction, RiskTags, needs_of
+from ltt_sklearn.risks._base import RiskFunction, RiskTags, Target, is_best, needs_of
 
 MAX_SEGMENTS, _MOST_KEYS = 5_000, 5
 By = str | int | Callable[[Any], Any]
@@ -53,6 +59,10 @@ class PerGroup(RiskFunction):
     targets : dict, default=None
         With ``separate``, the segments whose target differs: ``{"north": 0.9}`` replaces the risk's
         ``at_least`` or ``alpha`` there.
+    only : list, default=None
+        The segments to cover, named before seeing the rows. The others are not covered, and take
+        no share of δ. If a named one has no rows, nothing is certified; with ``separate`` that is
+        an error.
 
     See Also
     --------
@@ -73,13 +83,15 @@ class PerGroup(RiskFunction):
         *,
         separate: bool = False,
         min_size: int | None = None,
-        targets: dict[Any, float] | None = None,
+        targets: dict[Any, Target] | None = None,
+        only: Sequence[Any] | None = None,
     ) -> None:
         self.risk = risk
         self.by = by
         self.separate = separate
         self.min_size = min_size
         self.targets = targets
+        self.only = only
 
     @property
     def _inner(self) -> RiskFunction:
@@ -92,7 +104,7 @@ class PerGroup(RiskFunction):
         return isinstance(self.by, str) and self.by == "y"
 
     @property
-    def alpha(self) -> float:
+    def alpha(self) -> Target:
         """The target of the inner risk."""
         return self._inner.alpha
 
@@ -163,12 +175,15 @@ def _crossed(columns: list[Array]) -> Array:
 
 
 class Segments(NamedTuple):
-    """Each row's segment as a position among ``labels``, and what the segments are called."""
+    """Each row's segment as a position among ``labels``, and what the segments are called.
+
+    A row that is in none of them has the position after the last.
+    """
 
     codes: Array
     labels: list[Any]
     title: str
-    alphas: list[float] | None = None  # Each group's target, if they differ.
+    alphas: list[Any] | None = None  # Each group's target, if they differ.
 
     def name(self, label: Any) -> str:
         """Name one segment in words."""
@@ -177,7 +192,11 @@ class Segments(NamedTuple):
     def members(self) -> list[Array]:
         """Return the positions of each group's rows."""
         order = np.argsort(self.codes.astype(np.min_scalar_type(len(self.labels))), kind="stable")
-        return np.split(order, np.bincount(self.codes, minlength=len(self.labels)).cumsum()[:-1])
+        return np.split(order, self.sizes().cumsum())[:-1]
+
+    def sizes(self) -> Array:
+        """Return the number of rows in each segment."""
+        return np.bincount(self.codes, minlength=len(self.labels))[: len(self.labels)]
 
 
 def segment_needs(risk: PerGroup) -> tuple[str, ...]:
@@ -225,18 +244,39 @@ def find_segments(risk: RiskFunction, rows: Any) -> Segments | None:
         groups = segments_among(risk, rows.data)
     if len(groups.codes) != len(rows):
         raise ValueError(f"PerGroup's by must give one segment a row, got {len(groups.codes)}.")
-    check_size(len(groups.labels), MAX_SEGMENTS, "segments", "Group by something coarser.")
     if any(map(callable, risk._keys)):
         risk._check_row_by_row(rows.data, groups.codes, groups.labels)
+    if risk.only is not None:
+        groups = _keep_only(groups, named_segments(risk))
+    check_size(len(groups.labels), MAX_SEGMENTS, "segments", "Group by something coarser.")
     alphas = (
         [risk_in_segment(risk, label).alpha for label in groups.labels] if risk.targets else None
     )
     return groups._replace(alphas=alphas)
 
 
+def named_segments(risk: PerGroup) -> list[Any]:
+    """Return ``only`` as a checked list."""
+    only: Any = risk.only
+    if isinstance(only, (str, bytes)) or not isinstance(only, Collection) or not len(only):
+        raise TypeError(f"PerGroup's only must be a non-empty list of segments, got {only!r}.")
+    return encode_groups(np.fromiter(only, object, len(only)), "PerGroup's only")[1]
+
+
+def _keep_only(segments: Segments, labels: list[Any]) -> Segments:
+    check_group_types(labels, segments.labels, "The segment")
+    position = {label: k for k, label in enumerate(labels)}
+    codes = np.array([position.get(label, len(labels)) for label in segments.labels], np.intp)
+    return segments._replace(codes=codes[segments.codes], labels=labels)
+
+
 def segments_present(risk: RiskFunction, inputs: Inputs) -> set[Any]:
     """Return the risk's segments among new rows, as far as X and the metadata given tell them."""
-    if not isinstance(risk, PerGroup) or not (needs := segment_needs(risk)):
+    if (
+        not isinstance(risk, PerGroup)
+        or risk.only is not None
+        or not (needs := segment_needs(risk))
+    ):
         return set()
     if not set(needs) <= {"X", *inputs.params, *column_names(inputs.X)}:
         return set()
@@ -255,14 +295,17 @@ def separate_grouping(risks: list[RiskFunction]) -> PerGroup | None:
         return None
     first = grouped[0]
     if len(grouped) < len(risks) or not all(
-        risk.separate and risk._keys == first._keys and risk.min_size == first.min_size
-        for risk in grouped
+        risk.separate and _segmentation(risk) == _segmentation(first) for risk in grouped
     ):
         raise ValueError(
             "When one risk has separate=True, each segment is calibrated alone. Wrap every risk in "
-            "PerGroup with separate=True, the same by and the same min_size."
+            "PerGroup with separate=True, the same by, the same only and the same min_size."
         )
     return first
+
+
+def _segmentation(risk: PerGroup) -> tuple[Any, ...]:
+    return risk._keys, risk.min_size, None if risk.only is None else set(named_segments(risk))
 
 
 def risk_in_segment(risk: RiskFunction, label: Any) -> RiskFunction:
@@ -287,12 +330,25 @@ def check_targets(risk: RiskFunction, groups: Segments | None) -> None:
         )
 
 
+def check_named_segments(risk: RiskFunction, groups: Segments | None) -> None:
+    """Refuse to give its own λ to a segment that ``only`` names, and that has no rows."""
+    if not (groups and isinstance(risk, PerGroup) and risk.separate and risk.only is not None):
+        return
+    if not groups.sizes().all():
+        absent = [groups.labels[k] for k in np.flatnonzero(groups.sizes() == 0)]
+        raise ValueError(
+            f"only names {absent[:5]}, which have no rows. Check their spelling, or draw a larger "
+            "sample."
+        )
+
+
 def grouping_of(risk: RiskFunction, risks: list[RiskFunction], kind: str) -> int | None:
     """Return the position of the first risk with the same segments, if the sample decides them."""
     if not isinstance(risk, PerGroup):
         return None
     if not risk._by_class:
-        return [getattr(each, "by", None) for each in risks].index(risk.by)
+        found = [each.by if isinstance(each, PerGroup) else None for each in risks]
+        return found.index(risk.by) if risk.only is None else None
     if (shape := declared(risk).kinds[kind]).errors_in or shape.correct_in:
         raise ValueError(
             f"PerGroup({risk.risk!r}, by='y') can never be certified: in one of the classes no "
@@ -306,14 +362,15 @@ def in_segments(constraint: Constraint, groups: Segments | None) -> list[Constra
     """Return the constraint once for each segment."""
     if groups is None:
         return [constraint]
-    sizes = np.bincount(groups.codes, minlength=len(groups.labels)).tolist()
+    sizes = groups.sizes().tolist()
     alphas = groups.alphas or [constraint.alpha] * len(sizes)
     return [
         replace(
             constraint,
             name=f"{constraint.name}[{label}]",
             group=groups.name(label),
-            alpha=alpha,
+            alpha=np.nan if is_best(alpha) else alpha,
+            is_open=is_best(alpha) if groups.alphas else constraint.is_open,
             n_rows=size,
         )
         for label, size, alpha in zip(groups.labels, sizes, alphas, strict=True)

@@ -5,7 +5,7 @@ import numpy as np
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number
-from ltt_sklearn.risks._base import Rate, RiskFunction, RiskStructure, RiskTags, Weight
+from ltt_sklearn.risks._base import Rate, RiskFunction, RiskStructure, RiskTags, Target, Weight
 
 _AMONG_ANSWERED = RiskStructure("answered", -1, "nested", "answered rows")
 _CAPPED = "The guarantee is about the capped error; {:.1%} of answered rows were capped."
@@ -20,7 +20,7 @@ class ErrorAbove(Rate):
     ----------
     tolerance : float
         The largest acceptable absolute error, in the units of y.
-    alpha : float, default=0.1
+    alpha : float or "best", default=0.1
         The target, strictly between 0 and 1.
     weight : str or callable, default=None
         The weight of each row, such as an amount of money: the name of a column of X or of an
@@ -44,7 +44,7 @@ class ErrorAbove(Rate):
     def __init__(
         self,
         tolerance: float,
-        alpha: float = 0.1,
+        alpha: Target = 0.1,
         *,
         weight: Weight = None,
         max_weight: float | None = None,
@@ -73,7 +73,7 @@ class ErrorAbove(Rate):
 class _MeanError(RiskFunction):
     _power: int
 
-    def __init__(self, alpha: float, max_loss: float | None = None) -> None:
+    def __init__(self, alpha: Target, max_loss: float | None = None) -> None:
         self.alpha = alpha
         self.max_loss = max_loss
 
@@ -109,7 +109,7 @@ class MeanAbsoluteError(_MeanError):
 
     Parameters
     ----------
-    alpha : float
+    alpha : float or "best"
         The target, in the units of y.
     max_loss : float, default=None
         The cap, chosen before seeing the calibration rows. A finite-sample guarantee needs one,
@@ -136,7 +136,7 @@ class MeanSquaredError(_MeanError):
 
     Parameters
     ----------
-    alpha : float
+    alpha : float or "best"
         The target, in squared units of y.
     max_loss : float, default=None
         The cap on a row's squared error, chosen before seeing the calibration rows. A

@@ -73,3 +73,16 @@ def test_control_in_expectation_has_no_bound_and_a_numeric_axis():
     display = RiskCurveDisplay.from_estimator(fitted)
     assert display.bounds is None and np.isfinite(display.values).all()
     assert display.values[display.best_index] == fitted.best_lambda_["threshold"]
+
+
+def test_open_targets_show_the_promised_bounds():
+    rng = np.random.default_rng(0)
+    scores = rng.beta(0.5, 0.5, 2000)
+    calibrator = LTTCalibrator("precomputed", [Precision("best"), Recall(0.7)], random_state=0)
+    calibrator.fit(scores, rng.random(2000) < scores)
+    display = RiskCurveDisplay.from_estimator(calibrator)
+    np.testing.assert_array_equal(display.bounds[0], calibrator.results_["precision_bound"])
+    first, second = ([t.get_text() for t in ax.get_legend().texts] for ax in display.axes_)
+    assert "Promised bound (all hold at once)" in first
+    assert f"Promised: at least {calibrator.certificate_.claims[0].target}" in first
+    assert not any("Promised" in text for text in second)
