@@ -17,6 +17,7 @@ from tests.helpers import ROOT
 from tests.programs import code_of, run_program
 
 PAGES = [p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if code_of(p)]
+PAGES.remove(ROOT / "docs/recipes/mlflow.md")  # See test_mlflow.py.
 
 
 def test_the_code_is_found():

@@ -365,5 +365,7 @@ def _plain_label(label: Any) -> Any:
         return _plain(np.array([label]))[0]
     if isinstance(label, str):
         return str.__str__(label)  # The value of an Enum member.
+    if isinstance(label, datetime.datetime) and getattr(label, "nanosecond", None) == 0:
+        label = label.to_pydatetime()  # type: ignore[attr-defined]  # From a pandas Timestamp.
     is_naive = isinstance(label, datetime.datetime) and label == label and label.tzinfo is None
     return label.date() if is_naive and label.time() == datetime.time() else label

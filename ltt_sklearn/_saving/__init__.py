@@ -1,8 +1,10 @@
 """Pickles that hold only public classes and plain state, and the version of their format."""
 
+import datetime
 import importlib
 import inspect
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -71,6 +73,16 @@ class Saved:
         return twin
 
 
+def _publish(namespace: dict[str, Any]) -> None:
+    """Make a public package the ``__module__`` of the saved classes that it exports.
+
+    skops writes that name in its files and asks users to trust it, so it must not be a private one.
+    """
+    for name in namespace["__all__"]:
+        if name in _CLASSES and "._" in _CLASSES[name].__module__:
+            _CLASSES[name].__module__ = namespace["__name__"]
+
+
 class PlainState:
     """Base of the private classes inside a saved object. Each is saved as a dict of its attributes.
 
@@ -96,12 +108,20 @@ def to_plain(value: Any) -> Any:
     if cls is dict and all(type(key) is str for key in value):
         return {key: to_plain(member) for key, member in value.items()}
     if cls is dict:
-        return {TAG: "dict", "keys": list(value), "values": to_plain(list(value.values()))}
+        return {TAG: "dict", "keys": _plain_labels(value), "values": to_plain(list(value.values()))}
     if cls in _COLLECTIONS.values():
-        return {TAG: cls.__name__, "values": list(value)}
+        return {TAG: cls.__name__, "values": _plain_labels(value)}
     if cls is np.ndarray and value.dtype == object and value.ndim == 1:
-        return {TAG: "object_array", "values": value.tolist()}
+        return {TAG: "object_array", "values": _plain_labels(value.tolist())}
+    if isinstance(value, datetime.datetime) and getattr(value, "nanosecond", None) == 0:
+        return value.to_pydatetime()  # type: ignore[attr-defined]  # skops cannot load a Timestamp.
     return value
+
+
+def _plain_labels(labels: Iterable[Any]) -> list[Any]:
+    if set(map(type, labels)) <= {str, int, float, bool}:  # There may be millions.
+        return list(labels)
+    return [to_plain(label) for label in labels]
 
 
 def from_plain(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Tuning, scoring and planning that keep the guarantee."""
 
+from ltt_sklearn._saving import _publish
 from ltt_sklearn.model_selection._cross_validate import RiskReport, cross_validate_risk
 from ltt_sklearn.model_selection._race import Race
 from ltt_sklearn.model_selection._sample_size import required_sample_size
@@ -15,3 +16,5 @@ __all__ = [
     "make_scorers",
     "required_sample_size",
 ]
+
+_publish(globals())

@@ -1,5 +1,6 @@
 """Displays in scikit-learn's style. Drawing needs matplotlib, from the ``plot`` extra."""
 
+from ltt_sklearn._saving import _publish
 from ltt_sklearn.plotting._curve import RiskCurveDisplay
 from ltt_sklearn.plotting._over_time import RiskMonitorDisplay, StreamDisplay
 from ltt_sklearn.plotting._race import RaceDisplay
@@ -14,3 +15,5 @@ __all__ = [
     "RiskSpreadDisplay",
     "StreamDisplay",
 ]
+
+_publish(globals())

@@ -2,6 +2,7 @@
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid
+from ltt_sklearn._saving import _publish
 from ltt_sklearn.procedures._band import UniformBand
 from ltt_sklearn.procedures._base import FWERProcedure, Problem, ProcedureTags, Verdict
 from ltt_sklearn.procedures._graphs import Bonferroni, HammingGraph, Holm, SequentialGraphical
@@ -28,3 +29,5 @@ __all__ = [
     "UniformBand",
     "Verdict",
 ]
+
+_publish(globals())

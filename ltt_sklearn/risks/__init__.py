@@ -1,6 +1,7 @@
 """Risks: what to guarantee, each with its own target."""
 
 from ltt_sklearn._core._outcome import Outcome
+from ltt_sklearn._saving import _publish
 from ltt_sklearn.risks._agreement import Agreement
 from ltt_sklearn.risks._base import FunctionRisk, RiskFunction, RiskStructure, RiskTags, make_risk
 from ltt_sklearn.risks._classification import (
@@ -55,3 +56,5 @@ __all__ = [
     "Specificity",
     "make_risk",
 ]
+
+_publish(globals())

@@ -1,6 +1,7 @@
 """Decision rules: how a model's outputs and a setting λ become a decision."""
 
 from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._saving import _publish
 from ltt_sklearn.rules._base import DecisionRule, FunctionRule, RuleTags
 from ltt_sklearn.rules._cascade import Cascade
 from ltt_sklearn.rules._classification import (
@@ -33,3 +34,5 @@ __all__ = [
     "TopK",
     "UncertaintyAbstention",
 ]
+
+_publish(globals())

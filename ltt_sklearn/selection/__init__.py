@@ -1,5 +1,6 @@
 """Selection from a stream or a batch: constraints, local FDR estimates, streams and metrics."""
 
+from ltt_sklearn._saving import _publish
 from ltt_sklearn.selection._inputs import Interval
 from ltt_sklearn.selection._lfdr import KernelLFDR, LocalFDR, LogisticLFDR
 from ltt_sklearn.selection._metrics import SelectionReport, evaluate_selection
@@ -18,3 +19,5 @@ __all__ = [
     "Similarity",
     "evaluate_selection",
 ]
+
+_publish(globals())
