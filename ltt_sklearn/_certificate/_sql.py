@@ -4,6 +4,7 @@
 """
 
 import math
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +14,9 @@ import numpy as np
 from ltt_sklearn._core._losses import lowest_finite
 from ltt_sklearn._utils._validation import warn_user
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
+
+# How JSON version 1 wrote some segments. No column holds that text.
+_PYTHON_REPR = re.compile(r"(UUID|Decimal|Interval|Period|datetime\.timedelta)\(.*\)")
 
 
 def write_sql(certificate: Any, score: str, groups: str | Sequence[str] | None) -> str:
@@ -52,6 +56,7 @@ def write_sql(certificate: Any, score: str, groups: str | Sequence[str] | None) 
 
 def _check_supported(certificate: Any) -> None:
     reason = None
+    segments = [part for each in certificate.groups for part in _parts(each["group"])]
     if certificate.rule not in ("Threshold", "AbstentionBand"):
         reason = f"its rule is {certificate.rule}. SQL is written for Threshold and AbstentionBand"
     elif not certificate.runnable:
@@ -67,6 +72,8 @@ def _check_supported(certificate: Any) -> None:
         )
     elif certificate.rule == "AbstentionBand" and certificate.abstain_label is None:
         reason = "a declined row gets the model's own answer. Set an abstain_label"
+    elif any(_PYTHON_REPR.fullmatch(str(part)) for part in segments):
+        reason = "an earlier release wrote its segments as Python objects. Calibrate again"
     if reason:
         raise ValueError(f"This certificate cannot be written as SQL: {reason}.")
     if not certificate.certified and not any(each["certified"] for each in certificate.groups):

@@ -66,6 +66,8 @@ def test_segments_that_an_earlier_release_wrote_as_their_repr_still_match():
     pairs = zip(fitted.certificate_.groups, labels, strict=True)
     old = replace(fitted.certificate_, groups=[{**g, "group": repr(label)} for g, label in pairs])
     assert (old.predict(SCORES, groups=segment) == fitted.predict(SCORES, segment=segment)).all()
+    with pytest.raises(ValueError, match="an earlier release wrote its segments"):
+        old.to_sql("score", groups="segment")
 
 
 @pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
