@@ -1,11 +1,14 @@
 """What users saved with any release opens whole, and makes the same decisions."""
 
+import copy
 import gzip
 import importlib
 import inspect
+import io
 import pickle
 import pickletools
 import pkgutil
+import re
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,7 +16,11 @@ import pytest
 from sklearn.base import clone
 
 import ltt_sklearn
-from ltt_sklearn import _saving
+from ltt_sklearn import LTTCalibrator, _saving
+from ltt_sklearn._core._design import Design
+from ltt_sklearn.labeling import ActiveCalibrator
+from ltt_sklearn.monitoring import RiskMonitor
+from ltt_sklearn.risks import PerGroup, Precision, Recall
 from tests.save_fixtures import DECISIONS, SAVED, describe, observe, read_json, use
 from tests.saved_cases import cases, draw_tables, fit
 
@@ -68,6 +75,37 @@ def assert_keeps(found, recorded, where="it"):
         assert found == recorded, where
 
 
+def expected(path):
+    """Return what was recorded, with the changes of wording that CHANGELOG.md lists."""
+    observed = copy.deepcopy(RECORDS[path]["observed"])
+    if path.parent.name == "format_2" and path.stem.startswith("separate"):
+        observed["summary"] = re.sub("(for|in) each group", r"\1 each segment", observed["summary"])
+    if path.parent.name == "format_2" and path.stem.endswith(("active_pilot", "active_search")):
+        observed["state"]["procedure_"] = None
+        search = "a search from the strictest threshold"
+        observed["summary"] = observed["summary"].replace("FixedSequence", search)
+    return observed
+
+
+def public_members():
+    names = [each.name for each in pkgutil.iter_modules(ltt_sklearn.__path__, "ltt_sklearn.")]
+    modules = [ltt_sklearn, *(importlib.import_module(name) for name in names if "._" not in name)]
+    return [getattr(module, name) for module in modules for name in module.__all__]
+
+
+def private_names_in(saved):
+    """Return our private classes and functions among all that pickling ``saved`` meets."""
+    met = set()
+
+    class Walker(pickle.Pickler):
+        def persistent_id(self, value):
+            met.add(value if inspect.isclass(value) or inspect.isfunction(value) else type(value))
+
+    Walker(io.BytesIO()).dump(saved)
+    ours = {each for each in met if each.__module__.startswith("ltt_sklearn")}
+    return {each.__name__ for each in ours - {*public_members(), _saving._load_saved}}
+
+
 @pytest.fixture(scope="module")
 def new_objects():
     return {name: saved for name, _, saved, _ in cases(draw_tables())}
@@ -78,7 +116,7 @@ def test_it_opens_and_behaves_as_it_did(path):
     saved = load(path)["saved"]
     saved_again = pickle.loads(pickle.dumps(saved))
     for each in (saved, saved_again):
-        assert_keeps(observe(each, table_of(path)), RECORDS[path]["observed"])
+        assert_keeps(observe(each, table_of(path)), expected(path))
 
 
 @each_of(BARE)
@@ -124,9 +162,7 @@ def test_an_older_release_refuses_it(path, monkeypatch):
 
 def test_every_public_class_has_a_fixture():
     """For a new class, add a case to tests/saved_cases.py and run tests/save_fixtures.py."""
-    names = [each.name for each in pkgutil.iter_modules(ltt_sklearn.__path__, "ltt_sklearn.")]
-    modules = [ltt_sklearn, *(importlib.import_module(name) for name in names if "._" not in name)]
-    members = [getattr(module, name) for module in modules for name in module.__all__]
+    members = public_members()
     held = set().union(*(names_in(read(path)) for path in RECORDS))
     held = [getattr(importlib.import_module(m), name) for m, name in held if "numpy" not in m]
     words = {arg for path in RECORDS for _, arg, _ in pickletools.genops(read(path))}
@@ -153,3 +189,33 @@ def test_a_new_pickle_holds_only_public_names_and_arrays(new_objects):
     ours = {m for m in modules if not m.startswith(others)}
     assert "ltt_sklearn" in ours
     assert all(name.startswith("ltt_sklearn") and "._" not in name for name in ours), ours
+
+
+def test_no_saved_kind_holds_a_private_class(new_objects):
+    assert private_names_in([Design]) == {"Design"}
+    assert private_names_in(new_objects) == set()
+    assert private_names_in([load(path) for path in RECORDS]) == set()
+
+
+@pytest.mark.parametrize("risk", [Precision(0.7), Recall(0.7)], ids=repr)
+@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")
+def test_no_state_of_unfinished_work_holds_a_private_class(risk):
+    rng = np.random.default_rng(0)
+    scores = rng.random(900)
+    y = rng.random(900) < scores
+    ids = np.arange(900) // 2
+    active = ActiveCalibrator("precomputed", risk, budget=150, random_state=0).start(scores)
+    while len(rows := active.ask(15)):
+        assert private_names_in(active) == set()
+        assert private_names_in(active.tell(rows, y[rows])) == set()
+    by_region = PerGroup(risk, by="region")
+    batches = LTTCalibrator("precomputed", by_region, lambda_grid=[0.3, 0.7], random_state=0)
+    metadata = [
+        {"region": ids[rows] % 2, "groups": ids[rows]} for rows in np.split(np.arange(900), 3)
+    ]
+    parts = list(zip(np.split(scores, 3), np.split(y, 3), metadata, strict=True))
+    for X_part, y_part, params in parts:
+        assert private_names_in(batches.partial_fit(X_part, y_part, **params)) == set()
+    monitor = RiskMonitor(batches)
+    for X_part, y_part, params in parts:
+        assert private_names_in(monitor.update(X_part, y_part, **params)) == set()
