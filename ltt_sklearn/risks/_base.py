@@ -397,7 +397,8 @@ class Rate(RiskFunction):
 
     def _tags(self, *structures: Any, **others: Any) -> RiskTags:
         others.update(weight=self.weight, max_weight=self.max_weight)
-        return replace(RiskTags(*structures, **others), higher_is_better=isinstance(self, AtLeast))
+        others["higher_is_better"] = isinstance(self, AtLeast)
+        return RiskTags(*structures, **others)
 
 
 class AtMost(Rate):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from ltt_sklearn.risks._base import (
 
 Cost = float | str | Callable[[Any], Any]
 _AMONG_SELECTED = RiskStructure("selected", -1, "nested", "flagged rows", "recall")
+_FALSE_FLAGS = replace(_AMONG_SELECTED, errors_in="negative", correct_in="positive")
+_FALSE_LABELS = RiskStructure("included", -1, "trend", "rows", "recall", fractional=True)
 _MISSED_LABELS = RiskStructure(
     "included", 1, "monotone", "rows with a true label", "set_size", fractional="multilabel"
 )
@@ -31,11 +34,7 @@ _EMPTY_SETS = "An empty set has no false label; {:.1%} of the sets are not empty
 
 class _FalseDiscoveries(Rate):
     def __ltt_tags__(self) -> RiskTags:
-        return self._tags(
-            label=replace(_AMONG_SELECTED, errors_in="negative", correct_in="positive"),
-            set=RiskStructure("included", -1, "trend", "rows", "recall", fractional=True),
-            notes={"set": (_EMPTY_SETS, _non_empty)},
-        )
+        return self._tags(_FALSE_FLAGS, _FALSE_LABELS, notes={"set": (_EMPTY_SETS, _non_empty)})
 
     def loss(self, outcome: Outcome) -> Array:
         """Return whether each row is negative, or the share of each set that is false."""
@@ -793,6 +792,7 @@ class AbstentionRate(AtMost):
         return ~outcome.answered
 
 
+@cache
 def _in_class(side: str, part: str, safer: int) -> RiskStructure:
     """Return the structure of a rate among the rows of one true class, such as recall."""
     objective = "precision" if side == "positive" else "recall"
