@@ -1,5 +1,6 @@
 """The time and memory of a fit and of a prediction, as ratios measured in one run."""
 
+import copy
 import os
 import platform
 import subprocess
@@ -26,6 +27,7 @@ from ltt_sklearn.risks import (
     FalseNegativeRate,
     FalsePositiveRate,
     NegativePredictiveValue,
+    PerGroup,
     Precision,
     Recall,
 )
@@ -176,6 +178,17 @@ def more_rows():
     return f"{large / small:.1f}x"
 
 
+def batch_between_looks():
+    def after(n_rows):
+        (scores, y), region = draw(n_rows + 100), np.arange(n_rows + 100) % 4
+        calibrator = LTTCalibrator("precomputed", PerGroup(Recall(0.8), "region"))
+        calibrator.partial_fit(scores[100:], y[100:], region=region[100:])
+        return lambda: copy.copy(calibrator).partial_fit(scores[:100], y[:100], region=region[:100])
+
+    early, late = best_times(after(1000), after(100_000), repeats=25)
+    return f"{late / early:.1f}x"
+
+
 def larger_grid():
     data, grids = draw(10**4), (np.linspace(0, 1, size) for size in (10**4, 10**5))
     small, large = best_times(*(fit(data, Precision(0.8), lambda_grid=grid) for grid in grids))
@@ -225,6 +238,7 @@ WORK = [
     ),
     ("Ten times the rows (10^6 to 10^7)", more_rows),
     ("Ten times the grid (10^4 to 10^5)", larger_grid),
+    ("100 more rows under PerGroup, after 10^5 against 10^3", batch_between_looks),
 ]
 
 

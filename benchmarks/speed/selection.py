@@ -12,7 +12,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from benchmarks.selection.paper import draw_classification
 from benchmarks.speed.timing import best_times
 from ltt_sklearn import IICOSSelector
-from ltt_sklearn.selection import Similarity
+from ltt_sklearn.selection import ConformalSelector, Similarity
 
 
 def row_loop(lfdr, features, alpha, bound, n_select):
@@ -89,6 +89,16 @@ def longer_stream(rng):
     return long / short
 
 
+def longer_saffron_stream(rng):
+    y = rng.random(104_000) < 0.3
+    scores = rng.normal(3 * y)
+    selector = ConformalSelector("precomputed", "saffron").fit(scores[-4000:], y[-4000:])
+    short, long = best_times(
+        lambda: selector.select(scores[:10_000]), lambda: selector.select(scores[:100_000])
+    )
+    return long / short
+
+
 def certified_fit_seconds(rng):
     model = FrozenEstimator(RandomForestClassifier().fit(*draw_classification(rng, 1000)))
     (X, y), unlabeled = draw_classification(rng, 4000), draw_classification(rng, 100_000)[0]
@@ -103,6 +113,7 @@ def certified_fit_seconds(rng):
 
 WORK = [
     ("Ten times a stream's length, at a fixed n_select", "x", longer_stream),
+    ("Ten times the rows under SAFFRON (10^4 to 10^5)", "x", longer_saffron_stream),
     ("200,000 rows and 1,000 selections, speed-up over a row loop", "x", batch_speed_up),
     ("One-row update on an array, against the Pipeline", "x", one_row_of_an_array),
     ("One-row update on a DataFrame, against the Pipeline", "x", one_row_of_a_frame),
