@@ -139,9 +139,9 @@ def learn_then_test(
         The least and the most that a loss can be on any row, future ones included. Do not take
         them from the table. A loss outside them is an error. A risk that a dict omits has (0, 1).
     p_value : PValue, default=None
-        None means ``Binomial`` for a boolean table without ``groups``, and otherwise ``BestBet``
-        or, past 20 million ungrouped losses a risk, ``HoeffdingBentkus``. Passing ``Binomial``
-        declares that each loss can only be one of its two bounds.
+        None means ``Binomial`` for booleans or integers in (0, 1) without ``groups``, and otherwise
+        ``BestBet`` or, past 20 million ungrouped losses a risk, ``HoeffdingBentkus``. Passing
+        ``Binomial`` declares that each loss can only be one of its two bounds.
     procedure : FWERProcedure, default=None
         None means ``Holm``.
     mask : array-like of bool or dict, default=None
@@ -183,7 +183,7 @@ def learn_then_test(
     'step by step'
     """
     targets = _target_names(losses)
-    table, names, is_boolean = _read_table(losses, "losses")
+    table, names, is_whole = _read_table(losses, "losses")
     if table.ndim not in (2, 3) or not table.size:
         raise ValueError(
             "losses must be a non-empty table of rows by settings (by risks), got shape "
@@ -216,10 +216,11 @@ def learn_then_test(
     elif max_rows_per_group != 1:
         raise ValueError(f"max_rows_per_group={max_rows_per_group!r} needs groups. Pass groups=.")
     else:
-        # Numbers that happen to be 0 or 1 here may take other values on future rows.
+        # Floats that happen to be at the bounds here may lie between them on future rows.
         is_declared = getattr(p_value, "requires_binary", False)
         for k, constraint in enumerate(constraints):
-            if (is_boolean[k] or is_declared) and np.isin(table[:, :, k], (0, 1)).all():
+            has_two_values = is_declared or (is_whole[k] and constraint.bounds == (0, 1))
+            if has_two_values and np.isin(table[:, :, k], (0, 1)).all():
                 constraints[k] = replace(constraint, binary=True)
 
     seed = make_seed(random_state, table.mean(axis=(1, 2)))
@@ -351,22 +352,22 @@ def _constraints(alpha: Any, limits: Array, targets: list[str]) -> list[Constrai
 
 
 def _read_table(table: Any, what: str) -> tuple[Array, list[Any], list[bool]]:
-    """Return the numbers, any names of the columns, and whether each risk's values are boolean."""
+    """Return the numbers, any names of the columns, and which risks have a whole-number type."""
     parts = None
     if _target_names(table):
         parts = list(table.values())
     elif isinstance(table, (list, tuple)) and table and hasattr(table[0], "columns"):
         parts = list(table)
     if parts is not None:
-        arrays, names, are_boolean = zip(*(_read_table(each, what) for each in parts), strict=True)
+        arrays, names, are_whole = zip(*(_read_table(each, what) for each in parts), strict=True)
         if any(own != names[0] for own in names) or len({each.shape for each in arrays}) > 1:
             raise ValueError(f"The tables in {what} must have the same rows and the same columns.")
-        return np.stack(arrays, axis=-1), names[0], list(map(all, are_boolean))
+        return np.stack(arrays, axis=-1), names[0], list(map(all, are_whole))
     array = as_array(table)
-    is_boolean = array.dtype.kind == "b"
+    is_whole = array.dtype.kind in "biu"
     if array.dtype.kind == "O":
         is_missing = missing(array)
-        is_boolean = all(isinstance(value, (bool, np.bool_)) for value in array[~is_missing])
+        is_whole = all(isinstance(value, (bool, np.bool_)) for value in array[~is_missing])
         array = np.where(is_missing, np.nan, array)
     try:
         array = array.astype(np.float64, copy=False)
@@ -374,7 +375,7 @@ def _read_table(table: Any, what: str) -> tuple[Array, list[Any], list[bool]]:
         raise ValueError(
             f"{what} must hold numbers alone ({error}). Drop any column of text or identifiers."
         ) from error
-    return array, column_names(table), [is_boolean] * np.atleast_3d(array).shape[2]
+    return array, column_names(table), [is_whole] * np.atleast_3d(array).shape[2]
 
 
 def _read_mask(mask: Any, shape: tuple[int, ...], names: list[Any], targets: list[str]) -> Array:

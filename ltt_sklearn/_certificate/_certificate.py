@@ -215,7 +215,7 @@ class Certificate(Saved):
     delta: float | None
     promise: str
     claims: tuple[Claim, ...]
-    risks: tuple[Mapping[str, Any], ...] = ()
+    risks: tuple[Mapping[str, Any], ...] = field(default=(), compare=False)
     assumptions: tuple[str, ...]
     notes: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()

@@ -272,7 +272,7 @@ def failure_warning(certificate: Any) -> str:
     first = certificate.promise
     if any(claim.certified for claim in certificate.claims):
         first = f"{first.partition('. ')[0]}."
-    lines = [first, *(text for text in certificate.diagnosis[:-1][:2] if len(text) < 400)]
+    lines = [first, *(text for text in certificate.diagnosis[:-1][:3] if len(text) < 400)]
     if _TRY_BEST in certificate.diagnosis and _TRY_BEST not in lines:
         lines.append(_TRY_BEST)
     title, rule = next(iter(_how_it_was_made(certificate).items()))

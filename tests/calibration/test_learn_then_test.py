@@ -12,7 +12,8 @@ LOSSES = np.random.default_rng(0).random((400, 5, 2)) < np.linspace(0.01, 0.2, 5
 
 
 @pytest.mark.parametrize(
-    ("dtype", "test", "alpha"), [(bool, Binomial(), 0.151), (int, BestBet(), 0.164)]
+    ("dtype", "test", "alpha"),
+    [(bool, Binomial(), 0.151), (int, Binomial(), 0.151), (float, BestBet(), 0.164)],
 )
 def test_the_default_p_value_follows_the_type_and_the_procedure_is_holm(dtype, test, alpha):
     losses = LOSSES[:, :, 0].astype(dtype)

@@ -33,7 +33,7 @@ def diagnosis(scores, y, risk=None, params=None, **settings):
     with pytest.warns(NotCertifiedWarning) as caught:
         calibrator.fit(scores, y, **(params or {}))
     *lines, last = str(caught[0].message).splitlines()
-    assert len(lines) <= 4 and "fresh rows" in last
+    assert len(lines) <= 5 and "fresh rows" in last
     assert set(lines) <= set(calibrator.summary().splitlines())
     assert "fresh rows" in calibrator.summary()
     return calibrator.summary()

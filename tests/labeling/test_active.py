@@ -238,8 +238,8 @@ def test_invalid_answers_change_nothing(risk):
         ([first, second], {first: 0, second: 1}, "Got dict"),
         ([first, second], [0, 2], r"does not know: \[2\]"),
         ([first, second], ["no", "yes"], "classes="),
-        ([first, second], pd.Series([1, None]), "pass None to skip"),
-        ([first, second], [1, pd.NA], "pass None to skip"),
+        ([first, second], pd.Series([1, None]), "pass None in a list to skip"),
+        ([first, second], [1, pd.NA], "pass None in a list to skip"),
         ([float(first)], [0], "integer positions"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -264,7 +264,7 @@ def test_invalid_answers_change_nothing(risk):
         ({"risk": Recall(0.8, weight="w", max_weight=1)}, {"w": SCORES}, "a risk's weight"),
         ({"risk": PerGroup(Recall(0.8), by="town")}, {}, "needs 'town'"),
         ({"risk": PerGroup(Recall(0.8), by="y", separate=True)}, {}, "does not support PerGroup"),
-        ({"risk": PerGroup(Recall(0.8), by="y", min_size=5)}, {}, "need separate=True"),
+        ({"risk": PerGroup(Recall(0.8), by="town", min_size=5)}, {"town": Y}, "need separate=True"),
         ({"classes": ["a", "a"]}, {}, "once each"),
         ({"classes": ["a", "b", "c"], "pos_label": "a"}, {}, "are for 2 classes"),
         ({"pos_label": "fraud"}, {}, "List them all in classes="),
