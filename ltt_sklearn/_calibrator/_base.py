@@ -37,7 +37,13 @@ from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._containers import check_columns, unmask
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._validation import check_fitted, check_option, declared, warn_user
+from ltt_sklearn._utils._validation import (
+    check_count,
+    check_fitted,
+    check_option,
+    declared,
+    warn_user,
+)
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import PerGroup, RiskFunction
 from ltt_sklearn.risks._agreement import is_about_agreement
@@ -450,6 +456,8 @@ class BaseCalibrator(Certifier):
 
     @property
     def _workers(self) -> Workers:
+        if self.batch_size is not None:
+            check_count(self.batch_size, "batch_size")
         return Workers(self.batch_size, self.n_jobs, self.verbose)
 
     def _given_risks(self) -> list[RiskFunction]:

@@ -119,6 +119,8 @@ def read_first_rows(
     elif y.ndim == 2:
         task = _plain_task(options, "multilabel", np.arange(y.shape[1]))
     elif _says_regression(options):
+        if inputs.y is None and options.classes is not None:
+            raise ValueError("The model predicts numbers. Leave classes=None for regression.")
         task = _plain_task(options, "regression", np.empty(0))
     else:
         run = declared(options.rule).outputs if options.rule else model_scores

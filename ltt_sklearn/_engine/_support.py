@@ -8,6 +8,7 @@ from ltt_sklearn._utils._validation import declared
 from ltt_sklearn.risks import PerGroup
 from ltt_sklearn.risks._base import is_open
 from ltt_sklearn.risks._constraints import as_risks
+from ltt_sklearn.risks._groups import separate_grouping
 
 FEATURES = {
     "groups": "`groups`",
@@ -102,7 +103,7 @@ def check_supported(name: str, estimator: Any, y: Any, params: Mapping[str, Any]
         "weights": not given.isdisjoint(WEIGHT_NAMES),
         "amounts": any(declared(risk).weight is not None for risk in risks),
         "segments": bool(segmented),
-        "separate": any(risk.separate for risk in segmented),
+        "separate": separate_grouping(risks) is not None,
         "expectation": getattr(estimator, "delta", None) is None,
         "no labels": y is None,
         "best": any(map(is_open, risks)),

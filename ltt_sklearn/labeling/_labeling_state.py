@@ -191,7 +191,7 @@ class LabelingState(PlainState, saved_as="labeling_state"):
         check_label_columns(self.reader.label_columns, given)
         labels: Any = None
         if isinstance(given, list | tuple | Iterator):
-            labels = [np.asarray(from_tensor(each)).tolist() for each in given]
+            labels = [as_array([from_tensor(each)]).tolist()[0] for each in given]
         elif not isinstance(given, Mapping):
             array = as_array(given)
             if array.dtype == object and not isinstance(given, np.ndarray):

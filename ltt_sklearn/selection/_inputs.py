@@ -463,7 +463,9 @@ def as_batch(inputs: FittedInputs, X: Any) -> Any:
         return [X] if np.isscalar(X) else X
     if not inputs["is_table"] and "column" not in target:
         return [X] if isinstance(X, str) else X
-    if sparse.issparse(X) or column_names(X) or np.ndim(X) != 1 or not len(X):
+    if sparse.issparse(X) or column_names(X) or not hasattr(X, "__len__") or not len(X):
+        return X
+    if getattr(X, "ndim", 1) != 1 or as_array(X).ndim != 1:
         return X
     if not hasattr(X, "iloc"):
         return as_array(X)[None]

@@ -118,7 +118,9 @@ def test_a_pipeline_gets_its_frame_untouched(frame, settings):
         data.index = np.random.default_rng(0).permutation(len(Y))
     steps = make_column_transformer((SimpleImputer(), ["x"]), (OneHotEncoder(), ["town"]))
     model = make_pipeline(steps, LogisticRegression()).fit(data, Y)
-    fitted = LTTCalibrator(model, Precision(0.8), **settings).fit(data, pd.Series(Y))
+    fitted = LTTCalibrator(model, Precision(0.8), **settings).fit(
+        data, pd.Series(Y, getattr(data, "index", None))
+    )
     scores = fitted.estimator_.predict_proba(data)[:, 1]
     assert np.array_equal(fitted.select(data), scores >= fitted.best_lambda_["threshold"])
     assert fitted.feature_names_in_.tolist() == ["x", "town"]
@@ -338,7 +340,7 @@ def test_one_pass_and_no_fit():
 def test_unbounded_weights_and_stray_metadata_are_refused():
     with pytest.raises(ValueError, match="needs max_sample_weight"):
         calibrate(SCORES, LABELS, Precision(), {"sample_weight": np.ones(1000)})
-    with pytest.raises(TypeError, match="region, which no risk names"):
+    with pytest.raises(TypeError, match="unexpected metadata: region"):
         calibrate(SCORES, LABELS, Precision(), {"region": LABELS})
 
 

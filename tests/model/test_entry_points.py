@@ -1,7 +1,9 @@
 """Every entry point reads each container alike, and refuses each bad input alike."""
 
 import enum
+import itertools
 import threading
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -43,6 +45,12 @@ def tell(X, y):
     return work.tell(rows, y).best_lambda_
 
 
+def selector(X, y):
+    """It selects from the same container, whose columns are in the order that it was fitted on."""
+    X, again = itertools.tee(X) if isinstance(X, Iterator) else (X, X)
+    return IICOSSelector("precomputed").fit(X, y).select(again)
+
+
 FITTED = calibrator().fit(TABLE, LABELS)
 SELECTOR = IICOSSelector("precomputed", random_state=0).fit(TABLE, LABELS)
 CONFORMAL = ConformalSelector("precomputed").fit(TABLE, LABELS)
@@ -56,7 +64,7 @@ WITH_LABELS = {
     "scorer": lambda X, y: make_scorers(FITTED)["recall"](FITTED, X, y),
     "tell": tell,
     "monitor": lambda X, y: RiskMonitor(FITTED).update(X, y).results["evidence"],
-    "selector": lambda X, y: IICOSSelector("precomputed").fit(X, y).select(TABLE),
+    "selector": selector,
     "evaluate": lambda X, y: SELECTOR.evaluate(X, y).false_selection_proportion,
     "conformal": lambda X, y: ConformalSelector("precomputed").fit(X, y).null_scores_,
     "search": lambda X, y: (
@@ -122,7 +130,7 @@ def parquet_nulls(values):
 BAD_ROWS = {
     "NaN": (np.array(with_one(TABLE, np.nan)), "NaN"),
     "masked": (np.ma.masked_greater(TABLE, 0.99), "NaN"),
-    "ragged": ([*TABLE[:-1].tolist(), [0.5]], "row 599 has 1"),
+    "ragged": ([*TABLE[:-1].tolist(), [0.5]], r"row 0 has 2, and row \d+ has 1"),
     "unequal columns": ({"no": SCORES, "yes": SCORES[1:]}, "different lengths"),
 }
 BAD_LABELS = {

@@ -152,7 +152,7 @@ def test_a_group_is_named_and_unknown_groups_are_counted():
     assert monitor.alarm_on == "precision[west]"
     assert monitor.results["alarm_level"] == pytest.approx(60)
     assert "Not watched: 7 rows" in monitor.summary()
-    with pytest.raises(ValueError, match="no groups by 'shop'"):
+    with pytest.raises(ValueError, match="no segments by 'shop'"):
         RiskMonitor(flagger, risk=PerGroup(Recall(0.5), by="shop"))
 
 

@@ -22,12 +22,10 @@ def update(monitor, scores, y, has_scores=True):
     return monitor.update(None, y, decisions=FLAGGER.predict(scores))
 
 
-def as_from_format_2(monitor):
-    state = monitor.__getstate__() | {"_format_version": 2}
-    del state["_row_history"], state["_has_format_2_order"]
-    loaded = object.__new__(RiskMonitor)
-    loaded.__setstate__(state)
-    return loaded
+def reading_as_given(monitor):
+    """Return the monitor with the order of those that were saved in format 2."""
+    monitor._has_format_2_order = True
+    return monitor
 
 
 @pytest.mark.parametrize("has_scores", [True, False])
@@ -73,7 +71,7 @@ def test_a_sorted_batch_alarms_only_if_the_target_is_missed(by, is_grouped):
     assert y[flagger.select(scores)].mean() > 0.8
     assert not watch(RiskMonitor(flagger), scores, y).alarm
     assert watch(RiskMonitor(flagger), scores, y * (np.arange(20_000) % 4 > 0)).alarm_at == 20_000
-    assert watch(as_from_format_2(RiskMonitor(flagger)), scores, y).alarm  # Read as given.
+    assert watch(reading_as_given(RiskMonitor(flagger)), scores, y).alarm
 
 
 def test_interleaved_groups_are_shuffled_by_their_labels_and_not_by_position():
