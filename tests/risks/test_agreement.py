@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from scipy.stats import binom
+from scipy.stats import beta, binom
 
 from ltt_sklearn import Certificate, FunctionClassifier, LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning
@@ -114,6 +114,16 @@ def test_a_cascade_and_free_text_keep_the_same_rows(risk, metadata, settings):
     assert cascade.certified_ and 0.5 < kept.mean() < 1
     assert np.mean(~kept | MATCHED) >= 0.95
     assert np.mean(kept == (cascade.stage(ROWS, **segments) == 0)) > 0.995
+
+
+def test_best_gives_the_exact_bound_at_each_threshold():
+    fitted = router(risk=Agreement("best"), lambda_grid=[0.7, 0.9]).fit(ROWS)
+    n_agree = np.array([agrees(each).sum() for each in fitted.results_["param_threshold"]])
+    expected = beta.ppf(0.1 / 2, n_agree, len(ROWS) - n_agree + 1)
+    np.testing.assert_allclose(fitted.results_["agreement_bound"], expected, atol=1e-6)
+    assert paid("large") == ROWS.tolist()
+    fitted.choose({"threshold": 0.7})
+    assert RiskMonitor(fitted).results["target"][0] == pytest.approx(expected.min(), abs=1e-6)
 
 
 def test_labels_do_not_change_agreement():
