@@ -48,8 +48,14 @@ def _stack_columns(table: Any) -> Array:
     columns = [take_column(table, index) for index in range(len(column_names(table)))]
     kinds = {column.dtype.kind for column in columns}
     if len(kinds) > 1 and (kinds - set("biuf") or any(map(_has_large_values, columns))):
-        columns = [column.astype(object) for column in columns]
+        columns = list(map(_as_objects, columns))
     return np.column_stack(columns)
+
+
+def _as_objects(column: Array) -> Array:
+    if column.dtype.kind in "Mm":  # In nanoseconds, times would become integers.
+        column = column.astype(f"{column.dtype.kind}8[us]")
+    return column.astype(object)
 
 
 def _from_list(values: Any) -> Array:

@@ -104,7 +104,7 @@ def test_the_summary_and_the_page_name_each_group_and_its_threshold(mixed):
     summary, page = mixed.summary(), mixed.certificate_.to_html()
     line = f"threshold={mixed.best_lambda_['north']['threshold']!r}"
     assert f"region 'north': {line}" in summary and line in page
-    assert summary.startswith("Certified for 2 of 3 groups")
+    assert summary.startswith("Certified (finite-sample) for 2 of 3 segments")
     assert "precision in region 'north' is at least 0.85" in summary
     assert "Not certified, and given the safest setting: region 'east'" in summary
     assert "not covered: region 'south'" in summary
@@ -124,7 +124,7 @@ def test_no_group_is_large_enough():
     scores, y = calibrated_scores(90)
     fitted = calibrate(scores, y, apart(Recall(0.8), min_size=80), {"region": regions(90)})
     assert (fitted.certified_, fitted.best_lambda_, fitted.certified_groups_) == (False, None, [])
-    assert "No group reaches min_size" in fitted.summary()
+    assert "No segment reaches min_size" in fitted.summary()
     with pytest.raises(NotCertifiedError):
         fitted.set_params(on_failure="raise").fit(scores, y, region=regions(90))
 

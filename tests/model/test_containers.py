@@ -267,7 +267,7 @@ def test_a_looser_target_selects_more_and_the_choice_is_the_best():
     [
         (Precision(90), {}, "at_least.*write 0.9"),
         (Precision(np.nan), {}, "at_least"),
-        (Precision("0.9"), {}, "at_least.* number"),
+        (Precision("0.9"), {}, "target must be a number"),
         (FalseDiscoveryRate(0), {}, "alpha"),
         (Precision(), {"delta": 1}, "delta"),
         (Precision(), {"delta": np.nan}, "delta"),

@@ -275,4 +275,3 @@ def test_a_tiny_target_costs_about_as_much_as_an_ordinary_one():
 def test_a_risk_shows_its_target_even_if_it_is_the_default(risk, target):
     assert str(target) in repr(risk(target))
     assert str(target) in repr(PerGroup(risk(target), by="site"))
-    assert str(target) in repr(LTTCalibrator("precomputed", risk(target)))

@@ -269,7 +269,7 @@ def test_a_router_reaches_it_under_an_alias():
 
 @pytest.mark.parametrize(
     "form",
-    [pd.Series, pl.Series, list, lambda s: pd.Series(s, index=np.arange(len(s))[::-1])],
+    [pd.Series, pl.Series, list, lambda s: pd.Series(s, index=-np.arange(len(s)))],
 )
 def test_containers_change_nothing(form):
     scores, labels = MODEL.predict_proba(X)[:, 1], pd.Series(np.where(Y, "yes", "no"))

@@ -1,5 +1,7 @@
 """Advice to change a setting always comes with the need for fresh rows."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -17,5 +19,6 @@ def test_a_stall_asks_for_fresh_rows_at_fit_and_in_the_stream():
 
 
 def test_a_failed_certificate_rules_out_adding_rows_and_another_seed():
-    with pytest.warns(NotCertifiedWarning, match="needs fresh rows.* seed, or with more rows"):
-        IICOSSelector("precomputed", delta=0.1).fit(SCORES, Y)
+    with pytest.warns(NotCertifiedWarning, match="needs fresh rows"):
+        selector = IICOSSelector("precomputed", delta=0.1).fit(SCORES, Y)
+    assert re.search("needs fresh rows.* seed, or with more rows", selector.summary())

@@ -116,7 +116,7 @@ def test_weights_and_minus_infinity_are_refused(make):
 
 def test_a_weighted_risk_is_refused():
     risk = Precision(0.8, weight="amount", max_weight=5)
-    with pytest.raises(ValueError, match="cannot honour weight='amount'"):
+    with pytest.raises(ValueError, match="does not support a risk's weight"):
         IICOSSelector(FirstColumn(), risk).fit(X, Y, amount=np.ones(len(Y)))
 
 

@@ -342,7 +342,7 @@ def test_searches_slice_costs_by_fold_and_pass_unlabeled_rows_whole():
         ({"risk": "roc_auc"}, "RiskFunction"),
         ({"risk": Recall(0.9)}, "Use FalseDiscoveryRate"),
         ({"risk": [Precision(0.9), Precision(0.8)], "delta": 0.1}, "certifies one risk"),
-        ({"risk": PerGroup(Precision(0.9), by="town")}, "one mean cost"),
+        ({"risk": PerGroup(Precision(0.9), by="town")}, "does not support PerGroup"),
         ({"risk": FalseDiscoveryRate(10)}, "write 0.1"),
         ({"risk": FalseDiscoveryRate(np.nan)}, "alpha"),
         ({"similarity": 0.1}, "Similarity"),
@@ -375,7 +375,7 @@ def test_bad_settings_are_named(options, message):
         (X, Y[1:], {}, "799"),
         (X[:0], Y[:0], {}, "0 rows"),
         (X, np.column_stack([Y, Y]), {}, "one column"),
-        (X, Y, {"sample_weight": Y}, "sample_weight is not supported"),
+        (X, Y, {"sample_weight": Y}, "does not support sample_weight"),
         (X, Y, {"X_unlabeled": X[:, :2]}, "In X_unlabeled"),
     ],
 )
