@@ -23,7 +23,7 @@ from ltt_sklearn._engine._sample import FitConfig, Sample
 from ltt_sklearn._engine._sweep import Quantity, join_batches, measure, outcome_at, spot_check
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_size, declared, is_built_in
-from ltt_sklearn.p_values import LossSummary
+from ltt_sklearn.p_values import LossSummary, PValue
 from ltt_sklearn.p_values._base import check_p_value
 from ltt_sklearn.procedures import FWERProcedure, PerRisk, Problem, Verdict
 from ltt_sklearn.procedures._base import run_procedure
@@ -37,12 +37,8 @@ Scheme = Callable[[Sample, FitConfig, Any], Result]
 
 def calibrate(sample: Sample, config: FitConfig, delta: float) -> Result:
     """Test each λ on the sample, and choose among those certified."""
-    by_risk = restate_risks(sample, config)
-    constraints = _in_all_segments(by_risk, sample)
-    n_settings = None if config.grid is None else len(config.grid)
-    p_values = choose_p_values(config.p_value, by_risk, len(sample), n_settings)
-    case = Case(constraints, [p_values[each.risk_index] for each in constraints], n_settings)
-    procedure = choose_procedure(config.procedure, case)
+    by_risk, p_values, case, procedure = choose_method(sample, config)
+    constraints = case.constraints
     grid, n_reserved = config.grid, 0
     if grid is None:
         grid, n_reserved = default_grid(config.rule, sample, case, procedure, delta)
@@ -67,6 +63,18 @@ def calibrate(sample: Sample, config: FitConfig, delta: float) -> Result:
     part = Part(table, constraints, delta, tested.best, len(sample), diagnosis, measured.figures)
     method = tested.method() | describe_sizes(sample)
     return Result([part], tested.guarantee, method, measured.objective.setting, p_values, procedure)
+
+
+def choose_method(
+    sample: Sample, config: FitConfig
+) -> tuple[list[Constraint], list[PValue], Case, FWERProcedure]:
+    """Return each risk's constraint and p-value, and the case with its procedure."""
+    by_risk = restate_risks(sample, config)
+    constraints = _in_all_segments(by_risk, sample)
+    n_settings = None if config.grid is None else len(config.grid)
+    p_values = choose_p_values(config.p_value, by_risk, len(sample), n_settings)
+    case = Case(constraints, [p_values[each.risk_index] for each in constraints], n_settings)
+    return by_risk, p_values, case, choose_procedure(config.procedure, case)
 
 
 def restate_risks(sample: Sample, config: FitConfig) -> list[Constraint]:

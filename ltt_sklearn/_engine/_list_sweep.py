@@ -25,7 +25,7 @@ def _count_items(scores: Lists, truth: Lists, points: Array) -> tuple[Array, Arr
     """
     bits = (2 * len(points) + 3).bit_length()
     n_keys = len(scores) << bits
-    firsts = np.arange(0, n_keys, 1 << bits, dtype=np.int32 if n_keys < 2**31 else np.int64)
+    firsts: Any = np.arange(0, n_keys, 1 << bits, dtype=np.int32 if n_keys < 2**31 else np.int64)
     keys: Any = np.repeat(firsts + 2 * (len(points) + 1), scores.lengths)
     reached = edges_reached(points, scores.values)
     keys -= reached

@@ -1,8 +1,10 @@
 """Rows that are lists of any length, or masks of any shape, held end to end with no padding."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -149,19 +151,24 @@ def as_lists(data: Any, name: str) -> Lists:
         data = as_array(data) if len(names) > 1 else np.asarray(unmask(from_tensor(data)))
         if data.ndim > 1:
             return Lists(data.reshape(-1), np.tile(data.shape[1:], (len(data), 1)), is_array=True)
-    rows = [as_array(row) for row in data]
-    shapes = [row.shape for row in rows]
-    if () in shapes:
-        row = shapes.index(())
+    rows = list(data)
+    if set(map(type, rows)) != {np.ndarray} or object in map(attrgetter("dtype"), rows[:100]):
+        rows = [as_array(row) for row in rows]
+    dimensions = list(map(attrgetter("ndim"), rows))
+    if 0 in dimensions:
+        row = dimensions.index(0)
         raise ValueError(
             f"{name} must hold a list or an array for each row, and row {row} is {data[row]}. "
             "Give a row with no items an empty list."
         )
-    n_dimensions = max(map(len, shapes), default=1)
-    shapes = [(1,) * (n_dimensions - len(shape)) + shape for shape in shapes]
-    filled = [row for row in rows if row.size] or [np.zeros(0)]
-    values = np.concatenate(filled, axis=None)
-    return Lists(values, np.array(shapes, np.int64).reshape(len(rows), n_dimensions))
+    n_dimensions = max(dimensions, default=1)
+    if n_dimensions == 1:
+        shapes = np.fromiter(map(len, rows), np.int64, len(rows))[:, None]
+    else:
+        shapes = np.array([(1,) * (n_dimensions - row.ndim) + row.shape for row in rows])
+        rows = [row.ravel() for row in rows]
+    filled = list(itertools.compress(rows, shapes.all(axis=1).tolist()))  # [] has a float dtype.
+    return Lists(np.concatenate(filled or [np.zeros(0)]), shapes)
 
 
 def score_lists(data: Any, name: str = "The scores") -> Lists:
@@ -239,6 +246,7 @@ def as_table(values: Any) -> Array:
         block = values[rows]
         items = block.values.astype(np.float64).clip(-1e30, 1e30).astype(np.float32)
         mixed = np.where(block.values > -np.inf, items, 0) * np.sqrt(block.positions() + 2)
+        mixed *= 1 if block.counts is None else block.counts
         table[rows, 0] = block.reduce(np.maximum, items, np.float64)
         table[rows, 1] = block.reduce(np.add, mixed, np.float64)
     table[:, 2] = values.lengths

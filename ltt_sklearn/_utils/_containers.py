@@ -62,9 +62,10 @@ def _from_list(values: Any) -> Array:
     try:
         array = np.asarray(values)
     except ValueError:
-        lengths = [np.size(each) for each in values]
-        row = next((k for k, length in enumerate(lengths) if length != lengths[0]), None)
-        where = "" if row is None else f": row 0 has {lengths[0]}, and row {row} has {lengths[row]}"
+        lengths = enumerate(map(np.size, values))
+        _, first = next(lengths)
+        odd = (f": row 0 has {first}, and row {k} has {n}" for k, n in lengths if n != first)
+        where = next(odd, "")
         message = f"The rows must all have the same number of values{where}. {LISTS_NEED}"
         raise UnequalRowsError(message) from None
     if array.dtype.kind == "f" and _has_large_values(array):
