@@ -7,6 +7,7 @@ PARTS = {
     "calibration": calibration.main,
     "samples": features.samples,
     "many_groups": features.many_groups,
+    "lists": features.lists,
     "labeling": features.labeling,
     "monitoring": features.monitoring,
     "selection": selection.main,

@@ -14,10 +14,14 @@ from ltt_sklearn import LTTCalibrator
 from ltt_sklearn._core import _boundary
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.risks import (
+    FalseDiscoveryRate,
+    HitRate,
+    NoFalseItems,
     PerGroup,
     Precision,
     Recall,
 )
+from ltt_sklearn.rules import LabelSet, TopK
 from tests.validity.labeling import (
     chosen_rows,
     logistic,
@@ -34,6 +38,25 @@ def timed(function, *arguments, **keywords):
     started = time.process_time()
     function(*arguments, **keywords)
     return time.process_time() - started
+
+
+def lists():
+    header("Risk", "Rule", "Seconds", "Sorts", "Peak memory, in copies of the scores")
+    rng = np.random.default_rng(0)
+    ends = np.append(10**5, rng.integers(0, 199, 10**5 - 1)).cumsum()
+    labels = rng.random(ends[-1]) < 0.1
+    scores = 3 * labels + rng.normal(size=len(labels))
+    X, y = np.split(scores, ends[:-1]), np.split(labels, ends[:-1])
+    sort = min(timed(np.sort, scores) for _ in range(3))
+    risks = NoFalseItems(0.9), HitRate(0.9), Recall(0.9), FalseDiscoveryRate(0.1)
+    for risk, rule in [*((risk, LabelSet()) for risk in risks), (HitRate(0.9), TopK())]:
+        calibrator = LTTCalibrator("precomputed", risk, rule=rule, random_state=0)
+        seconds = min(timed(calibrator.fit, X, y) for _ in range(2))
+        tracemalloc.start()
+        calibrator.fit(X, y)
+        copies = tracemalloc.get_traced_memory()[1] / scores.nbytes
+        tracemalloc.stop()
+        row(repr(risk), repr(rule), f"{seconds:.2f}", f"{seconds / sort:.1f}", f"{copies:.1f}")
 
 
 def samples():

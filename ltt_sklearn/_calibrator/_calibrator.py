@@ -322,14 +322,14 @@ class LTTCalibrator(BaseCalibrator):
         return self
 
     def _add_first_batch(self, X: Any, y: Any, classes: Any, params: dict[str, Any]) -> None:
-        check_share(self.delta, "delta")
+        delta = check_share(self.delta, "delta")
         X, y = (list(each) if isinstance(each, Iterator) else each for each in (X, y))
         if not (count_rows(X) if y is None else count_rows(y, "y")):
             read_inputs(self.estimator, X, y, params, allow_empty=True)
             return
         reader, sample, config, cautions = self._read_sample(X, y, params, classes)
         _check_classes(classes, reader.task)
-        batches = store_first_batch(sample, self.get_params(deep=False))
+        batches = store_first_batch(sample, config, delta, self.get_params(deep=False))
         self._look(batches, None, reader, config, cautions)
 
     def _add_batch(self, X: Any, y: Any, classes: Any, params: dict[str, Any]) -> None:
@@ -353,9 +353,10 @@ class LTTCalibrator(BaseCalibrator):
                 f"The first batch had {'' if y is None else 'no '}y, unlike this one. Pass y with "
                 "every batch, or with none."
             )
-        rows = read_more_rows(reader, rule, inputs, self._needs(), self._workers)
-        batches = self._batches.append(rows, inputs.params, rule)
+        is_merged = self._batches.grid is not None
+        rows = read_more_rows(reader, rule, inputs, self._needs(), self._workers, is_merged)
         config = make_config(self, self.risks_, rule, rows, self._workers)
+        batches = self._batches.append(rows, inputs.params, config)
         if changes_result(batches, rows, self._result, config):
             self._look(batches, self._result, reader, config, self._provenance.cautions)
         else:

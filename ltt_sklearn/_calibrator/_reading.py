@@ -114,7 +114,7 @@ def read_first_rows(
     y = _stand_in_labels(options, X) if inputs.y is None else inputs.y
     outputs = None
     if _has_lists(options, inputs):
-        y = label_lists(y)
+        y = label_lists(y[:, None] if y.ndim == 1 else y)
         task = _plain_task(options, "multilabel", np.arange(0))
     elif y.ndim == 2:
         task = _plain_task(options, "multilabel", np.arange(y.shape[1]))
@@ -143,9 +143,7 @@ def read_first_rows(
         can_wait = is_plain and inputs.y is not None
         if can_wait and (is_batched or (is_large and method == "precomputed")):
             shape = None if task.has_lists else task.classes.shape
-            pending = PendingRows(
-                task, model, X, y, data, np.arange(inputs.n_rows), workers.batch_size
-            )
+            pending = _pending(task, model, inputs._replace(y=y), data, workers)
             return Reader(model, task, columns, label_columns, shape), pending, risks, rule
     if outputs is None or (options.rule is None and isinstance(rule.rule, UncertaintyAbstention)):
         outputs = run_in_batches(rule.tags.outputs, model, method, X, workers)
@@ -157,10 +155,24 @@ def read_first_rows(
     return Reader(model, task, columns, label_columns, shape), rows, risks, rule
 
 
+def _pending(
+    task: Task, model: Any, inputs: Inputs, data: dict[str, Any], workers: Workers
+) -> PendingRows:
+    positions = np.arange(inputs.n_rows)
+    return PendingRows(task, model, inputs.X, inputs.y, data, positions, workers.batch_size)
+
+
 def read_more_rows(
-    reader: Reader, rule: BoundRule, inputs: Inputs, needs: Iterable[str], workers: Workers
-) -> Rows:
-    """Read a later batch as the first one was read."""
+    reader: Reader,
+    rule: BoundRule,
+    inputs: Inputs,
+    needs: Iterable[str],
+    workers: Workers,
+    can_wait: bool = False,
+) -> Rows | PendingRows:
+    """Read a later batch as the first one was read. If it can wait, the model is not run yet."""
+    if can_wait:
+        return _pending(reader.task, reader.model, inputs, inputs.metadata(needs), workers)
     truth = None if inputs.y is None else reader.task.encode(inputs.y)
     data = inputs.metadata(needs)
     run = partial(run_in_batches, rule.tags.outputs, workers=workers)
@@ -234,8 +246,12 @@ def _read_as_free_text(options: ReadOptions, inputs: Inputs) -> ReadOptions:
 
 def _has_lists(options: ReadOptions, inputs: Inputs) -> bool:
     """Tell whether the rows are lists, which may happen to have one length."""
-    if not isinstance(inputs.y, np.ndarray) or inputs.y.ndim == 1:
+    if not isinstance(inputs.y, np.ndarray):
         return isinstance(inputs.y, Lists)
+    if inputs.y.ndim == 1:  # Lists of one label each were read as a column.
+        is_listed = options.method == "precomputed" and isinstance(inputs.X, list)
+        if not (is_listed and np.shape(inputs.X[0]) == (1,)):
+            return False
     model = last_step(options.model)[0]
     if len(inputs.label_columns) > 1 or hasattr(model, "classes_"):
         return False

@@ -13,7 +13,7 @@ import numpy as np
 
 from ltt_sklearn._core._losses import Losses, add_at, edges_reached
 from ltt_sklearn._core._outcome import DecisionVariesError, Outcome, Rows
-from ltt_sklearn._inputs._lists import Lists
+from ltt_sklearn._inputs._lists import Lists, as_lists
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import take_rows
 
@@ -43,8 +43,9 @@ def _count_items(scores: Lists, truth: Lists, points: Array) -> tuple[Array, Arr
     return keys >> bits, levels, (keys & 1).astype(bool), counts
 
 
-def merge_items(scores: Lists, truth: Lists, points: Array) -> tuple[Any, Any]:
+def merge_items(scores: Any, truth: Any, points: Array) -> tuple[Any, Any]:
     """Merge the items of a row that have one label, and that no threshold of a grid tells apart."""
+    scores, truth = as_lists(scores, "The scores"), as_lists(truth, "y")
     lowest = np.concatenate([[np.inf], points[::-1], [-np.inf]])  # The least score of each level.
     parts = []
     for block in scores.blocks():

@@ -8,22 +8,31 @@ import numpy as np
 
 from ltt_sklearn._core._design import Design
 from ltt_sklearn._core._grid import Grid
+from ltt_sklearn._core._losses import lowest_finite
 from ltt_sklearn._core._outcome import Rows
-from ltt_sklearn._engine._calibrate import Measured, Scheme, restate_risks
+from ltt_sklearn._engine._calibrate import Measured, Scheme, choose_method, restate_risks
+from ltt_sklearn._engine._defaults import default_grid
+from ltt_sklearn._engine._list_sweep import merge_items
 from ltt_sklearn._engine._objective import make_objective
 from ltt_sklearn._engine._per_segment import config_in_segment, each_segment
 from ltt_sklearn._engine._result import Part, Result, parameter_columns, with_choices
-from ltt_sklearn._engine._sample import FitConfig, Sample, make_sample, seed_for
-from ltt_sklearn._inputs._lists import as_table
+from ltt_sklearn._engine._sample import FitConfig, PendingRows, Sample, make_sample, seed_for
+from ltt_sklearn._inputs._lists import Lists, as_table
 from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import join_rows
+from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._resuming import check_new_rows, hash_rows, no_rows, record_settings
 from ltt_sklearn._utils._validation import listed
+from ltt_sklearn.procedures._base import shuffled_rows
 from ltt_sklearn.risks import PerGroup
+from ltt_sklearn.risks._constraints import runs_user_code
 from ltt_sklearn.risks._groups import Segments, find_segments
+from ltt_sklearn.rules import LabelSet
 from ltt_sklearn.rules._base import BoundRule
+
+_WIDE = 1000  # Rows with fewer scores are kept whole, and each look makes its own default grid.
 
 
 def look_size(first: int, k: int) -> int:
@@ -53,6 +62,7 @@ class StoredBatches(PlainState, saved_as="stored_batches"):
     n_looks: int = 0
     seed_reads_scores: bool = True  # False for work that began in format 2.
     is_labelled: bool = True
+    grid: Grid | None = None  # If set, each row's items were merged between its thresholds.
 
     def __len__(self) -> int:
         """Return the number of units."""
@@ -63,15 +73,17 @@ class StoredBatches(PlainState, saved_as="stored_batches"):
         """The number of units that the next look tests."""
         return look_size(self.first_size, self.n_looks)
 
-    def append(self, rows: Rows, params: dict[str, Any], rule: BoundRule) -> "StoredBatches":
+    def append(self, rows: Any, params: dict[str, Any], config: FitConfig) -> "StoredBatches":
         """Add a batch. If a look will test only a part of it, its units are shuffled."""
-        if not rows.task.has_lists and rows.outputs.shape[1:] != self.outputs.shape[1:]:
+        if self.grid is not None:
+            rows = _merged(rows, self.grid, config.workers)
+        if not isinstance(rows.outputs, Lists) and rows.outputs.shape[1:] != self.outputs.shape[1:]:
             raise ValueError(
                 f"Each row's scores have shape {rows.outputs.shape[1:]}, and had shape "
                 f"{self.outputs.shape[1:]} in the first batch. Pass the same columns every time."
             )
         design = self.design.read(len(rows), params)
-        seed = self._seed(rows, rule)
+        seed = self._seed(rows, config.rule)
         seed.value = int(np.random.default_rng([self.last_seed, seed.value]).integers(2**63))
         places = np.arange(design.n_units)
         if self.next_size < len(self) + design.n_units:
@@ -131,10 +143,51 @@ def _shuffled_places(n_units: int, seed: Seed) -> Array:
     return seed.stream("batch order").permutation(n_units)
 
 
-def store_first_batch(sample: Sample, settings: dict[str, Any]) -> StoredBatches:
+def _can_merge(sample: Sample, config: FitConfig) -> bool:
+    """Tell whether the rows are wide, and all that is read of them is counts at thresholds."""
+    risks = [*config.risks, *(each.risk for each in config.objectives if each.risk)]
+    return (
+        isinstance(sample.rows, PendingRows)
+        and sample.rows.width > (_WIDE if config.grid is None else len(config.grid))
+        and type(config.rule.rule) is LabelSet
+        and all(each.measure for each in config.objectives)
+        and not any(map(runs_user_code, risks))
+    )
+
+
+def _grid_for_all_looks(sample: Sample, config: FitConfig, delta: float) -> tuple[Grid | None, int]:
+    """Return one grid, if there can be one, and the number of units reserved to make it."""
+    if config.grid is not None or len(sample) < 2:
+        return config.grid, 0
+    *_, case, procedure = choose_method(sample, config)
+    grid, n_reserved = default_grid(config.rule, sample, case, procedure, delta)
+    # A grid of observed scores is valid only under the procedure that it was made for.
+    if repr(choose_method(sample, replace(config, grid=grid))[-1]) != repr(procedure):
+        return None, 0
+    return grid, n_reserved
+
+
+def _merged(rows: PendingRows, grid: Grid, workers: Workers) -> Rows:
+    points = np.unique(lowest_finite(grid.values["threshold"]))
+    parts = [merge_items(each.outputs, each.truth, points) for each in rows.batches(workers)]
+    outputs, truth = (np.concatenate(each) for each in zip(*parts, strict=True))
+    return Rows(rows.task, outputs, truth, rows.data)
+
+
+def store_first_batch(
+    sample: Sample, config: FitConfig, delta: float, settings: dict[str, Any]
+) -> StoredBatches:
     """Keep a copy of the first batch, whose size fixes the sizes of all the looks."""
-    given, seed = sample.rows.load(), sample.seed
+    grid, n_reserved = None, 0
+    if _can_merge(sample, config):
+        grid, n_reserved = _grid_for_all_looks(sample, config, delta * look_share(0))
+    pending: Any = sample.rows
+    given = pending.load() if grid is None else _merged(pending, grid, config.workers)
+    seed = sample.seed
     design, order = sample.design.reorder(np.arange(len(sample)))
+    if n_reserved:  # No look may test them.
+        kept = design.rows_of(np.sort(shuffled_rows(len(sample), seed)[n_reserved:]))
+        design, order = design.take(kept), order[kept]
     rows = given.take(order)
     assert seed.random_state is not None
     return StoredBatches(
@@ -143,12 +196,13 @@ def store_first_batch(sample: Sample, settings: dict[str, Any]) -> StoredBatches
         rows.data,
         design,
         row_hashes=_hashes(given),
-        first_size=len(sample),
+        first_size=design.n_units,
         random_state=seed.random_state,
         is_seed_fixed=seed.is_fixed,
         last_seed=seed.value,
         settings=record_settings(settings),
         is_labelled=rows.is_labelled,
+        grid=grid,
     )
 
 
@@ -156,6 +210,8 @@ def make_due_looks(
     batches: StoredBatches, result: Any, scheme: Scheme, config: FitConfig, delta: float
 ) -> tuple[StoredBatches, Result]:
     """Make each look that is due, given the ``result`` of the earlier ones, or None."""
+    if batches.grid is not None:
+        config = replace(config, grid=batches.grid)
     while batches.next_size <= len(batches):
         sample, k = batches.first(batches.next_size, config), batches.n_looks
         latest = scheme(sample, config, delta * look_share(k))
@@ -171,7 +227,7 @@ def make_due_looks(
     return batches, result
 
 
-def changes_result(batches: StoredBatches, batch: Rows, result: Result, config: FitConfig) -> bool:
+def changes_result(batches: StoredBatches, batch: Any, result: Result, config: FitConfig) -> bool:
     """Tell whether the latest batch makes a look due, or has a segment that was not tested."""
     if batches.next_size <= len(batches):
         return True

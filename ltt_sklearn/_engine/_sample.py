@@ -54,6 +54,12 @@ class PendingRows:
         X = take_rows(self.X, rows)
         return replace(self, X=X, y=self.y[rows], data=data, positions=self.positions[rows])
 
+    def batches(self, workers: Workers) -> Iterator[Rows]:
+        """Yield the rows in order, holding only as many batches as the jobs can run at a time."""
+        batches = workers.batches(len(self), max(BATCH_CELLS // self.width, 1))
+        parts = ((self.take(batch),) for batch in batches)
+        return workers.each(PendingRows.load, parts, len(batches), "sweeping rows")
+
     def load(self) -> Rows:
         """Run the model."""
         task = self.task
@@ -92,11 +98,8 @@ class Sample:
         if isinstance(self.rows, Rows):
             yield self.rows
             return
-        most_rows = max(BATCH_CELLS // self.rows.width, 1)
-        batches = workers.batches(len(self.rows), most_rows)
-        parts = ((self.rows.take(batch),) for batch in batches)
         digest = DataDigest()
-        for rows in workers.each(PendingRows.load, parts, len(batches), "sweeping rows"):
+        for rows in self.rows.batches(workers):
             digest.update(rows.outputs, rows.truth)
             yield rows
         self._digests.append(digest.hexdigest())
@@ -166,7 +169,8 @@ class DataDigest:
         """Add the next rows."""
         arrays = [outputs, truth]
         if isinstance(outputs, Lists):
-            arrays = [outputs.ravel(), truth.ravel(), outputs.lengths]
+            sizes = outputs.lengths if outputs.counts is None else outputs.counts
+            arrays = [outputs.ravel(), truth.ravel(), sizes]
             self._parts = [*self._parts, hashlib.sha256()][:3]
         for part, values in zip(self._parts, arrays, strict=True):
             part.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)

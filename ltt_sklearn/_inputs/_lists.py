@@ -167,7 +167,7 @@ def as_lists(data: Any, name: str) -> Lists:
     else:
         shapes = np.array([(1,) * (n_dimensions - row.ndim) + row.shape for row in rows])
         rows = [row.ravel() for row in rows]
-    filled = list(itertools.compress(rows, shapes.all(axis=1).tolist()))  # [] has a float dtype.
+    filled = list(itertools.compress(rows, shapes.min(axis=1).tolist()))  # [] has a float dtype.
     return Lists(np.concatenate(filled or [np.zeros(0)]), shapes)
 
 
@@ -177,8 +177,8 @@ def score_lists(data: Any, name: str = "The scores") -> Lists:
     if not lists.values.max(initial=0) < np.inf:
         row = lists.row_of(np.argmin(lists.values < np.inf))
         raise ValueError(
-            f"{name} are NaN or infinite (inf) in row {row}. Give each item a finite score, or "
-            "-inf if it must never be kept."
+            f"{name} are NaN or infinite (inf) in row {row} of a batch of {len(lists)}. Give each "
+            "item a finite score, or -inf if it must never be kept."
         )
     return lists
 

@@ -1,14 +1,17 @@
 """Rows that are lists or masks: against brute force, against padding, and with other features."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
+from scipy.stats import beta
 
 from ltt_sklearn import Certificate, FunctionClassifier, LTTCalibrator
 from ltt_sklearn.exceptions import NotCertifiedWarning
+from ltt_sklearn.labeling import ActiveCalibrator
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.risks import (
     Coverage,
@@ -22,6 +25,8 @@ from ltt_sklearn.risks import (
     make_risk,
 )
 from ltt_sklearn.rules import FunctionRule, LabelSet, TopK
+from tests.validity.lists import PROBLEMS, WAYS, list_is_false
+from tests.validity.simulation import allowance, share_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")
 
@@ -183,6 +188,25 @@ def test_lists_of_one_length_at_fit_may_differ_later():
     assert [mask.tolist() for mask in masks] == [[1], [], [1, 0, 0, 1], [0, 1]]
 
 
+def test_lists_of_one_item_each_are_still_lists():
+    fitted = fit([[0.2], [0.9]] * 25, [[0], [1]] * 25, NoFalseItems(0.9))
+    assert [mask.tolist() for mask in fitted.predict([[0.9, 0.1], []])] == [[1, 0], []]
+
+
+@pytest.mark.parametrize(("risk", "rule"), PAIRS)
+def test_the_best_target_is_the_exact_bound(risk, rule):
+    X, y = make_lists(300)
+    one = fit(X, y, type(risk)("best"), rule, lambda_grid=[2])
+    count = column(one, "count")[0]
+    n_good = round(count * column(one, "estimate")[0])
+    expected = beta.ppf(0.1, n_good, count - n_good + 1)
+    assert one.certificate_.claims[0].target == pytest.approx(expected, abs=1e-5)
+    both = fit(X, y, [NoFalseItems("best"), HitRate("best")], rule)
+    assert both.certified_
+    assert (column(both, "bound") <= column(both, "estimate")).all()
+    assert all(type(k) is int for k in both.best_lambda_.values()) == isinstance(rule, TopK)
+
+
 def test_top_k_of_classes():
     rng = np.random.default_rng(0)
     X = rng.dirichlet(np.full(6, 0.3), 500)
@@ -288,7 +312,85 @@ def test_monitor(risk, rule, logged, from_json):
     assert update(X, [~each for each in y]).alarm
 
 
+def test_the_active_calibrator_refuses_lists():
+    X, y = make_lists(200)
+    active = ActiveCalibrator("precomputed", NoFalseItems(0.8), budget=100, rule=LabelSet())
+    with pytest.raises(ValueError, match="need an LTTCalibrator"):
+        active.fit(X, oracle=lambda rows: [y[row] for row in rows])
+
+
 def test_a_failed_fit_keeps_nothing():
     with pytest.warns(NotCertifiedWarning):
         masks = fit(*make_lists(5), NoFalseItems(0.99)).predict([[9.0, 1.0], []])
     assert [mask.tolist() for mask in masks] == [[False, False], []]
+
+
+def make_masks(n_rows, side, seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.random((n_rows, side, side)) < 0.2
+    return (3 * y + rng.normal(size=y.shape)).astype(np.float32), y
+
+
+def peak_memory(function, *arguments):
+    tracemalloc.start()
+    try:
+        function(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("risk", [Recall(0.8), FalseDiscoveryRate(0.2), NoFalseItems(0.3)])
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_partial_fit_on_merged_masks_gives_the_result_of_whole_ones(risk, is_flat):
+    X, y = make_masks(90, 20)
+    if is_flat:
+        X, y = X.reshape(90, -1), y.reshape(90, -1)
+    grid = [-np.inf, *X[0].ravel()[:20].tolist(), 4.0, np.inf]
+    merged, whole = (
+        LTTCalibrator("precomputed", risk, lambda_grid=grid, batch_size=size, random_state=0)
+        for size in (7, None)
+    )
+    for each in (merged, whole):
+        for rows in (slice(40), slice(40, 60), slice(60, 90)):
+            each.partial_fit(X[rows], y[rows], groups=np.arange(90)[rows])
+    assert merged.certified_
+    assert_same_results(merged, whole)
+    assert_array_equal(merged.predict(X), whole.predict(X), strict=True)
+    assert len(pickle.dumps(merged)) < len(pickle.dumps(whole)) / 2
+
+
+@pytest.mark.parametrize(("risk", "n_tested"), [(Recall(0.8), 120), (Precision(0.8), 108)])
+def test_partial_fit_keeps_little_of_each_mask(risk, n_tested):
+    X, y = make_masks(120, 128)
+    fitted = LTTCalibrator("precomputed", risk, batch_size=4).partial_fit(X[:80], y[:80])
+    fitted = pickle.loads(pickle.dumps(fitted))
+    assert peak_memory(fitted.partial_fit, X[80:], y[80:]) < X.nbytes / 2
+    assert len(pickle.dumps(fitted)) < X.nbytes / 5
+    assert fitted.certified_
+    # Precision is not monotone, so the 8 rows that placed the grid are never tested.
+    assert fitted.certificate_.method["n_tested"] == n_tested
+    with pytest.raises(ValueError, match="repeats rows"):
+        fitted.partial_fit(X[:80], y[:80])
+
+
+def test_memory_follows_the_number_of_items():
+    rng = np.random.default_rng(0)
+    ends = np.append(10**5, rng.integers(0, 200, 20_000)).cumsum()
+    labels = rng.random(ends[-1]) < 0.1
+    scores = 3 * labels + rng.normal(size=len(labels))
+    X, y = np.split(scores, ends[:-1]), np.split(labels, ends[:-1])
+    assert peak_memory(fit, X, y, NoFalseItems(0.9)) < 3 * scores.nbytes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_least_favourable_problems(problem, way):
+    assert share_of(list_is_false, 150, problem=problem, way=way) <= allowance(150)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_the_problems_are_hard_enough_to_break_a_choice_without_a_test(problem):
+    assert share_of(list_is_false, 100, problem=problem, way="no test") > allowance(100)
