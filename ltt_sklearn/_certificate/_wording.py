@@ -272,16 +272,16 @@ def failure_warning(certificate: Any) -> str:
     first = certificate.promise
     if any(claim.certified for claim in certificate.claims):
         first = f"{first.partition('. ')[0]}."
-    lines = [first, *(text for text in certificate.diagnosis[:-1][:3] if len(text) < 400)]
-    if _TRY_BEST in certificate.diagnosis and _TRY_BEST not in lines:
-        lines.append(_TRY_BEST)
+    causes = [text for text in certificate.diagnosis[:-1] if text != _TRY_BEST]
+    lines = [first, *(text for text in causes[:3] if len(text) < 400)]
     title, rule = next(iter(_how_it_was_made(certificate).items()))
     if title != "Rule":
         lines.append(f"{title}: {rule}.")
     retry = "Any retry needs fresh rows"
     if "n_looks" in certificate.method:
         retry = "Adding rows with partial_fit keeps the guarantee"
-    return "\n".join([*lines, f"{retry}. summary() has the details."])
+    offer = f"{_TRY_BEST} " if _TRY_BEST in certificate.diagnosis else ""
+    return "\n".join([*lines, f"{offer}{retry}. summary() has the details."])
 
 
 def render_text(certificate: Any) -> str:
