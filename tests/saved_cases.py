@@ -143,6 +143,15 @@ def other_calibrators(tables):
     options = {"rule": rules.Cascade([model], costs=[1, 5]), "lambda_grid": GRID}
     yield "cascade", "features", LTTCalibrator(small, risks.Accuracy(0.75), **options)
 
+    yield "agreement", "scores", on_scores(risks.Agreement(0.7))
+    yield "best", "scores", on_scores([risks.Precision("best"), risks.Recall(0.6)])
+    yield "no_false_items", "labels", on_scores(risks.NoFalseItems(0.7))
+    yield (
+        "top_k",
+        "classes",
+        on_scores(risks.HitRate(0.8), rule=rules.TopK(), lambda_grid=[1, 2, 3]),
+    )
+
     # "fraud" is the first class, so its margins are negative.
     margins, first = trained(own.MarginModel, tables["frame"]), {"pos_label": "fraud"}
     options = {"lambda_grid": [-2, 0, 2], **first}

@@ -76,8 +76,8 @@ class BestBet(PValue):
 
     References
     ----------
-    Ming, Shen and Wang, arXiv:2603.10329, Theorem 1: for independent rows, choosing the stake in
-    hindsight costs nothing.
+    arXiv:2603.10329: for independent rows, choosing the stake in hindsight costs nothing. The
+    manual's proofs give the argument.
 
     Examples
     --------

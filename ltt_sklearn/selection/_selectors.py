@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -976,7 +976,7 @@ class ConformalSelector(BaseSelector):
         is_batch = self._n_calibration is not None
         n_select = self._check_n_select(is_batch)
         if is_batch:
-            return benjamini_hochberg(p_values, self.certificate_.claims[0].target)
+            return benjamini_hochberg(p_values, cast(float, self.certificate_.claims[0].target))
         method = _check_online_method(self.method)
         return reject_online(p_values, method, check_share(self.alpha, "alpha"), n_select)
 

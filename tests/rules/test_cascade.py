@@ -109,7 +109,7 @@ def test_precomputed_outputs_equal_the_models_and_may_have_gaps(n_classes):
         assert given.best_lambda_ == pytest.approx(router.best_lambda_)
         assert np.array_equal(given.predict(form(gaps)), answer)
         assert np.array_equal(given.certificate_.predict(form(gaps)), answer)
-        with pytest.raises(ValueError, match=f"In {stage.sum()} of 1500 rows"):
+        with pytest.raises(ValueError, match=f"NaN in {stage.sum()} of the .* that reach it"):
             given.certificate_.predict(form(only_small))
         assert np.array_equal(given.stage(form(only_small)), stage)
         with pytest.raises(ValueError, match=f"model 1 .* NaN in {stage.sum()} of"):
