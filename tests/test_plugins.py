@@ -144,6 +144,7 @@ JOBS = [
     *jobs("rule", CLASSES, [rules.PredictionSet()], risk=risks.Coverage()),
     *jobs("rule", CLASSES, [TopK()], risk=risks.Coverage(), lambda_grid=[1, 2, 3]),
     *jobs("rule", LABELS, [rules.LabelSet()]),
+    *jobs("risk", BINARY, [risks.Agreement(0.8)]),
     *jobs("rule", CLASSES, [rules.TopK()], risk=risks.HitRate()),
     *jobs("risk", LABELS, [risks.NoFalseItems(0.7), risks.HitRate()]),
     *jobs("rule", NUMBERS, [rules.PredictionInterval()]),

@@ -147,7 +147,7 @@ def _fixed_targets(problem: Problem, config: FitConfig, n_settings: int) -> tupl
 
 def _explain_no_bounds(problem: Problem, bounds: Array, allowed: Array) -> str:
     """Say why some bound is missing at each λ that the fixed targets allow."""
-    constraints, over_cap = problem.constraints, problem._rows_over_cap()[allowed]
+    constraints, over_cap = problem.constraints, problem.rows_over_cap()[allowed]
     if over_cap.any():
         cap = constraints[0].max_rows_per_group or 1
         return describe_large_group(over_cap[over_cap > 0].min(), cap)
@@ -184,7 +184,7 @@ def _all_bounds(problem: Problem, share: float) -> Array:
         level = share / (n_segments[constraint.risk_index] * len(problem.grid))
         metric = constraint.to_metric(upper_bounds(problem.tests[k], summary, level))
         rounded = _round_down(metric) if constraint.higher_is_better else -_round_down(-metric)
-        has_bound = (summary.count > 0) & (problem.only([k])._rows_over_cap() == 0)
+        has_bound = (summary.count > 0) & (problem.only([k]).rows_over_cap() == 0)
         found.append(np.where(has_bound, rounded + 0.0, np.nan))
     return np.array(found)
 

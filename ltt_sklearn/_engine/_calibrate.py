@@ -266,7 +266,7 @@ def certify(problem: Problem, procedure: FWERProcedure, delta: float) -> Tested:
     for constraint, test in zip(problem.constraints, problem.tests, strict=True):
         check_p_value(test, constraint)
     verdict = run_procedure(procedure, problem, delta)
-    verdict = replace(verdict, certified=verdict.certified & (problem._rows_over_cap() == 0))
+    verdict = replace(verdict, certified=verdict.certified & (problem.rows_over_cap() == 0))
     objective = problem.whole.objective
     best = None
     if verdict.certified.any():

@@ -42,7 +42,7 @@ def diagnose(
     lines = [f"The closest setting was {evidence.describe(index)}"]
     if small := evidence.small_segments():
         return small + lines + ([evidence.remedy(index)] if evidence.is_promising(index) else [])
-    if (n_rows := problem._rows_over_cap()[index]) and evidence.is_promising(index):
+    if (n_rows := problem.rows_over_cap()[index]) and evidence.is_promising(index):
         cap = problem.constraints[0].max_rows_per_group or 1
         return [*lines, describe_large_group(n_rows, cap)]
     if reason := evidence.large_bounds():

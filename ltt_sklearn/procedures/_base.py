@@ -154,7 +154,7 @@ class Problem:
         alphas = [constraint.unit_alpha for constraint in self.constraints]
         return list(zip(self.tests, self.summaries, alphas, strict=True))
 
-    def _rows_over_cap(self) -> Array:
+    def rows_over_cap(self) -> Array:
         """Return the sampled rows that count in the largest group, where above the cap; else 0."""
         found = np.zeros(len(self.grid), int)
         for constraint, losses in zip(self.constraints, self._losses, strict=True):
