@@ -1,6 +1,7 @@
 """P-values from betting against the null hypothesis."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
@@ -119,15 +120,18 @@ def best_bet_bounds(summary: LossSummary, level: float) -> Array:
 
 def _best_bet_bound(errors: Array, correct: Array, level: float) -> float:
     """Solve for the α at which the best bet on payoffs of α / (1 - α) × correct - errors passes."""
-    needed, stake = np.sqrt(-np.log(level)), 0.5
+    needed, mass = np.sqrt(-np.log(level)), errors.sum() + correct.sum()
+    low = errors.sum() / max(mass, _BOUND_TOLERANCE)
 
+    @cache
     def excess(alpha: float) -> float:  # The square root makes it nearly linear.
-        nonlocal stake
-        wealth, stake = _best_log_wealth(alpha / (1 - alpha) * correct - errors, stake)
-        return np.sqrt(wealth) - needed
+        payoffs = alpha / (1 - alpha) * correct - errors
+        stake = np.clip(payoffs.sum() / max(payoffs @ payoffs, _TOLERANCE), 0, 0.5)
+        return np.sqrt(_best_log_wealth(payoffs, stake)[0]) - needed
 
-    low = errors.sum() / max(errors.sum() + correct.sum(), _BOUND_TOLERANCE)
-    step = needed / np.sqrt(max(errors.sum() + correct.sum(), 1))
+    # A little more than the normal approximation, so that the first step usually brackets it.
+    spread = np.linalg.norm(low * correct - (1 - low) * errors)
+    step = 1.5 * needed * (spread + 1) / max(mass, 1)
     while excess(high := min(low + step, 1 - _BOUND_TOLERANCE)) < 0:
         if high == 1 - _BOUND_TOLERANCE:
             return 1.0
