@@ -170,6 +170,8 @@ def other_calibrators(tables):
     classes = risks.PerGroup(risks.Coverage(0.7), by="y", separate=True)
     yield "separate_classes", "classes", on_scores(classes)
     yield "label_set", "labels", on_scores(risks.FalseDiscoveryRate(0.2), rule=rules.LabelSet())
+    yield "no_false_items", "labels", on_scores(risks.NoFalseItems(0.7))
+    yield "top_k", "labels", on_scores(risks.HitRate(0.7), rule=rules.TopK())
 
     centre, spread = (own.ColumnRegressor(index).fit(None, None) for index in (0, 1))
     for name, risk, rule, grid in [

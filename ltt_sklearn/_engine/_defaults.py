@@ -72,6 +72,7 @@ _BETTING_CELLS = 2 * 10**7  # Rows times grid points; betting takes about a seco
 _OBSERVED_SCORES = {1: 2000, 2: 200}  # On each axis, by the number of parameters.
 RESERVED_SHARE = 0.1
 _MOST_RESERVED = 500
+_FEWEST_MASKS, _ENOUGH_SCORES = 8, 2**18
 _LARGEST_COUNT = 10**4  # In a grid of integers that no rows may place.
 
 
@@ -328,6 +329,8 @@ def _grid_origin(
             return "any scale", 0
     share = 1 if may_observe else RESERVED_SHARE
     wanted = round(tags.learning_share * len(sample)) or min(share * len(sample), _MOST_RESERVED)
+    if rule.task.has_lists:  # A few large masks hold enough scores, and more would take memory.
+        wanted = min(wanted, max(_FEWEST_MASKS, _ENOUGH_SCORES // sample.rows.width))
     n_seen = max(int(min(wanted, BATCH_CELLS // sample.rows.width)), 1)
     return "observed" if may_observe else "reserved", n_seen
 

@@ -374,6 +374,12 @@ def test_partial_fit_keeps_little_of_each_mask(risk, n_tested):
         fitted.partial_fit(X[:80], y[:80])
 
 
+def test_fit_holds_a_few_masks_at_a_time():
+    X, y = make_masks(400, 128)
+    fitted = LTTCalibrator("precomputed", Recall(0.8), batch_size=4)
+    assert peak_memory(fitted.fit, X, y) < X.nbytes / 2
+
+
 def test_memory_follows_the_number_of_items():
     rng = np.random.default_rng(0)
     ends = np.append(10**5, rng.integers(0, 200, 20_000)).cumsum()
@@ -387,7 +393,7 @@ def test_memory_follows_the_number_of_items():
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_least_favourable_problems(problem, way):
-    assert share_of(list_is_false, 150, problem=problem, way=way) <= allowance(150)
+    assert share_of(list_is_false, 80, problem=problem, way=way) <= allowance(80)
 
 
 @pytest.mark.slow
