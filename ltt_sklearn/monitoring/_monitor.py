@@ -39,10 +39,10 @@ from ltt_sklearn.monitoring._live_rows import (
     split_periods,
 )
 from ltt_sklearn.monitoring._targets import Masses, RowFilter, watched_risks
-from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.risks import F1, RiskFunction
 from ltt_sklearn.risks._agreement import is_about_agreement
 from ltt_sklearn.risks._base import needs_of
-from ltt_sklearn.risks._constraints import as_risks
+from ltt_sklearn.risks._constraints import as_risks, ungrouped
 from ltt_sklearn.risks._groups import Segments
 
 
@@ -193,7 +193,7 @@ class RiskMonitor(Saved):
         recall given only flagged rows, is not ``watched``, and its estimate is NaN.
         """
         watches = target_states(self)
-        hidden = self._hidden()
+        hidden = self._hidden(self._filters)
         columns = {
             name: np.array([getattr(each.detector, name) for each in watches], float)
             for name in ("evidence", "alarm_level", "alarm_at", "change_at")
@@ -276,14 +276,14 @@ class RiskMonitor(Saved):
         with self._lock:
             is_weighted = self._check_arguments(params, metadata, periods is not None)
             outcome, rows, decision = read_outcome(deployed, inputs, needs, compares_models)
+            filters = [each.after(self._risks, rows, decision) for each in self._filters]
+            targets = self._targets_to_continue(filters)
             if periods is None:
-                changes = self._state_after(outcome, rows, decision, inputs.params)
+                changes = self._state_after(targets, outcome, rows, decision, inputs.params)
             else:
-                changes = self._state_after_periods(outcome, rows, periods, inputs.params)
-            changes["_filters"] = [
-                each.after(self._risks, rows, decision) for each in self._filters
-            ]
-            vars(self).update(changes, _is_weighted=is_weighted)  # In one step, for interrupts.
+                changes = self._state_after_periods(targets, outcome, rows, periods, inputs.params)
+            # In one step, for interrupts.
+            vars(self).update(changes, _filters=filters, _is_weighted=is_weighted)
         return self
 
     def summary(self) -> str:
@@ -295,7 +295,7 @@ class RiskMonitor(Saved):
             Plain text, to print or to log.
         """
         certificate, is_grouped = self._certificate, self._design.is_grouped
-        hidden = self._hidden()
+        hidden = self._hidden(self._filters)
         watches = [each for key, each in self._targets.items() if key not in hidden]
         unwatched = [(self._targets[key].constraint, kept) for key, kept in hidden.items()]
         certified = {(c.metric, c.group, c.target) for c in certificate.claims if c.certified}
@@ -343,13 +343,24 @@ class RiskMonitor(Saved):
             X = step.transform(X)
         return inputs._replace(X=reader.read(X).X)
 
+    def _targets_to_continue(self, filters: list[RowFilter]) -> dict[Any, TargetState]:
+        """Copy the states. A target that alarmed while it was not watched starts again."""
+        targets = dict(self._targets)
+        for key in self._hidden(self._filters).keys() - self._hidden(filters).keys():
+            if targets[key].detector.alarm_at is not None:
+                targets[key] = targets[key].restarted()
+        return targets
+
     def _state_after(
-        self, outcome: Outcome, rows: Rows, decision: Decision, params: dict[str, Any]
+        self,
+        targets: dict[Any, TargetState],
+        outcome: Outcome,
+        rows: Rows,
+        decision: Decision,
+        params: dict[str, Any],
     ) -> dict[str, Any]:
         """Return the attributes that a batch changes, and change none."""
-        design = self._design.read(len(rows), params)
-        if design.codes is not None and "sample_weight" in params:
-            check_group_size(np.bincount(design.codes).max(), design.cap)
+        design = self._read_design(len(rows), params)
         changes: dict[str, Any] = {"_n_seen": self._n_seen + len(rows)}
         if design.codes is None:
             hashes = hash_live_rows(rows, decision)
@@ -370,7 +381,6 @@ class RiskMonitor(Saved):
         if keys is not None:
             read_at[:] = changes["_n_seen"]
 
-        targets = dict(self._targets)
         found, changes["_n_unknown"] = self._measure(outcome, rows, design)
         for key, (units, errors, masses) in found.items():
             turn = slice(None) if keys is None else np.argsort(keys[units])
@@ -378,7 +388,12 @@ class RiskMonitor(Saved):
         return changes | {"_targets": targets}
 
     def _state_after_periods(
-        self, outcome: Outcome, rows: Rows, period: Array, params: dict[str, Any]
+        self,
+        targets: dict[Any, TargetState],
+        outcome: Outcome,
+        rows: Rows,
+        period: Array,
+        params: dict[str, Any],
     ) -> dict[str, Any]:
         """Do as ``_state_after`` does, where a unit is one group's rows in one period."""
         periods = split_periods(period)
@@ -390,10 +405,9 @@ class RiskMonitor(Saved):
             codes, labels = encode_groups(params["groups"], "groups")
             params = params | {"groups": turns * len(labels) + codes}
             turns = np.unique(params["groups"]) // len(labels)
-        design = self._design.read(len(rows), params)
+        design = self._read_design(len(rows), params)
         ends = (self._n_seen + np.cumsum([0, *map(len, periods.values())])).tolist()
 
-        targets = dict(self._targets)
         found, n_unknown = self._measure(outcome, rows, design)
         for key, (units, errors, masses) in found.items():
             for turn, own in enumerate(Segments(turns[units], list(periods), "period").members()):
@@ -405,6 +419,12 @@ class RiskMonitor(Saved):
             "_targets": targets,
             "_n_unknown": n_unknown,
         }
+
+    def _read_design(self, n_rows: int, params: dict[str, Any]) -> Design:
+        design = self._design.read(n_rows, params)
+        if design.codes is not None and "sample_weight" in params:
+            check_group_size(np.bincount(design.codes).max(), design.cap)
+        return design
 
     def _measure(
         self, outcome: Outcome, rows: Rows, design: Design
@@ -427,17 +447,23 @@ class RiskMonitor(Saved):
                     n_unknown += n_members
         return by_target, n_unknown
 
-    def _hidden(self) -> dict[Any, str]:
+    def _hidden(self, filters: list[RowFilter]) -> dict[Any, str]:
         """Return the targets that the rows can say nothing about, each with the rows passed."""
         # Flagged rows that are all positive show a perfect precision, and no second filter.
-        flagged, positive = self._filters
+        flagged, positive = filters
         filters = [flagged] if positive.n_in_run <= flagged.n_in_run else [flagged, positive]
         return {
             key: each.kept
             for key, state in self._targets.items()
             for each in filters
             if each.hides(key[0], state.detector.alarm_at is not None)
+            and not self._has_f1_alarm(key)
         }
+
+    def _has_f1_alarm(self, key: Any) -> bool:
+        """Tell whether F1 has alarmed. That stands: the rows left out could only lower it."""
+        is_f1 = type(ungrouped(self._risks[key[0]].risk)) is F1
+        return is_f1 and self._targets[key].detector.alarm_at is not None
 
     @property
     def _first(self) -> TargetState:
@@ -483,7 +509,7 @@ class RiskMonitor(Saved):
 
 def target_states(monitor: RiskMonitor) -> list[TargetState]:
     """Return each target's state as it is reported: one that is not watched has seen nothing."""
-    hidden = monitor._hidden()
+    hidden = monitor._hidden(monitor._filters)
     return [each.restarted() if key in hidden else each for key, each in monitor._targets.items()]
 
 
@@ -619,7 +645,7 @@ def _describe_unwatched(targets: list[tuple[Constraint, str]]) -> list[str]:
     """Name the targets that the rows passed can say nothing about."""
     lines = [
         f'  - "{constraint.statement()}": not watched, because the updates hold only {kept} rows. '
-        "To watch it, pass the other rows too."
+        "To watch it, pass the other rows too, mixed with them in time order."
         for constraint, kept in targets[:_MOST_LISTED]
     ]
     if len(targets) > _MOST_LISTED:
