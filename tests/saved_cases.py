@@ -297,6 +297,8 @@ def cases(tables):
     fitted = {}
     binary = ((name, "scores", each) for name, each in binary_calibrators())
     for name, data, estimator in [*binary, *other_calibrators(tables), *selectors(tables)]:
+        seeds = [key for key in estimator.get_params() if key.endswith("random_state")]
+        estimator.set_params(**dict.fromkeys(seeds, 0))
         fitted[name] = fit(clone(estimator), tables[data])
         yield name, data, fitted[name], estimator
     for name, data, product in products(fitted, tables):
