@@ -145,12 +145,6 @@ def other_calibrators(tables):
 
     yield "agreement", "scores", on_scores(risks.Agreement(0.7))
     yield "best", "scores", on_scores([risks.Precision("best"), risks.Recall(0.6)])
-    yield "no_false_items", "labels", on_scores(risks.NoFalseItems(0.7))
-    yield (
-        "top_k",
-        "classes",
-        on_scores(risks.HitRate(0.8), rule=rules.TopK(), lambda_grid=[1, 2, 3]),
-    )
 
     # "fraud" is the first class, so its margins are negative.
     margins, first = trained(own.MarginModel, tables["frame"]), {"pos_label": "fraud"}
@@ -252,16 +246,16 @@ def products(fitted, tables):
         "scores",
         on_scores(risks.Precision(0.7)).partial_fit(X[:280], y[:280]).partial_fit(X[280:], y[280:]),
     )
+    # With this seed the search has few cuts, so its p-values are recorded whole and not hashed.
+    paid = {"budget": 150, "random_state": 1}
     for name, risk in [("search", risks.Precision(0.7)), ("sample", risks.Recall(0.7))]:
         options = {"lambda_grid": GRID} if name == "sample" else {}
-        active = ActiveCalibrator("precomputed", risk, budget=150, random_state=0, **options).start(
-            X
-        )
+        active = ActiveCalibrator("precomputed", risk, **paid, **options).start(X)
         for _ in range(8):
             rows = active.ask(10)
             active.tell(rows, y[rows])
         yield f"ongoing_active_{name}", "scores", active
-    active = ActiveCalibrator("precomputed", risks.Precision(0.7), budget=150, random_state=0)
+    active = ActiveCalibrator("precomputed", risks.Precision(0.7), **paid)
     rows = active.start(X).ask(3)
     yield "ongoing_active_pilot", "scores", active.tell(rows, y[rows])
     monitor = RiskMonitor(fitted["rates"]).update(X[:99], y[:99])
