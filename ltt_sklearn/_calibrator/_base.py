@@ -504,7 +504,9 @@ class BaseCalibrator(Certifier):
         if not self.certificate_.certified:
             return failure_warning(self.certificate_)
         for risk, known in zip(self.risks_, self._known_segments, strict=True):
-            if known and (unseen := segments_present(risk, inputs).difference(known)):
+            if not known or getattr(risk, "only", None) is not None:
+                continue
+            if unseen := segments_present(risk, inputs).difference(known):
                 check_group_types(known, unseen, "The segment")
                 return (
                     f"The segments {sorted(unseen, key=str)[:10]} were not among the calibration "

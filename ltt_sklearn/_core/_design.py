@@ -75,6 +75,13 @@ class Design(PlainState, saved_as="design"):
         """Drop the class rates: within one class, every row was kept with the same chance."""
         return replace(self, class_rates=None)
 
+    def in_class(self, index: int) -> "Design":
+        """Return the design of one class's rows. Its rate weighs nothing, but thins the groups."""
+        rates = self.class_rates
+        if rates is None or rates[index] == 1 or not self.is_grouped:
+            return self.in_one_class()
+        return replace(self, class_rates=(rates[index],) * len(rates))
+
     @property
     def are_rows_sampled(self) -> bool:
         """Whether single rows were sampled, as opposed to whole groups or nothing."""

@@ -183,8 +183,8 @@ def _between(candidates: Array, tried: Array, passed: Array, safer: int) -> Arra
     """Return the candidates that are looser than all that passed and safer than all that failed."""
     if not passed.any():
         return candidates[:0]
-    safety = safer * candidates
-    loosest, failed = (safer * tried[passed]).min(), (safer * tried[~passed]).max(initial=-np.inf)
+    safety, known = safer * candidates, safer * tried.astype(np.float64)  # TopK's are integers.
+    loosest, failed = known[passed].min(), known[~passed].max(initial=-np.inf)
     return candidates[(failed < safety) & (safety < loosest)]
 
 

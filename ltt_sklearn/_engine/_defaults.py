@@ -113,7 +113,7 @@ def default_rule(task: Task, risks: list[RiskFunction]) -> DecisionRule:
 
 def default_objectives(risks: list[RiskFunction], rule: BoundRule, kind: str) -> tuple[Any, ...]:
     """Return the objective's name, or several if the one that opposes the risk is to be found."""
-    if opened := [ungrouped(risk) for risk in risks if is_open(risk)]:
+    if opened := [ungrouped(risk) for risk in risks if is_open(risk, all)]:
         return (opened[0],)
     if rule.tags.objective is not None:
         return (rule.tags.objective,)

@@ -28,7 +28,6 @@ def calibrate_per_segment(
     assert grouping is not None and segments is not None
     if is_by_class(grouping):
         _check_classes_are_apart(sample, config)
-        sample = replace(sample, design=sample.design.in_one_class())
     samples = dict(each_segment(sample, config))
     tested = [label for label, own in samples.items() if len(own) >= (grouping.min_size or 1)]
     may_overlap = sample.design.is_grouped
@@ -74,8 +73,12 @@ def each_segment(sample: Sample, config: FitConfig) -> Iterator[tuple[Any, Sampl
     segments = sample.segments[0]
     assert segments is not None
     for label, members in zip(segments.labels, segments.members(), strict=True):
-        if len(members):
-            yield label, sample.take(members, config.rule)
+        if not len(members):
+            continue
+        own = sample.take(members, config.rule)
+        if is_by_class(config.risks[0]):
+            own = replace(own, design=own.design.in_class(own.rows.load().truth[0]))
+        yield label, own
 
 
 def config_in_segment(config: FitConfig, label: Any) -> FitConfig:

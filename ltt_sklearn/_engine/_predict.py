@@ -239,8 +239,8 @@ def _is_safe(config: FitConfig, rows: Rows, setting: Setting) -> bool:
             losses, counted = checked_losses(risk, constraint, outcome)
         except ValueError:  # The loss leaves its bounds there.
             return False
-        # Other rows may have other metadata, and other segments other targets.
-        varies = needs_of(ungrouped(risk)) or getattr(risk, "targets", None)
+        # Other rows may have other metadata, and other segments other targets or bounds.
+        varies = needs_of(ungrouped(risk)) or getattr(risk, "targets", None) or constraint.is_open
         is_over = losses > (0 if varies else constraint.unit_alpha)
         if (is_over if counted is None else is_over & counted).any():
             return False

@@ -172,9 +172,10 @@ def _with_bound(target: Constraint, deployment: Deployment) -> Constraint:
     return target
 
 
-def _identity(statement: Any) -> tuple[str, str]:
-    """Return a claim's or a constraint's risk and segment. A saved date has gained quotes."""
-    return statement.name.partition("[")[0], str(statement.group).replace("'", "")
+def _identity(statement: Any) -> tuple[str, str, str]:
+    """Return a claim's or a constraint's risk, metric and segment."""
+    segment = str(statement.group).replace("'", "")  # A saved date has gained quotes.
+    return statement.name.partition("[")[0], statement.metric, segment
 
 
 def _known_segments(deployment: Deployment, risk: RiskFunction) -> Segments | None:

@@ -442,11 +442,11 @@ def is_best(target: Any) -> bool:
     return isinstance(target, str)
 
 
-def is_open(risk: RiskFunction) -> bool:
-    """Tell whether a risk's target is "best", in any segment."""
+def is_open(risk: RiskFunction, among: Callable[..., bool] = any) -> bool:
+    """Tell whether a risk's target is "best", in ``any`` segment or in ``all``."""
     by_segment = getattr(risk, "targets", None)
     others = by_segment.values() if isinstance(by_segment, Mapping) else ()
-    return any(map(is_best, [getattr(risk, "alpha", None), *others]))
+    return among(map(is_best, [getattr(risk, "alpha", None), *others]))
 
 
 def needs_of(*risks: Any) -> tuple[str, ...]:

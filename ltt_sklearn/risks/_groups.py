@@ -272,11 +272,7 @@ def _keep_only(segments: Segments, labels: list[Any]) -> Segments:
 
 def segments_present(risk: RiskFunction, inputs: Inputs) -> set[Any]:
     """Return the risk's segments among new rows, as far as X and the metadata given tell them."""
-    if (
-        not isinstance(risk, PerGroup)
-        or risk.only is not None
-        or not (needs := segment_needs(risk))
-    ):
+    if not isinstance(risk, PerGroup) or not (needs := segment_needs(risk)):
         return set()
     if not set(needs) <= {"X", *inputs.params, *column_names(inputs.X)}:
         return set()
