@@ -49,7 +49,6 @@ _BINARY = classification_task(np.arange(2), "predict_proba")
 MAX_ROWS = 10**9
 
 _STEPS = 128  # Counts tried at once in a search.
-_Level = Callable[[int], float]
 
 
 def required_sample_size(
