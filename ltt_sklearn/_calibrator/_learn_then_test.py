@@ -392,8 +392,21 @@ def _read_mask(mask: Any, shape: tuple[int, ...], names: list[Any], targets: lis
     if own != names and set(own) == set(names):
         positions = {name: position for position, name in enumerate(own)}
         values = values[:, [positions[name] for name in names]]
+    elif moved := _moved_names(own, names):
+        raise ValueError(
+            f"mask has the columns {moved[:10]} in other places than losses, and the other names "
+            "differ. Give it the same columns as losses."
+        )
     is_counted = values.astype(bool).reshape(values.shape + (1,) * (3 - values.ndim))
     return np.broadcast_to(is_counted, (*shape, 1)[:3])
+
+
+def _moved_names(own: list[Any], names: list[Any]) -> list[Any]:
+    """Return the names that both lists have, at different positions."""
+    positions = {name: position for position, name in enumerate(names)}
+    if own == names:  # They may repeat.
+        return []
+    return [name for at, name in enumerate(own) if positions.get(name, at) != at]
 
 
 def _read_objective(objective: Any, names: list[Any], n_settings: int) -> Array:

@@ -147,6 +147,7 @@ class Race(Saved, BaseEstimator):
         budget = np.inf if self.budget is None else check_count(self.budget, "budget")
         state = self._state = self._start_or_resume(check_count(n_rows, "n_rows"))
         tests = state.make_tests()
+        n_before = state.n_evaluations
         while state.n_evaluations < budget and (gains := state.gains()).any():
             index = int(gains.argmax())
             name = state.names[index]
@@ -161,6 +162,13 @@ class Race(Saved, BaseEstimator):
         if not self.certified_:
             certificate = self.certificate_
             warn_user("\n".join([certificate.promise, *certificate.diagnosis]), NotCertifiedWarning)
+        elif state.n_evaluations == n_before:
+            warn_user(
+                "fit resumed this race and evaluated nothing, so the certificate is still about "
+                "the earlier rows and candidates. If either has changed, fit "
+                "sklearn.base.clone(race), on fresh rows.",
+                UserWarning,
+            )
         return self
 
     def summary(self) -> str:

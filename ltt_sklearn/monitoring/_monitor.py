@@ -221,8 +221,8 @@ class RiskMonitor(Saved):
         """Read more live rows, in the order given. A batch that is refused changes nothing.
 
         Pass the rows in the order of the decisions. A batch that is sorted by label, score or
-        decision is shuffled, and one that repeats earlier rows is refused. Which rows get a label
-        must not depend on their labels.
+        decision is shuffled, and one that repeats earlier rows is refused; with ``period``, one
+        that repeats a period. Which rows get a label must not depend on their labels.
 
         Parameters
         ----------

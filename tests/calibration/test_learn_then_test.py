@@ -108,6 +108,8 @@ def test_the_objective_and_the_mask_go_by_name():
     mask = (frame > 0).assign(plain=False)[["plain", "terse", "worked example"]]
     found = learn_then_test(frame, alpha=2, bounds=(1, 5), mask=mask)
     assert found.certified_names == ["worked example"]
+    with pytest.raises(ValueError, match="same columns as losses"):
+        learn_then_test(frame, alpha=2, bounds=(1, 5), mask=mask.rename(columns={"terse": "short"}))
 
 
 def test_a_list_of_frames_holds_one_risk_each():

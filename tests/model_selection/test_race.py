@@ -63,6 +63,7 @@ def test_it_finds_the_cheapest_candidate_that_meets_every_target():
     assert "Best: 2, with the lowest cost" in certificate.to_html()
 
 
+@pytest.mark.filterwarnings("ignore:fit resumed this race")
 @pytest.mark.parametrize("budget", [None, 5])
 def test_the_exact_probability_of_a_false_certificate_is_within_its_share_of_delta(budget):
     """Every column of 8 rows, weighted by its probability at the target."""
@@ -119,7 +120,8 @@ def test_it_resumes_from_a_pickle_after_every_call(error):
             assert race.certificate_.certified == race.certified_
     assert log == expected
     assert asked[::2] == asked[1::2]
-    assert reloaded(race).fit(1000, flaky).certificate_ == whole.certificate_
+    with pytest.warns(UserWarning, match="evaluated nothing"):
+        assert reloaded(race).fit(1000, flaky).certificate_ == whole.certificate_
     assert log == expected
 
 
