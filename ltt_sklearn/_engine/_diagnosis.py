@@ -126,6 +126,7 @@ class _Evidence:
     def lacks_selected_rows(self, index: int) -> bool:
         """Tell whether one precision-like risk failed because few of the rows count."""
         constraint, count = self.constraints[0], self.counts[0, index]
+        may_be_luck = count < self.fewest(0, self.delta) and self.excess[0, index] < 2
         return bool(
             len(self.constraints) == len(self.problem.grid.values) == 1
             and constraint.structure == "nested"
@@ -133,7 +134,7 @@ class _Evidence:
             and constraint.error_weight == 1
             and constraint.group is None
             and 2 * count < self.verdict.n_rows
-            and (self.is_promising(index) or count < self.fewest(0, self.delta))
+            and (self.is_promising(index) or may_be_luck)
         )
 
     def describe(self, index: int) -> str:

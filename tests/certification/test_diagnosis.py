@@ -73,6 +73,14 @@ def test_a_weak_model_is_told_so_despite_a_lucky_top_row():
     assert "more rows may help" not in text
 
 
+def test_a_model_that_falls_short_is_not_sent_to_choose_its_labels():
+    scores = np.linspace(0, 1, 3000)
+    y = (scores > 0.95) & (np.arange(3000) % 10 > 0)
+    text = diagnosis(scores, y, Precision(0.99), lambda_grid=[0.1, 0.95])
+    assert "The model falls short" in text
+    assert "ActiveCalibrator" not in text
+
+
 def test_a_handful_of_rows_does_not_condemn_the_model():
     text = diagnosis(*flagged(7, 1, 5), lambda_grid=[0.5])
     assert "too few rows to tell" in text
