@@ -34,7 +34,7 @@ from ltt_sklearn._utils import VERSION
 from ltt_sklearn._utils._validation import is_built_in
 from ltt_sklearn.risks import PerGroup, RiskFunction
 from ltt_sklearn.risks._constraints import notes_of, runs_user_code, ungrouped
-from ltt_sklearn.risks._groups import is_by_class, segment_needs
+from ltt_sklearn.risks._groups import is_by_class, segment_needs, segment_targets
 from ltt_sklearn.rules import Cascade
 from ltt_sklearn.rules._base import BoundRule
 from ltt_sklearn.rules._cascade import later_models
@@ -242,7 +242,7 @@ def _describe_risks(
             if "X" in segment_needs(risk):
                 unnamed.append(by)
                 by = f"group_{unnamed.index(by) + 1}".removesuffix("_1")
-            entry |= {"by": by, "segments": labels, "targets": list((risk.targets or {}).items())}
+            entry |= {"by": by, "segments": labels, "targets": list(segment_targets(risk).items())}
             if risk.only is not None:
                 entry["only"] = labels
         found.append(entry)

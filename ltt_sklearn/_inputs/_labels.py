@@ -287,14 +287,14 @@ def encode_groups(values: Any, name: str) -> tuple[Array, list[Any]]:
             f"{name} mixes types, such as strings and numbers ({', '.join(kinds)}). Convert all "
             "the groups to one type."
         ) from None
-    return np.argsort(order)[codes], [_plain_label(labels[index]) for index in order]
+    return np.argsort(order)[codes], [plain_label(labels[index]) for index in order]
 
 
 def distinct_groups(values: Any, name: str) -> set[Any]:
     """Return the groups as ``encode_groups`` names them, missing ones included."""
     array = _as_group_array(values, name)
     if array.dtype.kind == "O":
-        return {_plain_label(label) for label in set(array.tolist())}
+        return {plain_label(label) for label in set(array.tolist())}
     return set(_plain(np.unique(array)))
 
 
@@ -355,12 +355,12 @@ def _check_known(is_missing: Array, name: str) -> None:
 def _plain(array: Array) -> list[Any]:
     if array.dtype.kind not in "Mm":
         return array.tolist()
-    return [_plain_label(each) for each in array.astype(f"{array.dtype.kind}8[us]").tolist()]
+    return [plain_label(each) for each in array.astype(f"{array.dtype.kind}8[us]").tolist()]
 
 
-def _plain_label(label: Any) -> Any:
+def plain_label(label: Any) -> Any:
     if isinstance(label, tuple):
-        return tuple(map(_plain_label, label))
+        return tuple(map(plain_label, label))
     if isinstance(label, np.generic):
         return _plain(np.array([label]))[0]
     if isinstance(label, str):

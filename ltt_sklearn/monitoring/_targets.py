@@ -27,6 +27,7 @@ from ltt_sklearn.risks._groups import (
     is_by_class,
     named_segments,
     risk_in_segment,
+    segment_targets,
     segment_title,
 )
 
@@ -192,7 +193,7 @@ def _known_segments(deployment: Deployment, risk: RiskFunction) -> Segments | No
         ]
         if risk.only is not None:
             known = [named_segments(risk)]
-        if not (labels := known[0] if known else list(risk.targets or ())):
+        if not (labels := known[0] if known else list(segment_targets(risk))):
             raise ValueError(
                 f"The calibrator has no segments by {risk.by!r}, and false_alarm is shared among "
                 "segments that are known in advance. Name them all, as in PerGroup(..., "

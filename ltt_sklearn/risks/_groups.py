@@ -17,6 +17,7 @@ from ltt_sklearn._inputs._labels import (
     check_group_types,
     distinct_groups,
     encode_groups,
+    plain_label,
     show_group,
 )
 from ltt_sklearn._inputs._reader import SAMPLING_NAMES, Inputs
@@ -304,22 +305,27 @@ def _segmentation(risk: PerGroup) -> tuple[Any, ...]:
     return risk._keys, risk.min_size, None if risk.only is None else set(named_segments(risk))
 
 
+def segment_targets(risk: RiskFunction) -> dict[Any, Any]:
+    """Return a ``PerGroup``'s targets, with their keys written as the segments are."""
+    targets = risk.targets if isinstance(risk, PerGroup) else None
+    if not isinstance(targets, Mapping | None):
+        raise TypeError(f"targets must be a dict from segments to targets, got {targets!r}.")
+    return {plain_label(label): target for label, target in (targets or {}).items()}
+
+
 def risk_in_segment(risk: RiskFunction, label: Any) -> RiskFunction:
-    """Return the risk inside a ``PerGroup``, with one group's target."""
+    """Return the risk inside a ``PerGroup``, with one segment's target."""
     assert isinstance(risk, PerGroup)
-    if not isinstance(risk.targets, Mapping | None):
-        raise TypeError(f"targets must be a dict from segments to targets, got {risk.targets!r}.")
-    if label not in (risk.targets or {}):
+    targets = segment_targets(risk)
+    if label not in targets:
         return risk._inner
     name = "at_least" if "at_least" in risk._inner.get_params(deep=False) else "alpha"
-    return copy.copy(risk._inner).set_params(**{name: (risk.targets or {})[label]})
+    return copy.copy(risk._inner).set_params(**{name: targets[label]})
 
 
 def check_targets(risk: RiskFunction, groups: Segments | None) -> None:
     """Refuse a target for a segment that is not there, which is likely to be misspelt."""
-    if groups and (
-        unknown := [g for g in getattr(risk, "targets", None) or () if g not in groups.labels]
-    ):
+    if groups and (unknown := [g for g in segment_targets(risk) if g not in groups.labels]):
         raise ValueError(
             f"targets names {unknown[:5]}, and the segments are {groups.labels[:20]}. "
             "Correct or remove those entries."

@@ -138,6 +138,15 @@ def test_each_class_joins_the_set_at_its_own_threshold():
     np.testing.assert_array_equal(fitted.certificate_.predict_set(scores), scores >= thresholds)
 
 
+def test_a_target_may_be_keyed_by_a_timestamp():
+    scores, y = calibrated_scores(2000)
+    days = pd.Series(pd.to_datetime(["2026-01-01", "2026-01-02"] * 1000))
+    risk = apart(Recall(0.7), by="day", targets={days[0]: 0.9})
+    fitted = LTTCalibrator("precomputed", risk, random_state=0).fit(scores, y, day=days)
+    certificate = Certificate.from_json(fitted.certificate_.to_json())
+    assert [claim.target for claim in certificate.claims] == [0.9, 0.7]
+
+
 def test_crossed_columns_are_read_from_x():
     X, y = binary_table(2000)
     days = np.array([datetime.date(2026, 1, 1), datetime.date(2026, 1, 2)], "datetime64[ns]")
