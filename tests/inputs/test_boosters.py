@@ -8,7 +8,7 @@ from ltt_sklearn import IICOSSelector, LTTCalibrator
 from ltt_sklearn.risks import Accuracy, Coverage, Precision
 from ltt_sklearn.selection import Interval
 from tests.helpers import assert_same_results, binary_table
-from tests.model.test_misreads import ESTIMATORS, assert_same_picks, assert_warns_of_chance_first
+from tests.inputs.test_misreads import ESTIMATORS, assert_same_picks, assert_warns_of_chance_first
 
 ROWS, Y = binary_table(1200)
 X = pd.DataFrame(ROWS, columns=list("abc"))

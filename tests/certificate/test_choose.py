@@ -6,7 +6,7 @@ import pytest
 
 from ltt_sklearn.risks import Precision
 from tests.helpers import calibrate
-from tests.model.test_misreads import ESTIMATORS, LABELS, SCORES, assert_same_picks
+from tests.inputs.test_misreads import ESTIMATORS, LABELS, SCORES, assert_same_picks
 
 
 @pytest.mark.parametrize("name", ["calibrator", "search", "certified selector"])

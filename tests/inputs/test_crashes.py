@@ -32,7 +32,7 @@ from ltt_sklearn.risks import (
 from ltt_sklearn.rules import PredictionInterval, UncertaintyAbstention
 from ltt_sklearn.selection import ConformalSelector, Interval, Similarity
 from tests.helpers import assert_same_results, binary_table, calibrate, calibrated_scores
-from tests.model.test_misreads import ESTIMATORS, assert_same_picks
+from tests.inputs.test_misreads import ESTIMATORS, assert_same_picks
 
 X, Y = binary_table(900)
 VALUES = X.sum(axis=1) + np.random.default_rng(1).normal(size=len(X))
