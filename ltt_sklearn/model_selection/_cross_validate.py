@@ -43,11 +43,11 @@ class RiskReport(Saved):
         Ready for a DataFrame: ``certified``; ``missed``, whether the test rows reject a target
         that was promised; for each constraint ``<name>_estimate`` and ``<name>_count`` on the
         test rows (NaN and 0 where certification failed); and ``param_<name>``, the chosen λ, or
-        ``param_<name>[<group>]`` if each group has its own. A calibrator adds ``objective``. A
+        ``param_<name>[<segment>]`` if each segment has its own. A calibrator adds ``objective``. A
         selector adds ``false_selection_proportion``, ``cost``, ``similarity``, ``stopping_time``
         and ``n_selected``.
     constraints : list of Constraint
-        The targets: one for each risk, or each risk and group.
+        The targets: one for each risk, or each risk and segment.
     delta : float or None
         The estimator's δ, or None if its promise is about the mean.
     promise_broken : bool

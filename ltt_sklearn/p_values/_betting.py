@@ -77,8 +77,8 @@ class BestBet(PValue):
 
     References
     ----------
-    arXiv:2603.10329: for independent rows, choosing the stake in hindsight costs nothing. The
-    manual's proofs give the argument.
+    Ming, Ramdas, Shen, Wang and Waudby-Smith, *Combining e-values using demi-supermartingales*,
+    arXiv:2603.10329.
 
     Examples
     --------

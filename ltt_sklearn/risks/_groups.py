@@ -142,8 +142,8 @@ class PerGroup(RiskFunction):
         if not 0 < len(keys) <= _MOST_KEYS or not all(is_key) or len(set(keys)) < len(keys):
             raise TypeError(
                 "PerGroup's by must be a name, a column position, a function of X, a short list "
-                "of those, or 'y'. For an array of segments, use by='group' and "
-                "fit(X, y, group=array)."
+                "of those, or 'y'. For an array of segments, use by='segment' and "
+                "fit(X, y, segment=array)."
             )
         if "y" in keys and not self._by_class:
             raise ValueError("PerGroup's by cannot have 'y' in a list. Use by='y' alone.")
@@ -249,7 +249,7 @@ def find_segments(risk: RiskFunction, rows: Any) -> Segments | None:
         risk._check_row_by_row(rows.data, groups.codes, groups.labels)
     if risk.only is not None:
         groups = _keep_only(groups, named_segments(risk))
-    check_size(len(groups.labels), MAX_SEGMENTS, "segments", "Group by something coarser.")
+    check_size(len(groups.labels), MAX_SEGMENTS, "segments", "Use fewer, larger segments.")
     alphas = (
         [risk_in_segment(risk, label).alpha for label in groups.labels] if risk.targets else None
     )

@@ -63,7 +63,7 @@ def test_metadata_may_be_a_column_an_argument_or_read_from_x():
         (SelectionCost(0.1, lambda X: X), "max_loss"),
         (SelectionCost(0.1, lambda X: 3 * X, max_loss=1), "never clipped"),
         (SelectionCost(0.1, 3, max_loss=1), "exceeds max_loss"),
-        (PerGroup(Recall(), by=LABELS), r"fit\(X, y, group=array\)"),
+        (PerGroup(Recall(), by=LABELS), r"fit\(X, y, segment=array\)"),
         (PerGroup(Recall(), by=lambda X: X[:5]), "one segment a row"),
         (PerGroup(Recall(), by=lambda X: np.where(X > 0.5, None, "a")), "missing"),
         (PerGroup(PerGroup(Recall(), "y"), "y"), "another PerGroup"),
