@@ -190,9 +190,10 @@ def make_config(
     kind = rule.tags.kind or rule.decide(rows.load().outputs, (grid or [{}])[0]).kind
     if rule.tags.declines:
         rule.task.declined_label()  # Fail now, and not in production, if there is none.
-    # Name a risk that the rule cannot serve, before its objective is found not to fit.
-    state_risks(risks, kind, rule.tags.growth, rule.name)
+    p_value, procedure = estimator.p_value, estimator.procedure
     has_own = estimator.objective is not None
+    config = FitConfig(risks, rule, kind, [], grid, p_value, procedure, workers, has_own)
+    _ = config.stated  # Name a risk that the rule cannot serve, before its objective fails too.
     if has_own:
         names: Any = [estimator.objective]
     elif getattr(rows, "is_labelled", True):
@@ -200,9 +201,8 @@ def make_config(
     else:
         selects = kind == "label" and rule.tags.reads == "score" and not rule.tags.declines
         names = [rule.tags.objective or ("selected" if selects else "answered")]
-    objectives = [make_objective(name, kind, rule.task) for name in names]
-    p_value, procedure = estimator.p_value, estimator.procedure
-    return FitConfig(risks, rule, kind, objectives, grid, p_value, procedure, workers, has_own)
+    config.objectives.extend(make_objective(name, kind, rule.task) for name in names)
+    return config
 
 
 def check_scores(rows: Any, rule: BoundRule, is_direction_stated: bool = True) -> list[str]:

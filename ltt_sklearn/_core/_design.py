@@ -400,5 +400,5 @@ def _read_amounts(tags: Any, rows: Any, ignored: Any, source: str) -> Array:
     return found
 
 
-def _distinct(weights: Array) -> Array:
-    return np.unique(weights[~np.isnan(weights)])
+def _distinct(weights: Array) -> list[np.float64]:
+    return sorted(set(weights[~np.isnan(weights)]))

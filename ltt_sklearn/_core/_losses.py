@@ -17,6 +17,8 @@ from ltt_sklearn._utils import Array, Setting
 
 _BLOCK = 2**17  # Cuts sorted at a time, so that the copy stays small.
 _N_KEYS = 2**16  # The size of the lookup table in `edges_reached`.
+# The keys in the order of their values: the bits of a negative number count away from 0.
+_RISING_KEYS = np.r_[_N_KEYS - 1 : _N_KEYS // 2 - 1 : -1, : _N_KEYS // 2]
 _MAX_CELLS = 2**22  # The largest table that `StagedLosses` accumulates.
 
 
@@ -441,9 +443,11 @@ def edges_reached(edges: Array, cuts: Array) -> Array:
     if len(cuts) < _N_KEYS // 8:  # Too few for the table to save time.
         return np.searchsorted(edges, cuts, "right").astype(dtype)
     n_edges = np.bincount(_leading_bits(edges), minlength=_N_KEYS)
+    table = np.empty(_N_KEYS, dtype)
+    table[_RISING_KEYS] = n_edges.take(_RISING_KEYS).cumsum()
     keys = _leading_bits(cuts)
-    reached = n_edges.cumsum().astype(dtype)[keys]
-    unsure = np.flatnonzero((n_edges > 0)[keys])
+    reached = table.take(keys)
+    unsure = np.flatnonzero((n_edges > 0).take(keys))
     reached[unsure] = np.searchsorted(edges, cuts[unsure], "right")
     return reached
 
@@ -462,13 +466,10 @@ def lowest_finite(threshold: Any) -> Any:
 
 
 def _leading_bits(values: Array) -> Array:
-    """Return keys below ``_N_KEYS`` that never fall as the values rise."""
+    """Return the first 16 bits of each value as a float32."""
     with np.errstate(over="ignore", under="ignore"):
-        short = values.astype(np.float32)
-    short += 0  # Makes -0 the same as 0.
-    keys = short.view(np.int32) >> 16
-    keys ^= (keys >> 15) & 0x7FFF  # The bits of a negative number count away from 0.
-    return np.add(keys, _N_KEYS // 2, dtype=np.intp)
+        short = np.add(values, 0, dtype=np.float32)  # Makes -0 the same as 0.
+    return np.right_shift(short.view(np.uint32), 16, dtype=np.intp)
 
 
 def _where_taken(step: Array, states: Array) -> Array:

@@ -59,10 +59,10 @@ _WIDTH, _CLEAR_MISS = 1.0, 3.0
 
 def calibrate_with_bounds(sample: Sample, config: FitConfig, delta: float) -> Result:
     """Bound each open risk at every λ, and test any fixed targets, at a share of δ each."""
-    by_risk = restate_risks(sample, config)
-    n_open = sum(each.is_open for each in by_risk)
+    n_open = sum(each.is_open for each in config.stated)
     if not n_open:
         return calibrate(sample, config, delta)
+    by_risk = restate_risks(sample, config)
     has_fixed = n_open < len(by_risk)
     if config.procedure is not None and not has_fixed:
         raise ValueError('A procedure tests fixed targets, and all are "best". Leave it None.')

@@ -8,6 +8,7 @@ risks are spot-checked, for the faults under which no test is right.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -282,15 +283,14 @@ def _sets(rule: BoundRule, rows: Rows, grid: Grid) -> Sweep:
     if scores.shape[1] > max(len(grid), _WIDE):
         cuts = np.repeat(points[:, None], len(rows), axis=1)
         sizes = np.transpose([count_at_least(row, points) for row in scores])
-        hits = np.transpose(
-            [count_at_least(s[t], points) for s, t in zip(scores, truth, strict=True)]
-        )
+        true = (row[is_true] for row, is_true in zip(scores, truth, strict=True))
+        hits: Iterable[Array] = np.transpose([count_at_least(row, points) for row in true])
     else:
         starts = np.arange(0, scores.size, scores.shape[1])
         order = np.add(np.argsort(-scores, axis=1).T, starts, order="C")  # In the flat array.
         cuts = scores.take(order)
         sizes = np.broadcast_to(np.arange(1, len(cuts) + 1)[:, None], cuts.shape)
-        hits = truth.take(order).cumsum(axis=0, dtype=np.int32)
+        hits = accumulate(truth.take(order).astype(np.int32))  # Faster than cumsum down rows.
     states = _set_states(rows, scores, truth.sum(axis=1), zip(cuts, sizes, hits, strict=True))
     return Sweep(states, (Flips(name, cuts, rule.tags.sign),))
 
