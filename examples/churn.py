@@ -41,8 +41,12 @@ model = Pipeline(
         ("trees", GradientBoostingClassifier(n_estimators=60, max_features=0.3, random_state=0)),
     ]
 )
-calibrator = LTTCalibrator(model, risk, delta=0.1, pos_label="yes", cv=n_calibration / len(X))
-search = LTTCalibratorCV(calibrator, {"estimator__trees__max_depth": [2, 4, 6]}).fit(X, y)
+calibrator = LTTCalibrator(
+    model, risk, delta=0.1, pos_label="yes", cv=n_calibration / len(X), random_state=0
+)
+search = LTTCalibratorCV(
+    calibrator, {"estimator__trees__max_depth": [2, 4, 6]}, random_state=0
+).fit(X, y)
 print(search.summary())
 
 # 3. Plot.

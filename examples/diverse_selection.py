@@ -28,7 +28,7 @@ model = make_pipeline(
     HistGradientBoostingClassifier(max_depth=3, random_state=0),
 ).fit(X[train], y[train])
 
-shared = {"risk": FalseDiscoveryRate(0.2), "target": "high", "n_select": 100}
+shared = {"risk": FalseDiscoveryRate(0.2), "target": "high", "n_select": 100, "random_state": 0}
 diverse = IICOSSelector(model, similarity=Similarity(fraction=0.8), **shared)
 plain = IICOSSelector(model, **shared)
 certified = IICOSSelector(model, delta=0.1, **shared)

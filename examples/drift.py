@@ -28,7 +28,9 @@ table["is_dm"] = table["species_id"] == "DM"
 def certify(rows):
     """Train on half of the rows, and certify on the other half."""
     model = KNeighborsClassifier(50)
-    return LTTCalibrator(model, Precision(0.85), cv=0.5).fit(rows[features], rows["is_dm"])
+    return LTTCalibrator(model, Precision(0.85), cv=0.5, random_state=0).fit(
+        rows[features], rows["is_dm"]
+    )
 
 
 # 1. Certify on the years up to 1994.

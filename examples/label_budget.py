@@ -33,7 +33,9 @@ def chosen_rows(scores, y, budget):
 
 
 def random_rows(scores, y, budget):
-    return LTTCalibrator("precomputed", Precision(0.9)).fit(scores[:budget], y[:budget]), budget
+    return LTTCalibrator("precomputed", Precision(0.9), random_state=0).fit(
+        scores[:budget], y[:budget]
+    ), budget
 
 
 pools, (new_scores, new_y) = [draw(20_000) for _ in range(N_POOLS)], draw(100_000)

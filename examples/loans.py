@@ -27,7 +27,9 @@ risks = [
     SelectionRate(alpha=0.55),  # Of all loans, as they arrive.
 ]
 model = make_pipeline(StandardScaler(), LogisticRegression())
-flagger = LTTCalibrator(model, risks, pos_label="bad", cv=0.7, sampling_rate={"good": 0.25})
+flagger = LTTCalibrator(
+    model, risks, pos_label="bad", cv=0.7, sampling_rate={"good": 0.25}, random_state=0
+)
 flagger.fit(X[is_kept], y[is_kept])
 print(flagger.summary())
 

@@ -14,18 +14,18 @@ X_cal, X_test, y_cal, y_test = train_test_split(X_rest, y_rest, train_size=1100,
 model = LogisticRegression(max_iter=1000).fit(X_train, y_train)
 print(f"The model alone is right on {model.score(X_test, y_test):.1%} of the held-out rows.\n")
 
-selective = LTTCalibrator(model, Accuracy(0.98)).fit(X_cal, y_cal)
+selective = LTTCalibrator(model, Accuracy(0.98), random_state=0).fit(X_cal, y_cal)
 answered = selective.answered(X_test)
 accuracy = np.mean(selective.predict(X_test)[answered] == y_test[answered])
 print(selective.summary())
 print(f"Held out: {answered.mean():.1%} answered, {accuracy:.1%} of them correctly.\n")
 
-nines = LTTCalibrator(model, Precision(0.9), pos_label=9).fit(X_cal, y_cal)
+nines = LTTCalibrator(model, Precision(0.9), pos_label=9, random_state=0).fit(X_cal, y_cal)
 print(nines.summary())
 print(f"Held out: precision {np.mean(y_test[nines.select(X_test)] == 9):.1%}.\n")
 
 for risk in (Coverage(0.97), PerGroup(Coverage(0.9), by="y")):
-    calibrator = LTTCalibrator(model, risk).fit(X_cal, y_cal)
+    calibrator = LTTCalibrator(model, risk, random_state=0).fit(X_cal, y_cal)
     sets = calibrator.predict_set(X_test)
     covered = sets[np.arange(len(y_test)), y_test]
     print(calibrator.summary())

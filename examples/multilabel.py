@@ -24,7 +24,7 @@ X_cal, X_test, y_cal, y_test = train_test_split(X_rest, y_rest, train_size=900, 
 model = MultiOutputClassifier(LogisticRegression()).fit(X_train, y_train)
 
 for risk in (FalseDiscoveryRate(0.03), [FalseDiscoveryRate(0.1), FalseNegativeRate(0.05)]):
-    calibrator = LTTCalibrator(model, risk).fit(X_cal, y_cal)
+    calibrator = LTTCalibrator(model, risk, random_state=0).fit(X_cal, y_cal)
     predicted = calibrator.predict(X_test)
     false_discoveries = 1 - precision_score(y_test, predicted, average="samples", zero_division=1)
     false_negatives = 1 - recall_score(y_test, predicted, average="samples")

@@ -25,7 +25,9 @@ y = table["churn"]
 def calibrate(title, model, start, stop):
     """Ask for 90% precision on rows that no other attempt has used."""
     print(f"--- {title}")
-    calibrator = LTTCalibrator(model, Precision(at_least=0.9), pos_label="yes", on_failure="raise")
+    calibrator = LTTCalibrator(
+        model, Precision(at_least=0.9), pos_label="yes", on_failure="raise", random_state=0
+    )
     try:
         print(calibrator.fit(X[start:stop], y[start:stop]).summary(), end="\n\n")
     except NotCertifiedError as diagnosis:

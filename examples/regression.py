@@ -30,14 +30,16 @@ for risk, rule in [
     (Coverage(0.9), PredictionInterval(spread)),
     (PerGroup(Coverage(0.9), by="cut"), PredictionInterval(spread)),
 ]:
-    calibrator = LTTCalibrator(model, risk, rule=rule).fit(X_cal, y_cal)
+    calibrator = LTTCalibrator(model, risk, rule=rule, random_state=0).fit(X_cal, y_cal)
     low, high = calibrator.predict_interval(X_test).T
     print(calibrator.summary())
     covered = y_test.between(low, high).mean()
     print(f"Held out: {covered:.1%} covered, ${np.mean(high - low):,.0f} wide.\n")
 
 for risk in (ErrorAbove(500, alpha=0.05), MeanAbsoluteError(150, max_loss=1500)):
-    calibrator = LTTCalibrator(model, risk, rule=UncertaintyAbstention(spread)).fit(X_cal, y_cal)
+    calibrator = LTTCalibrator(model, risk, rule=UncertaintyAbstention(spread), random_state=0).fit(
+        X_cal, y_cal
+    )
     errors = np.abs(calibrator.predict(X_test) - y_test).dropna()
     print(calibrator.summary())
     print(

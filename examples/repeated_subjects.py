@@ -20,7 +20,7 @@ known, new = next(GroupShuffleSplit(1, test_size=0.2, random_state=0).split(X, y
 # At 1, each person counts once. The survey had 15 rounds, so at 15 every interview counts.
 for most in (1, 15):
     model = HistGradientBoostingClassifier(max_iter=40, random_state=0)
-    flagger = LTTCalibrator(model, Precision(0.75), cv=0.6, max_rows_per_group=most)
+    flagger = LTTCalibrator(model, Precision(0.75), cv=0.6, max_rows_per_group=most, random_state=0)
     flagger.fit(X.iloc[known], y.iloc[known], groups=person.iloc[known])
     print(flagger.summary())
 

@@ -24,7 +24,9 @@ axes = ["experience", "education"]
 spread = Similarity(at_most=0.8, aggregate="max", features=axes)
 picks = {}
 for name, similarity in [("The surest 20", None), ("No two alike", spread)]:
-    selector = IICOSSelector(model, FalseDiscoveryRate(0.25), similarity=similarity, n_select=20)
+    selector = IICOSSelector(
+        model, FalseDiscoveryRate(0.25), similarity=similarity, n_select=20, random_state=0
+    )
     picks[name] = selector.fit(X[calibration], y[calibration]).select_batch(pool)
 
 # With no quota and no spread, Benjamini-Hochberg bounds the expected false share in finite

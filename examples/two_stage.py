@@ -41,6 +41,7 @@ calibrator = LTTCalibrator(
     [AbstentionRate(0.1), Coverage(0.97)],
     rule=FunctionRule(decline_then_predict),
     lambda_grid=grid,
+    random_state=0,
 ).fit(outputs_of(X_cal), y_cal)
 print(calibrator.summary())
 CertifiedRegionDisplay.from_estimator(calibrator).figure_.savefig("plot_two_stage.png", dpi=90)
