@@ -279,12 +279,7 @@ class SweptLosses(Losses):
             yield index, rows[start:end], losses[start:end], counted[start:end]
 
     def _each(self, wanted: Array) -> Iterator[tuple[int, Array]]:
-        values, counted = np.zeros((2, self.values.shape[1]))
-        low, high = float(self.values.min(initial=0)), float(self.values.max(initial=0))
-        for index, rows, loss_changes, count_changes in self.steps(wanted):
-            add_at(values, rows, loss_changes)
-            add_at(counted, rows, count_changes)
-            yield index, values.compress(counted > 0).clip(low, high)
+        return apply_steps(self.steps(wanted), self.values.shape[1], self.values)
 
     def take(self, rows: Array) -> "SweptLosses":
         flips = tuple(flip.take(rows) for flip in self.flips)
@@ -476,3 +471,15 @@ def _where_taken(step: Array, states: Array) -> Array:
     if states.dtype == bool:  # Several times faster than np.where on an irregular mask.
         return (step & states[1]) | (~step & states[0])
     return np.where(step, states[1], states[0])
+
+
+def apply_steps(
+    steps: Iterator[tuple[int, Array | slice, Array, Array]], n_rows: int, all_values: Array
+) -> Iterator[tuple[int, Array]]:
+    """Yield the counted rows' losses at each λ, kept within the range of ``all_values``."""
+    values, counted = np.zeros((2, n_rows))
+    low, high = float(all_values.min(initial=0)), float(all_values.max(initial=0))
+    for index, rows, loss_changes, count_changes in steps:
+        add_at(values, rows, loss_changes)
+        add_at(counted, rows, count_changes)
+        yield index, values.compress(counted > 0).clip(low, high)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._core._losses import Losses, add_at, edges_reached
+from ltt_sklearn._core._losses import Losses, apply_steps, edges_reached
 from ltt_sklearn._core._outcome import DecisionVariesError, Outcome, Rows
 from ltt_sklearn._inputs._lists import Lists, as_lists
 from ltt_sklearn._utils import Array
@@ -175,12 +175,7 @@ class ListLosses(Losses):
                 yield index, rows, values, counted
 
     def _each(self, wanted: Array) -> Iterator[tuple[int, Array]]:
-        values, counted = np.zeros((2, len(self.levels)))
-        low, high = float(self.values.min(initial=0)), float(self.values.max(initial=0))
-        for index, rows, loss_changes, count_changes in self.steps(wanted):
-            add_at(values, rows, loss_changes)
-            add_at(counted, rows, count_changes)
-            yield index, values.compress(counted > 0).clip(low, high)
+        return apply_steps(self.steps(wanted), len(self.levels), self.values)
 
     def _sweep(self, states: Array, power: int = 1) -> Array:
         """Sum over rows at each λ: the first state, plus the change at each level reached."""

@@ -112,8 +112,7 @@ def model_scores(model: Any, method: str, X: Any) -> Array:
     outputs = clean_outputs(raw, classes if method == "predict" else None, constant_columns(model))
     if classes is not None:
         outputs = order_by_class(outputs, column_names(raw), classes)
-    if len(outputs) != count_rows(X):
-        raise ValueError(f"The model gave {len(outputs)} outputs for {count_rows(X)} rows.")
+    _check_n_outputs(outputs, X)
     return outputs
 
 
@@ -123,9 +122,13 @@ def model_lists(model: Any, method: str, X: Any) -> Any:
         outputs = model._item_scores(X)
     else:
         outputs = score_lists(X if method == "precomputed" else getattr(model, method)(X))
+    _check_n_outputs(outputs, X)
+    return outputs
+
+
+def _check_n_outputs(outputs: Any, X: Any) -> None:
     if len(outputs) != count_rows(X):
         raise ValueError(f"The model gave {len(outputs)} outputs for {count_rows(X)} rows.")
-    return outputs
 
 
 def clean_outputs(raw: Any, classes: Array | None = None, constant: Sequence[int] = ()) -> Array:
