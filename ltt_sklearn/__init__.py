@@ -6,8 +6,8 @@ from ltt_sklearn._certificate._certificate import Certificate, Claim
 from ltt_sklearn._inputs._functions import FunctionClassifier, FunctionRegressor
 from ltt_sklearn._saving import _load_saved, _publish  # noqa: F401  Pickles name the first.
 from ltt_sklearn._utils import VERSION as __version__  # noqa: F401
+from ltt_sklearn.selection._iicos import IICOSSelector
 from ltt_sklearn.selection._rule import iicos_select
-from ltt_sklearn.selection._selectors import IICOSSelector
 
 __all__ = [
     "Certificate",

@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from ltt_sklearn._certificate._build import Provenance, build_certificate
 from ltt_sklearn._certificate._certificate import Certificate
-from ltt_sklearn._certificate._wording import failure_warning
+from ltt_sklearn._certificate._summary import failure_warning
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._design import Design
 from ltt_sklearn._core._losses import Losses
@@ -46,9 +46,14 @@ from ltt_sklearn._utils._validation import (
 )
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import PerGroup, RiskFunction
-from ltt_sklearn.risks._agreement import is_about_agreement
 from ltt_sklearn.risks._base import needs_of
-from ltt_sklearn.risks._constraints import as_risks, checked_losses, column_prefixes, state_risks
+from ltt_sklearn.risks._constraints import (
+    as_risks,
+    checked_losses,
+    column_prefixes,
+    is_about_agreement,
+    state_risks,
+)
 from ltt_sklearn.risks._groups import (
     find_segments,
     in_segments,
@@ -194,6 +199,12 @@ def held_out(
 def figures(estimator: Certifier) -> dict[str, ScorerSpec]:
     """Return what can be scored on an estimator, by the names of the scorers."""
     return estimator._figures()
+
+
+def result_of(fitted: Certifier) -> Result:
+    """Return what a fitted estimator found."""
+    check_fitted(fitted)
+    return fitted._result
 
 
 def record_seed(fitted: Certifier, seed: Seed) -> None:

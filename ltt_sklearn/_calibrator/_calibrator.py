@@ -1,7 +1,7 @@
 """The Learn then Test estimator."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,10 +18,10 @@ from ltt_sklearn._calibrator._reading import (
     read_more_rows,
 )
 from ltt_sklearn._certificate._build import Provenance
-from ltt_sklearn._certificate._wording import failure_warning
+from ltt_sklearn._certificate._summary import failure_warning
 from ltt_sklearn._core._design import Design, make_design, match_rates
 from ltt_sklearn._engine._bounds import calibrate_with_bounds
-from ltt_sklearn._engine._calibrate import Scheme
+from ltt_sklearn._engine._calibrate import Scheme, calibrate
 from ltt_sklearn._engine._conformal_risk_control import calibrate_in_expectation
 from ltt_sklearn._engine._partial_fit import (
     StoredBatches,
@@ -35,15 +35,15 @@ from ltt_sklearn._engine._sample import FitConfig, Sample, make_sample, with_out
 from ltt_sklearn._engine._support import check_fixed_targets, check_supported
 from ltt_sklearn._inputs._callers import find_callers
 from ltt_sklearn._inputs._labels import NO_LABELS
-from ltt_sklearn._inputs._outputs import model_classes, resolve_method
+from ltt_sklearn._inputs._outputs import Task, model_classes, resolve_method
 from ltt_sklearn._inputs._reader import Inputs, Reader, read_inputs
-from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._inputs._wrapper import is_prefit, split_metadata
-from ltt_sklearn._utils._containers import as_array, count_rows
+from ltt_sklearn._utils._containers import as_array, as_rows, count_rows
 from ltt_sklearn._utils._resuming import changed_setting
 from ltt_sklearn._utils._validation import check_option, check_share, declared, warn_user
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
+from ltt_sklearn.risks._base import is_open
 from ltt_sklearn.risks._constraints import as_risks
 from ltt_sklearn.risks._groups import check_named_segments, check_targets, separate_grouping
 from ltt_sklearn.rules import DecisionRule
@@ -323,7 +323,7 @@ class LTTCalibrator(BaseCalibrator):
 
     def _add_first_batch(self, X: Any, y: Any, classes: Any, params: dict[str, Any]) -> None:
         delta = check_share(self.delta, "delta")
-        X, y = (list(each) if isinstance(each, Iterator) else each for each in (X, y))
+        X, y = as_rows(X), as_rows(y)
         if not (count_rows(X) if y is None else count_rows(y, "y")):
             read_inputs(self.estimator, X, y, params, allow_empty=True)
             return
@@ -373,7 +373,7 @@ class LTTCalibrator(BaseCalibrator):
     ) -> None:
         delta = check_share(self.delta, "delta")
         batches, result = make_due_looks(batches, earlier, self._scheme(config), config, delta)
-        sample = batches.last_tested(config)
+        sample = batches.sample_at(batches.n_looks - 1, config)
         design = batches.design.without_rows()
         provenance = Provenance(delta, design, batches.describe(), cautions, sample.sha256())
         self._batches = batches
@@ -381,7 +381,11 @@ class LTTCalibrator(BaseCalibrator):
 
     def _scheme(self, config: FitConfig) -> Scheme:
         """Return the way to calibrate: with δ or in expectation, for all rows or by segment."""
-        scheme: Scheme = calibrate_in_expectation if self.delta is None else calibrate_with_bounds
+        scheme: Scheme = calibrate
+        if self.delta is None:
+            scheme = calibrate_in_expectation
+        elif any(map(is_open, config.risks)):
+            scheme = calibrate_with_bounds
         return partial(calibrate_per_segment, scheme) if separate_grouping(config.risks) else scheme
 
     def _read_sample(

@@ -10,14 +10,15 @@ from ltt_sklearn._certificate._build import build_table_certificate, versions
 from ltt_sklearn._certificate._certificate import Certificate
 from ltt_sklearn._certificate._wording import FRESH_ROWS
 from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._design import Design
 from ltt_sklearn._core._grid import product_grid
 from ltt_sklearn._core._losses import Losses, TableLosses
-from ltt_sklearn._core._units import RowWeights, UnitLosses
+from ltt_sklearn._core._units import RowWeights
 from ltt_sklearn._engine._calibrate import certify
 from ltt_sklearn._engine._defaults import choose_p_values
 from ltt_sklearn._engine._diagnosis import diagnose
 from ltt_sklearn._engine._result import Part
-from ltt_sklearn._inputs._labels import encode_groups
+from ltt_sklearn._engine._support import NEEDS_A_NUMBER
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import (
@@ -31,16 +32,16 @@ from ltt_sklearn._utils._containers import (
 )
 from ltt_sklearn._utils._random import make_seed
 from ltt_sklearn._utils._validation import (
+    bullets,
     check_count,
     check_number,
     check_plugin,
     check_share,
     counted,
+    to_float64,
 )
 from ltt_sklearn.p_values import PValue
 from ltt_sklearn.procedures import FWERProcedure, Holm, Problem
-
-_MOST_LISTED = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,11 +209,16 @@ def learn_then_test(
     n_units = n_rows
     sizes = {"n_rows": n_rows}
     if groups is not None:
-        codes, n_units = _read_groups(groups, n_rows)
+        check_rows(losses=table, groups=groups)
         cap = check_count(max_rows_per_group, "max_rows_per_group")
+        design = Design(cap).read(n_rows, {"groups": groups})
+        n_units = design.n_units
         sizes |= {"n_groups": n_units, "max_rows_per_group": cap}
-        for k, constraint in enumerate(constraints):
-            constraints[k], evidence[k] = _by_group(constraint, by_row[k], codes, cap)
+        constraints = list(map(design.by_unit, constraints))
+        equal = RowWeights(1.0, 1.0, 1.0, 1.0)
+        evidence = [
+            design.with_weights(*pair, equal) for pair in zip(by_row, constraints, strict=True)
+        ]
     elif max_rows_per_group != 1:
         raise ValueError(f"max_rows_per_group={max_rows_per_group!r} needs groups. Pass groups=.")
     else:
@@ -285,29 +291,6 @@ def _by_target(given: Any, what: str, targets: list[str], default: Any = None) -
     return [given.get(name, default) for name in targets]
 
 
-def _read_groups(groups: Any, n_rows: int) -> tuple[Array, int]:
-    codes, labels = encode_groups(groups, "groups")
-    if len(codes) != n_rows:
-        raise ValueError(f"groups must have one label for each of {n_rows} rows, got {len(codes)}.")
-    return codes, len(labels)
-
-
-def _by_group(
-    constraint: Constraint, losses: Losses, codes: Array, cap: int
-) -> tuple[Constraint, Losses]:
-    """Return a constraint about the average group, and one independent loss for each group."""
-    restated = replace(
-        constraint,
-        by_unit=True,
-        max_rows_per_group=cap,
-        noun="groups",
-        source=f"{constraint.source} with groups",
-    )
-    weights = RowWeights(1.0, 1.0, 1.0, 1.0)
-    ids = np.arange(codes.max() + 1)
-    return restated, UnitLosses(losses, weights, constraint.unit_alpha, ids, codes, cap)
-
-
 def _read_bounds(bounds: Any, n_risks: int) -> Array:
     limits = np.asarray(bounds, dtype=np.float64)
     is_shaped = limits.shape in ((2,), (n_risks, 2))
@@ -338,6 +321,8 @@ def _constraints(alpha: Any, limits: Array, targets: list[str]) -> list[Constrai
     n_risks = len(limits)
     if np.shape(alpha) not in ((), (n_risks,)):
         raise ValueError(f"alpha must be one number, or one for each of the {n_risks} risks.")
+    if "best" in np.ravel(alpha).tolist():
+        raise ValueError(f"learn_then_test {NEEDS_A_NUMBER}")
     constraints = []
     for k, given in enumerate(np.broadcast_to(alpha, n_risks)):
         low, high = limits[k].tolist()
@@ -366,15 +351,9 @@ def _read_table(table: Any, what: str) -> tuple[Array, list[Any], list[bool]]:
     array = as_array(table)
     is_whole = array.dtype.kind in "biu"
     if array.dtype.kind == "O":
-        is_missing = missing(array)
-        is_whole = all(isinstance(value, (bool, np.bool_)) for value in array[~is_missing])
-        array = np.where(is_missing, np.nan, array)
-    try:
-        array = array.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"{what} must hold numbers alone ({error}). Drop any column of text or identifiers."
-        ) from error
+        is_whole = all(isinstance(value, (bool, np.bool_)) for value in array[~missing(array)])
+    fix = "Drop any column of text or identifiers."
+    array = to_float64(array, f"{what} must hold numbers alone", fix)
     return array, column_names(table), [is_whole] * np.atleast_3d(array).shape[2]
 
 
@@ -460,10 +439,8 @@ def _list_settings(part: Part, names: list[Any]) -> list[str]:
     """Return the evidence for each setting, the certified ones first."""
     table = part.table
     certified = table["certified"]
-    lines = [f"Certified {certified.sum():,} of {counted(len(names), 'setting')}:"]
-    first_estimates = table[f"{part.constraints[0].name}_estimate"]
-    order = np.lexsort((first_estimates, table["p_value"], ~certified))
-    for index in order[:_MOST_LISTED]:
+
+    def describe(index: int) -> str:
         observed = ", ".join(
             f"{table[f'{each.name}_estimate'][index]:.4g} on "
             f"{counted(int(table[f'{each.name}_count'][index]), each.noun.removesuffix('s'))}"
@@ -471,7 +448,9 @@ def _list_settings(part: Part, names: list[Any]) -> list[str]:
         )
         status = "certified" if certified[index] else "not certified"
         p_value = table["p_value"][index]
-        lines.append(f"  - {names[index]!r}: {status} (observed {observed}; p = {p_value:.2g})")
-    if len(order) > _MOST_LISTED:
-        lines.append(f"  - and {len(order) - _MOST_LISTED:,} more")
-    return lines
+        return f"{names[index]!r}: {status} (observed {observed}; p = {p_value:.2g})"
+
+    first_estimates = table[f"{part.constraints[0].name}_estimate"]
+    order = np.lexsort((first_estimates, table["p_value"], ~certified))
+    title = f"Certified {certified.sum():,} of {counted(len(names), 'setting')}:"
+    return [title, *bullets(map(describe, order), len(order))]

@@ -16,6 +16,8 @@ from ltt_sklearn._inputs._functions import FunctionClassifier
 from ltt_sklearn._inputs._labels import NO_LABELS, check_labels, distinct_labels, infer_classes
 from ltt_sklearn._inputs._lists import Lists, label_lists
 from ltt_sklearn._inputs._outputs import (
+    Task,
+    classification_task,
     is_regression_model,
     last_step,
     model_classes,
@@ -30,7 +32,6 @@ from ltt_sklearn._inputs._reader import (
     run_in_batches,
     warn_if_worse_than_chance,
 )
-from ltt_sklearn._inputs._task import Task, classification_task
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_array, column_names, count_rows, take_rows
 from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
@@ -43,8 +44,13 @@ from ltt_sklearn.risks import (
     RiskFunction,
     SelectionRate,
 )
-from ltt_sklearn.risks._agreement import is_about_agreement
-from ltt_sklearn.risks._constraints import as_risks, runs_user_code, state_risks, ungrouped
+from ltt_sklearn.risks._constraints import (
+    as_risks,
+    is_about_agreement,
+    runs_user_code,
+    state_risks,
+    ungrouped,
+)
 from ltt_sklearn.risks._groups import check_by, is_by_class
 from ltt_sklearn.rules import (
     Cascade,

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from ltt_sklearn import rules
-from ltt_sklearn._certificate._wording import failure_warning
+from ltt_sklearn._certificate._summary import failure_warning
 from ltt_sklearn._core._outcome import KINDS, Decision
 from ltt_sklearn._engine._predict import DeployedRule
 from ltt_sklearn._inputs._functions import FunctionClassifier
 from ltt_sklearn._inputs._lists import score_lists
-from ltt_sklearn._inputs._outputs import clean_outputs, join_labels, split_stages, with_gaps
+from ltt_sklearn._inputs._outputs import Task, clean_outputs, join_labels, split_stages, with_gaps
 from ltt_sklearn._inputs._reader import Reader
-from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import column_names, from_tensor
 from ltt_sklearn._utils._parallel import Workers
@@ -57,10 +56,13 @@ def apply_certificate(certificate: Any, outputs: Any, segments: Any, kind: str |
     return result
 
 
-def deploy(certificate: Any, outputs: Any, needs_spread: bool = True) -> tuple[DeployedRule, Any]:
+def deploy(
+    certificate: Any, outputs: Any, by: Any = "segment", needs_spread: bool = True
+) -> tuple[DeployedRule, Any]:
     """Return the certificate's rule, and the outputs in the form that it takes as X.
 
-    Without outputs, the rule serves only to read decisions that were made earlier.
+    Without outputs, the rule serves only to read decisions that were made earlier. ``by`` names
+    the metadata that will hold the rows' segments.
     """
     task = _task(certificate)
     rule = getattr(rules, certificate.rule)()
@@ -84,15 +86,13 @@ def deploy(certificate: Any, outputs: Any, needs_spread: bool = True) -> tuple[D
             model = _stand_in(vars(certificate), task, outputs)
     segment_by = None
     if certificate.group_by is not None:
-        by = "y" if certificate.group_by == "y" else "segment"
+        by = "y" if certificate.group_by == "y" else by
         segment_by = PerGroup(Coverage(), by, separate=True)  # Only `by` is read.
     settings = {g["group"]: dict(g["setting"]) for g in certificate.groups if g["certified"]}
     names = column_names(outputs) if certificate.column_names else []  # They have been checked.
     reader = Reader(model, task, names, [], shape)
-    kind = declared(rule).kind
-    return DeployedRule(
-        reader, rule, kind, dict(certificate.setting), segment_by, settings
-    ), outputs
+    setting = dict(certificate.setting)
+    return DeployedRule(reader, rule, declared(rule).kind, setting, segment_by, settings), outputs
 
 
 def _task(certificate: Any) -> Task:

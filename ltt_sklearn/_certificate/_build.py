@@ -21,7 +21,6 @@ from ltt_sklearn._certificate._wording import (
 )
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._design import Design
-from ltt_sklearn._engine._diagnosis import describe_evidence
 from ltt_sklearn._engine._objective import make_objective
 from ltt_sklearn._engine._predict import DeployedRule
 from ltt_sklearn._engine._result import Part, Result
@@ -176,7 +175,7 @@ def make_claim(constraint: Constraint, part: Part | None = None) -> Claim:
         for key in ("estimate", "count", "p_value", "pooled")
         if f"{constraint.name}_{key}" in part.table
     }
-    observed = describe_evidence(constraint, found["estimate"], found["count"])
+    observed = constraint.evidence(found["estimate"], found["count"])
     return replace(claim, certified=True, observed=observed, **plain(found))
 
 

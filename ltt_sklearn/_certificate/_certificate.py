@@ -14,7 +14,7 @@ import numpy as np
 
 from ltt_sklearn._certificate._apply import apply_certificate
 from ltt_sklearn._certificate._sql import write_sql
-from ltt_sklearn._certificate._wording import render_html, render_text
+from ltt_sklearn._certificate._summary import render_html, render_text
 from ltt_sklearn._inputs._labels import encode_groups
 from ltt_sklearn._saving import PlainState, Saved
 from ltt_sklearn._utils import Array
@@ -397,13 +397,11 @@ class Certificate(Saved):
         return self._apply(outputs, groups, "interval")
 
     def _apply(self, outputs: Any, groups: Any, kind: str | None) -> Array:
-        if names := column_names(outputs):
-            check_columns(list(self.column_names), dict.fromkeys(as_kept(names, self.column_names)))
+        check_output_names(self, outputs)
         if groups is not None:
-            codes, labels = encode_groups(groups, "groups")
+            segments = as_kept_segments(groups, [each["group"] for each in self.groups], "groups")
             check_rows(outputs=outputs if hasattr(outputs, "iloc") else None, groups=groups)
-            labels = as_kept(labels, [each["group"] for each in self.groups])
-            groups = np.fromiter(labels, object, len(labels))[codes]
+            groups = segments
         return apply_certificate(self, outputs, groups, kind)
 
     def __repr__(self) -> str:
@@ -454,10 +452,23 @@ def plain(value: Any, to_text: Callable[[Any], str] = str) -> Any:
     return getattr(value, "__name__", None) or to_text(value)
 
 
-def as_kept(labels: list[Any], known: Sequence[Any]) -> list[Any]:
+def _as_kept(labels: list[Any], known: Sequence[Any]) -> list[Any]:
     """Return labels as the certificate keeps them: dates, UUIDs and the like as text."""
     released = plain(labels, repr)  # As in JSON version 1.
     return list(released if set(released) & set(known) else plain(labels))
+
+
+def as_kept_segments(values: Any, known: Sequence[Any], name: str) -> Array:
+    """Return each row's segment as the certificate keeps it."""
+    codes, labels = encode_groups(values, name)
+    return np.fromiter(_as_kept(labels, known), object, len(labels))[codes]
+
+
+def check_output_names(certificate: Certificate, outputs: Any) -> None:
+    """Refuse outputs whose named columns differ from those at fit."""
+    if names := column_names(outputs):
+        fitted = list(certificate.column_names)
+        check_columns(fitted, dict.fromkeys(_as_kept(names, fitted)))
 
 
 def _load_json(text: str | bytes, cls: type[Certificate]) -> Certificate:
@@ -483,9 +494,8 @@ def _load_json(text: str | bytes, cls: type[Certificate]) -> Certificate:
     damaged = "This certificate is damaged or was edited: {}. Write it again with to_json."
     if version == JSON_VERSION:
         content = json.loads(json.dumps(content), parse_int=_large_as_float)
-    if version not in range(1, JSON_VERSION + 1) or content.pop("checksum", None) != _checksum(
-        content
-    ):
+    checksum = content.pop("checksum", None)
+    if version not in range(1, JSON_VERSION + 1) or checksum != _checksum(content):
         raise ValueError(damaged.format("its version or its checksum does not match"))
     try:
         for *parents, key in content.pop("integers_as_text", ()):

@@ -1,11 +1,7 @@
-"""All the wording of a guarantee: the sentences of a certificate, its summary and its page.
+"""The sentences of every guarantee: what is promised, what is assumed, and what is left out."""
 
-``certificate`` and ``claim`` are typed Any, because the Certificate class imports this module.
-"""
-
-from collections.abc import Iterable, Mapping, Sequence
-from html import escape
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ltt_sklearn._core._constraint import Constraint, common_direction
 from ltt_sklearn._core._design import Design
@@ -29,7 +25,7 @@ _TRY_DECLINING = (
     "rule=ConfidenceAbstention() or rule=AbstentionBand()."
 )
 
-_TRY_BEST = (
+TRY_BEST = (
     'To learn what can be promised, give the next sample a target of "best" in place of a number.'
 )
 _BOUNDS = (
@@ -58,23 +54,6 @@ _SCOPES = {
     "pool": ("the pool's own rows, and no others", "the choice of rows to label"),
 }
 _MOST_NAMED = 10
-_MOST_LISTED = 20
-
-_GRIDS = {
-    "user": "from your grid",
-    "fixed": "from a fixed grid",
-    "reserved": "made from rows that were not tested",
-    "observed": "at the observed scores",
-}
-_STYLE = """
-.ltt{font:15px/1.5 system-ui,sans-serif;max-width:56em;margin:1em auto;padding:0 1em}
-.ltt h1{font-size:1.4em;padding:.3em .6em;border-left:6px solid #D55E00}
-.ltt h1.yes{border-color:#009E73}.ltt h2{font-size:1.1em;margin:1.2em 0 .3em}
-.ltt table{border-collapse:collapse;width:100%}
-.ltt td,.ltt th{text-align:left;vertical-align:top;padding:.25em .6em;border-top:1px solid #8884}
-.ltt td:first-child{width:30%}.ltt td:nth-child(2):last-child{overflow-wrap:anywhere}
-.ltt th,.ltt td:nth-child(4){white-space:nowrap}
-"""
 
 
 def promise(
@@ -224,7 +203,7 @@ def word_diagnosis(
         lines.append(_TRY_DECLINING)
     is_one_fit = result.guarantee != "in expectation" and not {"scope", "n_looks"} & set(method)
     if is_one_fit and not all(constraint.is_open for constraint in result.constraints):
-        lines.append(_TRY_BEST)
+        lines.append(TRY_BEST)
     return (*lines, _KEEP_THE_SETTINGS if "n_looks" in method else FRESH_ROWS)
 
 
@@ -267,243 +246,152 @@ def _may_gain_by_declining(rule: BoundRule, constraints: list[Constraint]) -> bo
     )
 
 
-def failure_warning(certificate: Any) -> str:
-    """Say in a few lines that nothing, or not every segment, was certified."""
-    first = certificate.promise
-    if any(claim.certified for claim in certificate.claims):
-        first = f"{first.partition('. ')[0]}."
-    causes = [text for text in certificate.diagnosis[:-1] if text != _TRY_BEST]
-    lines = [first, *(text for text in causes[:3] if len(text) < 400)]
-    title, rule = next(iter(_how_it_was_made(certificate).items()))
-    if title != "Rule":
-        lines.append(f"{title}: {rule}.")
-    retry = "Any retry needs fresh rows"
-    if "n_looks" in certificate.method:
-        retry = "Adding rows with partial_fit keeps the guarantee"
-    offer = f"{_TRY_BEST} " if _TRY_BEST in certificate.diagnosis else ""
-    return "\n".join([*lines, f"{offer}{retry}. summary() has the details."])
-
-
-def render_text(certificate: Any) -> str:
-    """Return what is guaranteed and on what evidence, or why nothing is."""
-    claims = _promised_claims(certificate)
-    lines = [*certificate.cautions, certificate.promise]
-    lines += _bullets(list(map(_claim, claims)), "claims")
-    lines += [*certificate.diagnosis, *certificate.notes]
-    lines += [f"{title}: {text}." for title, text in _how_it_was_made(certificate).items()]
+def name_rule(certificate: Any) -> str:
+    """Name a certificate's rule, with its λ."""
     if certificate.groups:
-        settings = [f"{name}: {text}" for name, text in _segment_settings(certificate)]
-        lines += ["Settings:", *_bullets(settings, "groups")]
-    if claims:
-        lines += [f"Assumes: {assumption}" for assumption in certificate.assumptions]
-    return "\n".join(lines)
+        return f"{certificate.rule}, with a setting for each segment"
+    setting = format_setting(certificate.setting, exact=True)
+    return f"{certificate.rule}({setting})" if setting else certificate.rule
 
 
-def _bullets(items: list[str], field: str) -> list[str]:
-    more = f"and {len(items) - _MOST_LISTED:,} more, listed in certificate_.{field}"
-    shown = items if len(items) <= _MOST_LISTED else [*items[:_MOST_LISTED], more]
-    return [f"  - {item}" for item in shown]
+# Selectors.
+
+_SCORE_TELLS_ALL = "the score tells all that the row does about its label"
+_ASYMPTOTIC = (
+    "II-COS, not certified. The control is asymptotic: as the calibration rows grow in number,"
+)
+_MAY_EXCEED = (
+    "With these rows a mean may exceed its bound, the more so under a tight similarity bound. "
+    "For a finite-sample guarantee, set delta, and fit on rows that you have not used to choose "
+    "the model or these settings."
+)
+_OVER_STREAMS = (
+    "The expectation is over streams: any one stream may exceed it. It covers all of the "
+    "selections, and not a part of them that you choose afterwards."
+)
 
 
-def _segment_settings(certificate: Any) -> list[tuple[str, str]]:
-    """Return each segment's name and its λ."""
-    return [
-        (
-            each["name"],
-            _segment_setting(each),
-        )
-        for each in certificate.groups
-    ]
+class SelectorWording(NamedTuple):
+    """The sentences of a selector's certificate."""
+
+    promise: str
+    statements: list[str]  # One for each risk.
+    assumptions: list[str]
+    notes: list[str]
 
 
-def _segment_setting(group: Mapping[str, Any]) -> str:
-    if not group["setting"]:
-        return "not certified, and no setting is safe"
-    setting = format_setting(group["setting"], exact=True)
-    return setting if group["certified"] else f"{setting} (the safest; not certified)"
-
-
-def _observed(claim: Any) -> str:
-    """Return the evidence for a claim, with the pooled figure if it is about groups."""
-    if claim.pooled is None:
-        return claim.observed or ""
-    return f"{claim.observed}; pooled over all rows with no cap, {claim.pooled:.4g}, not certified"
-
-
-def _promised_claims(certificate: Any) -> list[Any]:
-    """Return the claims that the promise is about."""
-    is_untested = certificate.guarantee == "asymptotic" and certificate.delta is None
-    return [claim for claim in certificate.claims if claim.certified or is_untested]
-
-
-def _how_it_was_made(certificate: Any) -> dict[str, str]:
-    """Return the rule, the positive class, the choice and the method, each under a title."""
-    method, parts = certificate.method, {}
-    rule = certificate.rule
-    if certificate.groups:
-        rule += ", with a setting for each segment"
-    elif certificate.setting:
-        rule += f"({format_setting(certificate.setting, exact=True)})"
-    title = "Predictions fall back on the safest setting"
-    if _promised_claims(certificate):
-        title = "Rule"
-    elif certificate.stages:
-        title = "Predictions fall back on the last model, with no guarantee"
-    if certificate.task == "losses":
-        pass  # It has no rule to run, and its notes name the choice.
-    elif not (certificate.setting or certificate.decision or _promised_claims(certificate)):
-        parts["No fallback"] = f"no setting of {rule} is safe, so predict raises an error"
-    else:
-        parts[title] = f"{rule}: {certificate.decision}" if certificate.decision else rule
-    if certificate.pos_label is not None and certificate.rule != "PredictionSet":
-        parts["Positive class"] = repr(certificate.pos_label)
-    among = f"among {counted(method.get('n_certified', 0), 'certified setting')}"
-    if method.get("chosen_by") == "user":
-        parts["Chosen"] = f"by you, {among}"
-    elif method.get("chosen_by") == "loosest":
-        parts["Chosen"] = "the loosest setting that passes"
-    elif certificate.groups and method["n_certified"]:
-        best = "lowest" if method["objective_is_cost"] else "highest"
-        parts["Chosen"] = f"for the {best} {method['objective']} in each segment"
-    elif method.get("objective_is_bound") and method["n_certified"]:
-        parts["Chosen"] = f"for the best {method['objective']}, {among}"
-    elif method.get("objective_value") is not None:
-        parts["Chosen"] = (
-            f"for the {'lowest' if method['objective_is_cost'] else 'highest'} "
-            f"{method['objective']} ({method['objective_value']:.4g} on the calibration rows), "
-            f"{among}"
-        )
-    if "procedure" in method:
-        rows = ""
-        if "n_rows" in method:
-            part = f"{method['n_tested']:,} of " if method["n_tested"] < method["n_rows"] else ""
-            rows = f"{part}{method['n_rows']:,} calibration rows and "
-        if "n_groups" in method:
-            rows = (
-                f"{method['n_tested']:,} of {method['n_groups']:,} groups ({method['n_rows']:,} "
-                "calibration rows) and "
-            )
-        tests = f"{' and '.join(method['p_values'])} p-values and " if method["p_values"] else ""
-        share = method.get("delta_in_each_group")
-        level = "" if share is None else f" at delta={share:.3g} in each segment"
-        parts["Method"] = (
-            f"{tests}{method['procedure']}{level}, on {rows}"
-            f"{counted(method['n_settings'], 'setting')} {_GRIDS.get(method['grid'], '')}"
-        ).strip()
-    if "n_candidates" in method:
-        parts["Search"] = f"delta was shared among {method['n_candidates']:,} candidates"
-    if "unfrozen_steps" in method:
-        parts["Pipeline"] = (
-            f"{', '.join(method['unfrozen_steps'])} learned from the calibration rows, and is "
-            "taken not to have read their labels"
-        )
-    if "next_look" in method:
-        parts["Batches"] = _looks(method)
-    return parts
-
-
-def _looks(method: Mapping[str, Any]) -> str:
-    unit, missing = (
-        "group" if "n_groups" in method else "row",
-        method["next_look"] - method["n_received"],
+def word_batch_selection(alpha: float) -> SelectorWording:
+    """State the promise of Benjamini-Hochberg on conformal p-values."""
+    scope = (
+        "Any one batch may exceed it. It covers all of the selections from one batch, and not a "
+        "part of them that you choose afterwards, nor several batches pooled."
     )
+    return SelectorWording(
+        "Controlled in finite samples. On average over the calibration rows and the batch:",
+        [f"the expected false share of a batch's selections is at most {alpha:.6g}"],
+        [independence("rows given to fit", "batch's rows")],
+        [scope],
+    )
+
+
+def word_stream_selection(
+    result: Result,
+    delta: float | None,
+    targets: list[tuple[float, bool]],
+    rule: Mapping[str, Any],
+    n_select: int | None,
+) -> SelectorWording:
+    """State the promise of II-COS, given each risk's α and whether it counts false picks."""
+    subjects = "mean cost of the selections", "false selection proportion"
+    claims = [f"the expected {subjects[is_rate]} is at most {a:.6g}" for a, is_rate in targets]
+    assumed = independence("rows given to fit", "stream")
+    similarity = [] if rule["kernel"] is None else [_word_similarity(rule, delta)]
+    if delta is None:
+        assumptions = [assumed, f"{_SCORE_TELLS_ALL}."]
+        return SelectorWording(_ASYMPTOTIC, claims, assumptions, [*similarity, _MAY_EXCEED])
+    if not result.chosen:
+        failure = f"Nothing was certified at delta={delta:g}, so nothing is selected."
+        return SelectorWording(f"{failure} The aim was that {claims[0]}.", claims, [assumed], [])
+    when = f"every fixed {'time or number' if targets[0][0] >= 0 else 'number'} of selections"
+    notes = [_OVER_STREAMS]
+    if similarity:
+        when = f"selection {n_select:,}"
+        notes += [f"Not covered: a stream that ends before {when}.", *similarity]
+    opening = promise(result.guarantee, delta)
+    return SelectorWording(opening, [f"at {when}, {claims[0]}"], [assumed], notes)
+
+
+def _word_similarity(rule: Mapping[str, Any], delta: float | None) -> str:
+    bound = f"{rule['max_similarity']:.4g}"
+    if rule.get("aggregate") == "max":
+        return f"Always: no two selections have a similarity above {bound}."
+    claim = (
+        "the mean similarity between correct selections, as a ratio of expectations, is at most "
+        f"{bound}"
+    )
+    if delta is None:
+        return f"  - {claim}"
+    return f"Asymptotic only, if {_SCORE_TELLS_ALL}, and not certified: {claim}."
+
+
+def word_feedback_promise(alpha: float, max_excess: float) -> str:
+    """State what holds in a stream that learns from the labels of its picks."""
     return (
-        f"partial_fit has made {counted(method['n_looks'], 'look')}. The next comes at "
-        f"{counted(method['next_look'], unit)}, which takes {missing:,} more"
+        f"Always, for any model and any stream: R picks hold at most {alpha:g} R + "
+        f"{max_excess + 1:g} false ones, plus one for each earlier pick whose label was unknown at "
+        "the last pick.\nThis replaces the selector's promise on the mean: the false share can "
+        f"be above {alpha:g} on average, most of all in a short stream."
     )
 
 
-def _claim(claim: Any) -> str:
-    if claim.observed is None:
-        return claim.statement
-    p_value = "" if claim.p_value is None else f"; p = {claim.p_value:.2g}"
-    return f"{claim.statement} (observed {_observed(claim)}{p_value})"
+# Monitors.
 
 
-def render_html(certificate: Any, whole_page: bool = True) -> str:
-    """Return a page, or the part of it that a notebook shows."""
-    c, claims = certificate, certificate.claims
-    title = "Certified" if c.certified else "Not certified"
-    if not c.certified and any(claim.certified for claim in claims):
-        title = "Certified in some segments only"
-    evidence = [
-        (
-            claim.statement,
-            "yes" if claim.certified else "no",
-            _observed(claim),
-            "" if claim.p_value is None else f"{claim.p_value:.2g}",
+def word_alarm(certificate: Any, is_certified: bool, has_alarm: bool) -> list[str]:
+    """Say what a monitor's alarm, or the lack of one, tells about the certificate."""
+    lines = []
+    if certificate.method.get("scope") == "pool":
+        lines.append(
+            "The certificate is about the pool's own rows, so a target may have been missed on "
+            "live rows from the start, without any drift."
         )
-        for claim in claims
-    ]
-    port = {
-        "Model output": c.response_method,
-        "Score": _score(c),
-        "Decision": c.comparison,
-        "Classes": _classes(c),
-        "Declined rows get": None if c.abstain_label is None else repr(c.abstain_label),
-    }
-    origin = {**c.versions, "SHA-256 of the outputs and labels": c.data_sha256}
-    body = "".join(
-        [
-            f'<h1 class="{"yes" if c.certified else "no"}">{title}</h1>',
-            _table(c.metadata.items()),
-            _section("Check the inputs", _list(c.cautions)),
-            _tag("p", c.promise),
-            _table(evidence, ("Claim", "Certified", "Observed", "p-value")),
-            _section("Why not, and what would help", _list(c.diagnosis)),
-            _section("Assumptions", _list(text[:1].upper() + text[1:] for text in c.assumptions)),
-            _section("Notes", _list(c.notes)),
-            _section("Rule and method", _table(_how_it_was_made(c).items())),
-            _section("Setting in each segment", _table(_segment_settings(c))),
-            _section("To apply the rule", _table((k, v) for k, v in port.items() if v)),
-            _section("Origin", _table((k, v) for k, v in origin.items() if v)),
-            _section("Summary as saved", _list((c.saved_summary or "").splitlines())),
+    elif not is_certified:
+        lines.append(
+            "The certificate does not cover every watched target, so a target may have been "
+            "missed from the start, without any drift."
+        )
+    elif certificate.guarantee == "in expectation":
+        lines.append(
+            "With delta=None the targets hold on average over calibrations. This one may have "
+            "missed a target from the start, so an alarm need not mean drift."
+        )
+    elif has_alarm:
+        lines.append(
+            "The live rows have probably drifted from the calibration rows. Do not rely on the "
+            "certificate for them."
+        )
+    if has_alarm:
+        return [*lines, "Calibrate again on rows from after the alarm, and start a new monitor."]
+    return [*lines, "No alarm is not a certificate: a small or recent miss may not show yet."]
+
+
+def word_monitor_promise(false_alarm: float, is_grouped: bool, has_periods: bool) -> list[str]:
+    """State a monitor's promise, with what it rests on."""
+    unit = "group" if is_grouped else "row"
+    limit = f"the chance of ever alarming is at most {false_alarm:g}."
+    on_labels = "on their labels (except through sample_weight)."
+    if has_periods:
+        return [
+            f"While every period's true risk is within its target, {limit}",
+            f"Assumes: given the earlier periods, a period's {unit}s are independent, and which "
+            f"are labelled does not depend {on_labels}",
+            "This watches the visits in each period, and the certificate is about the average new "
+            f"{unit}. If those that the rule gets wrong come back more often, it can alarm with no "
+            "drift.",
         ]
-    )
-    part = f'<style>{_STYLE}</style><div class="ltt">{body}</div>'
-    if not whole_page:
-        return part
-    head = f'<meta charset="utf-8"><title>{title}</title>'
-    return f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body>{part}</body></html>\n'
-
-
-def _classes(c: Any) -> str:
-    if c.task == "multilabel":
-        return f"{counted(len(c.classes), 'label')}, one for each column"
-    return ", ".join(map(repr, c.classes))
-
-
-def _score(c: Any) -> str | None:
-    """Say how the rule gets its score from the model's outputs."""
-    if c.outputs_are_labels:
-        return "1 for the class that the model predicts, and 0 for the others"
-    output = f"the {c.transform} of the function's logits" if c.transform else "the output"
-    if c.rule_reads == "class_scores" and c.n_columns != 1:
-        return f"one for each class, in {output}"
-    if c.pos_label is None:
-        return None
-    if c.score_column is not None:
-        return f"column {c.score_column} of {output}, counting from 0"
-    if c.score_sign < 0:
-        return "1 minus the output" if c.score_offset else "minus the output"
-    return "the output itself"
-
-
-def _tag(name: str, text: Any) -> str:
-    return f"<{name}>{escape(str(text))}</{name}>"
-
-
-def _section(title: str, content: str) -> str:
-    return _tag("h2", title) + content if content else ""
-
-
-def _list(items: Iterable[str]) -> str:
-    content = "".join(_tag("li", item) for item in items)
-    return f"<ul>{content}</ul>" if content else ""
-
-
-def _table(rows: Iterable[Iterable[Any]], header: tuple[str, ...] = ()) -> str:
-    content = "".join(f"<tr>{''.join(_tag('td', cell) for cell in row)}</tr>" for row in rows)
-    titles = "".join(_tag("th", title) for title in header)
-    head = f"<tr>{titles}</tr>" if titles else ""
-    return f"<table>{head}{content}</table>" if content else ""
+    whole = " Each group is labelled whole, or not at all." if is_grouped else ""
+    return [
+        f"While every target holds, {limit}",
+        f"Assumes: each {unit} comes once, {unit}s are independent, and neither their order nor "
+        f"which are labelled depends {on_labels}{whole}",
+    ]

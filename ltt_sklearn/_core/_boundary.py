@@ -80,8 +80,8 @@ class Boundary(NamedTuple):
             count *= 2
 
 
-def smallest_budget(alpha: float, delta: float, population: int | None = None) -> int:
-    """Return the fewest labels with which the test can pass, which it does if none is an error."""
+def fewest_rows(alpha: float, delta: float, population: int | None = None) -> int:
+    """Return the fewest rows with which any finite-sample test passes, given no error at all."""
     if population is None:
         return max(1, math.ceil((math.log(delta) + _ROUNDING) / math.log1p(-alpha)))
     correct = population - _null_errors(alpha, population)

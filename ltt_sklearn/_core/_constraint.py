@@ -146,6 +146,14 @@ class Constraint(Saved):
             return f"{claim} in the average group"
         return f"{claim} in the average group, weighted by its rows up to {self.max_rows_per_group}"
 
+    def evidence(self, estimate: float, count: int) -> str:
+        """Give the estimate and the counts behind the statement at one λ."""
+        if not count:
+            return f"no {self.noun}"
+        if self.binary and self.bounds == (0, 1) and self.error_weight == 1:
+            return f"{round(estimate * count):,} of {count:,} {self.noun}, or {100 * estimate:.4g}%"
+        return f"{estimate:.4g} on {count:,} {self.noun}"
+
 
 def _reweigh(share: Any, weight: float) -> Any:
     """Return the share of errors once each weighs ``weight`` times a correct row."""

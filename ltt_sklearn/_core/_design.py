@@ -11,7 +11,7 @@ from ltt_sklearn._core._losses import Losses
 from ltt_sklearn._core._units import RowWeights, UnitLosses
 from ltt_sklearn._inputs._callers import HOW_TO_PASS_METADATA
 from ltt_sklearn._inputs._labels import check_group_types, encode_groups, show_group, unique_codes
-from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._outputs import Task
 from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_array, join_rows, missing
@@ -154,15 +154,18 @@ class Design(PlainState, saved_as="design"):
         is_plain = self.codes is None and self.weights is None and tags.weight is None
         if is_plain and len(error) == len(correct) == 1 and (constraint.binary or error == correct):
             return replace(constraint, error_weight=float(error[0] / correct[0]))
-        by_unit = replace(constraint, binary=False, by_unit=True)
-        if self.codes is None:
-            return replace(by_unit, source=f"{constraint.source} with weights")
-        return replace(
-            by_unit,
-            max_rows_per_group=self.cap,
-            noun=f"groups with {constraint.noun}".removesuffix(" with rows"),
-            source=f"{constraint.source} with groups",
-        )
+        return self.by_unit(constraint)
+
+    def by_unit(self, constraint: Constraint) -> Constraint:
+        """Return a constraint as it is tested on groups, or else on weighted rows."""
+        source = f"{constraint.source} with {'weights' if self.codes is None else 'groups'}"
+        constraint = replace(constraint, binary=False, by_unit=True, source=source)
+        return constraint if self.codes is None else self.about_groups(constraint)
+
+    def about_groups(self, constraint: Constraint) -> Constraint:
+        """Return a constraint as a statement about the average group."""
+        noun = f"groups with {constraint.noun}".removesuffix(" with rows")
+        return replace(constraint, noun=noun, max_rows_per_group=self.cap)
 
     def make_unit_losses(
         self, losses: Losses, constraint: Constraint, tags: Any, kind: str, rows: Any
@@ -171,6 +174,10 @@ class Design(PlainState, saved_as="design"):
         if not constraint.by_unit:
             return losses
         weights = self._row_weights(constraint, tags, kind, rows, cap_amounts=True)
+        return self.with_weights(losses, constraint, weights)
+
+    def with_weights(self, losses: Losses, constraint: Constraint, weights: RowWeights) -> Losses:
+        """Return one independent loss for each unit, given what each row weighs."""
         cap = 1 if self.codes is None else self.cap
         ids, alpha = np.arange(self.n_units), constraint.unit_alpha
         return UnitLosses(losses, weights, alpha, ids, self.codes, cap, constraint.bounded)

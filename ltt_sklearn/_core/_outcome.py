@@ -1,7 +1,7 @@
 """A rule's decisions on some rows, and what they amount to given the truth."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ltt_sklearn._inputs._labels import NO_LABELS, as_indicator, encode_labels, fill_declined
 from ltt_sklearn._inputs._lists import Lists, check_same_shapes, for_user
-from ltt_sklearn._inputs._task import Task, placeholder_truth
+from ltt_sklearn._inputs._outputs import Task, placeholder_truth
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import missing, take_rows
 from ltt_sklearn._utils._validation import check_finite
@@ -163,8 +163,16 @@ class Rows:
 
     def take(self, rows: Array | slice) -> "Rows":
         """Select rows by position."""
-        data = {name: take_rows(values, rows) for name, values in self.data.items()}
+        data = take_rows(self.data, rows)
         return Rows(self.task, self.outputs[rows], self.truth[rows], data, self.is_labelled)
+
+    def with_other_labels(self) -> "Rows":
+        """Return these rows with every label changed."""
+        if self.task.kind == "multilabel":
+            return replace(self, truth=~self.truth)
+        if self.task.kind == "regression":
+            return replace(self, truth=self.truth + 1e6 * (1 + np.abs(self.truth).max()))
+        return replace(self, truth=(self.truth.astype(np.intp) + 1) % len(self.task.classes))
 
     def load(self) -> "Rows":
         """Return these rows, whose outputs are at hand."""
@@ -184,7 +192,8 @@ def make_rows(task: Task, outputs: Array, truth: Array | None, data: dict[str, A
     """Return rows with their encoded labels, or with a placeholder if there are none."""
     if truth is None:
         return Rows(task, outputs, placeholder_truth(task, outputs), data, is_labelled=False)
-    check_same_shapes(outputs, truth)
+    if task.has_lists:
+        check_same_shapes(outputs, truth)
     return Rows(task, outputs, truth, data)
 
 

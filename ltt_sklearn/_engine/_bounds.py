@@ -18,7 +18,8 @@ from ltt_sklearn._engine._calibrate import (
     Measured,
     calibrate,
     certify,
-    describe_sizes,
+    describe_method,
+    guarantee_of,
     highest,
     make_table,
     restate_risks,
@@ -32,16 +33,15 @@ from ltt_sklearn._engine._defaults import (
     for_float32,
 )
 from ltt_sklearn._engine._diagnosis import diagnose
-from ltt_sklearn._engine._result import Part, Result
+from ltt_sklearn._engine._result import Result
 from ltt_sklearn._engine._sample import FitConfig, Sample, make_sample
 from ltt_sklearn._engine._sweep import grid_scores
-from ltt_sklearn._inputs._task import are_probabilities
+from ltt_sklearn._inputs._outputs import are_probabilities
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._parallel import BATCH_CELLS
 from ltt_sklearn._utils._validation import declared, is_built_in, listed
 from ltt_sklearn.p_values import BestBet, Binomial, CentralLimit, LossSummary, PValue
-from ltt_sklearn.p_values._base import checked_p_values
-from ltt_sklearn.p_values._betting import best_bet_bounds
+from ltt_sklearn.p_values._p_values import best_bet_bounds, checked_p_values
 from ltt_sklearn.procedures import Problem
 from ltt_sklearn.rules._base import parameters_of
 
@@ -60,7 +60,7 @@ _WIDTH, _CLEAR_MISS = 1.0, 3.0
 def calibrate_with_bounds(sample: Sample, config: FitConfig, delta: float) -> Result:
     """Bound each open risk at every λ, and test any fixed targets, at a share of δ each."""
     n_open = sum(each.is_open for each in config.stated)
-    if not n_open:
+    if not n_open:  # In a segment that has its own, fixed target.
         return calibrate(sample, config, delta)
     by_risk = restate_risks(sample, config)
     has_fixed = n_open < len(by_risk)
@@ -78,11 +78,8 @@ def calibrate_with_bounds(sample: Sample, config: FitConfig, delta: float) -> Re
         tested_units = np.flatnonzero(~is_reserved)
 
     measured = Measured(sample, config, grid, by_risk)
-    constraints = measured.constraints
-    tests = [p_values[each.risk_index] for each in constraints]
-    evidence = measured.evidence, measured.usefulness, len(sample), sample.seed
-    problem = Problem(grid, constraints, tests, *evidence, _part=tested_units)
-    opened = problem.only([k for k, each in enumerate(constraints) if each.is_open])
+    problem = measured.problem(p_values, _part=tested_units)
+    opened = problem.only([k for k, each in enumerate(problem.constraints) if each.is_open])
     bounds = _all_bounds(opened, share)
     no_p_values = np.full(bounds.shape, np.nan)
     found = list(zip(opened.constraints, opened.summaries, no_p_values, strict=True))
@@ -102,15 +99,7 @@ def calibrate_with_bounds(sample: Sample, config: FitConfig, delta: float) -> Re
     if not (certified.any() or diagnosis):
         diagnosis = [_explain_no_bounds(opened, bounds, allowed)]
 
-    method: dict[str, Any] = {
-        "p_values": list(dict.fromkeys(type(test).__name__ for test in tests)),
-        "procedure": name,
-        "n_settings": len(grid),
-        "grid": grid.origin,
-        "n_tested": opened.n_rows,
-        "chosen_by": "objective",
-        **describe_sizes(sample),
-    }
+    method = describe_method(name, problem.tests, grid, opened.n_rows) | sample.describe()
     if config.has_own_objective:
         objective = measured.usefulness(None)
     else:
@@ -118,7 +107,7 @@ def calibrate_with_bounds(sample: Sample, config: FitConfig, delta: float) -> Re
         own = bounds[[each.risk_index == first.risk_index for each in opened.constraints]]
         objective = (own if first.higher_is_better else -own).min(axis=0)
         method |= {"objective": f"{first.metric} bound", "objective_is_bound": True}
-    table = make_table(grid, certified, objective, found) | measured.pooled()
+    table = make_table(grid, certified, objective, found)
     table |= {f"{c.name}_bound": each for c, each in zip(opened.constraints, bounds, strict=True)}
     best = None
     if certified.any():
@@ -127,9 +116,9 @@ def calibrate_with_bounds(sample: Sample, config: FitConfig, delta: float) -> Re
             tied = highest(each if constraint.higher_is_better else -each, tied)
         order = problem.safest_first()
         best = int(order[tied[order].argmax()])
-    part = Part(table, constraints, delta, best, len(sample), diagnosis, measured.figures)
-    guarantee = "asymptotic" if any(test.asymptotic for test in tests) else "finite-sample"
-    return Result([part], guarantee, method, config.objectives[0].setting, p_values, procedure)
+    part = measured.part(table, delta, best, diagnosis)
+    setting = config.objectives[0].setting
+    return Result([part], guarantee_of(p_values), method, setting, p_values, procedure)
 
 
 def _fixed_targets(problem: Problem, config: FitConfig, n_settings: int) -> tuple[Problem, Any]:
@@ -147,7 +136,7 @@ def _fixed_targets(problem: Problem, config: FitConfig, n_settings: int) -> tupl
 
 def _explain_no_bounds(problem: Problem, bounds: Array, allowed: Array) -> str:
     """Say why some bound is missing at each λ that the fixed targets allow."""
-    constraints, over_cap = problem.constraints, problem.rows_over_cap()[allowed]
+    constraints, over_cap = problem.constraints, problem.rows_over_cap().max(axis=0)[allowed]
     if over_cap.any():
         cap = constraints[0].max_rows_per_group or 1
         return describe_large_group(over_cap[over_cap > 0].min(), cap)
@@ -179,12 +168,13 @@ def _all_bounds(problem: Problem, share: float) -> Array:
     """Return each constraint's bound at each λ, as the metric; NaN where there is none."""
     n_segments = np.bincount([each.risk_index for each in problem.constraints])
     found = []
+    over_cap = problem.rows_over_cap()
     for k, constraint in enumerate(problem.constraints):
         summary = problem.summaries[k]
         level = share / (n_segments[constraint.risk_index] * len(problem.grid))
         metric = constraint.to_metric(upper_bounds(problem.tests[k], summary, level))
         rounded = _round_down(metric) if constraint.higher_is_better else -_round_down(-metric)
-        has_bound = (summary.count > 0) & (problem.only([k]).rows_over_cap() == 0)
+        has_bound = (summary.count > 0) & (over_cap[k] == 0)
         found.append(np.where(has_bound, rounded + 0.0, np.nan))
     return np.array(found)
 

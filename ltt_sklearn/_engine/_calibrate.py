@@ -24,7 +24,7 @@ from ltt_sklearn._engine._sweep import Quantity, join_batches, measure, outcome_
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_size, declared, is_built_in
 from ltt_sklearn.p_values import LossSummary, PValue
-from ltt_sklearn.p_values._base import check_p_value
+from ltt_sklearn.p_values._p_values import check_p_value
 from ltt_sklearn.procedures import FWERProcedure, PerRisk, Problem, Verdict
 from ltt_sklearn.procedures._base import run_procedure
 from ltt_sklearn.risks import RiskFunction
@@ -38,30 +38,17 @@ Scheme = Callable[[Sample, FitConfig, Any], Result]
 def calibrate(sample: Sample, config: FitConfig, delta: float) -> Result:
     """Test each λ on the sample, and choose among those certified."""
     by_risk, p_values, case, procedure = choose_method(sample, config)
-    constraints = case.constraints
     grid, n_reserved = config.grid, 0
     if grid is None:
         grid, n_reserved = default_grid(config.rule, sample, case, procedure, delta)
-
     measured = Measured(sample, config, grid, by_risk)
-    problem = Problem(
-        grid,
-        constraints,
-        case.tests,
-        measured.evidence,
-        measured.usefulness,
-        len(sample),
-        sample.seed,
-        n_reserved,
-    )
+    problem = measured.problem(p_values, _n_reserved=n_reserved)
     tested = certify(problem, procedure, delta)
-
     diagnosis = []
     if tested.best is None and config.explains_failure:
         diagnosis = diagnose(problem, procedure, tested.verdict, delta, config.may_choose_rows)
-    table = tested.table() | measured.pooled()
-    part = Part(table, constraints, delta, tested.best, len(sample), diagnosis, measured.figures)
-    method = tested.method() | describe_sizes(sample)
+    part = measured.part(tested.table(), delta, tested.best, diagnosis)
+    method = tested.method() | sample.describe()
     return Result([part], tested.guarantee, method, measured.objective.setting, p_values, procedure)
 
 
@@ -87,12 +74,6 @@ def restate_risks(sample: Sample, config: FitConfig) -> list[Constraint]:
             constraint = replace(constraint, sampled_in_groups=True)
         found.append(constraint)
     return found
-
-
-def describe_sizes(sample: Sample) -> dict[str, int]:
-    """Return the sizes of a sample, for a certificate's ``method``."""
-    n_groups = {"n_groups": len(sample)} if sample.design.is_grouped else {}
-    return {"n_rows": len(sample.rows), **n_groups}
 
 
 def _design_for(risk: RiskFunction, sample: Sample) -> Design:
@@ -140,15 +121,23 @@ class Measured:
         """Return the objective at each λ from these units alone; None means all."""
         return (self._overall if units is None else self._choose_objective(units))[1]
 
-    def pooled(self) -> dict[str, Array]:
-        """With groups, return each constraint's metric with every row counted in full."""
-        if not self.sample.design.is_grouped:
-            return {}
-        losses = self._by_segment(self._for_each_risk(Design.make_pooled_losses))
-        return {
-            f"{constraint.name}_pooled": constraint.to_metric(each.mean())
-            for constraint, each in zip(self.constraints, losses, strict=True)
-        }
+    def problem(self, p_values: list[PValue], **untested: Any) -> Problem:
+        """Return the problem for a procedure, given each risk's p-value and any untested rows."""
+        tests = [p_values[each.risk_index] for each in self.constraints]
+        evidence = self.evidence, self.usefulness, len(self.sample), self.sample.seed
+        return Problem(self.grid, self.constraints, tests, *evidence, **untested)
+
+    def part(self, table: Table, delta: Any, chosen: int | None, diagnosis: list[str]) -> Part:
+        """Return this sample's part of a Result. With groups, its table has the pooled metrics."""
+        sample, constraints = self.sample, self.constraints
+        if sample.design.is_grouped:
+            pooled = self._by_segment(self._for_each_risk(Design.make_pooled_losses))
+            for constraint, losses in zip(constraints, pooled, strict=True):
+                table[f"{constraint.name}_pooled"] = constraint.to_metric(losses.mean())
+        if name := sample.segment_name:
+            constraints = [replace(c, group=name, n_rows=len(sample.rows)) for c in constraints]
+        about = len(sample), diagnosis, self.figures, sample.segment, sample.look
+        return Part(table, constraints, delta, chosen, *about)
 
     def _measure(self, figures: list[Any]) -> list[Losses]:
         """Return the rows' losses under each risk, and then their values of each figure."""
@@ -231,8 +220,7 @@ class Tested:
     @property
     def guarantee(self) -> str:
         """The kind of promise."""
-        is_asymptotic = any(test.asymptotic for test in self.problem.tests)
-        return "asymptotic" if is_asymptotic else "finite-sample"
+        return guarantee_of(self.problem.tests)
 
     def table(self) -> Table:
         """Return the table behind ``results_``."""
@@ -242,18 +230,11 @@ class Tested:
 
     def method(self) -> dict[str, Any]:
         """Name the p-values, the procedure and the grid, for a certificate's ``method``."""
-        problem, name = self.problem, type(self.procedure).__name__
+        name = type(self.procedure).__name__
         if isinstance(self.procedure, PerRisk):
             name += f"({', '.join(_class_names(self.procedure.procedures))})"
-        return {
-            "p_values": _class_names(problem.tests),
-            "procedure": name,
-            "n_settings": len(problem.grid),
-            "grid": problem.grid.origin,
-            "n_rows": problem.whole.n_rows,
-            "n_tested": self.verdict.n_rows,
-            "chosen_by": "objective",
-        }
+        method = describe_method(name, self.problem.tests, self.problem.grid, self.verdict.n_rows)
+        return method | {"n_rows": self.problem.whole.n_rows}
 
 
 def certify(problem: Problem, procedure: FWERProcedure, delta: float) -> Tested:
@@ -266,7 +247,7 @@ def certify(problem: Problem, procedure: FWERProcedure, delta: float) -> Tested:
     for constraint, test in zip(problem.constraints, problem.tests, strict=True):
         check_p_value(test, constraint)
     verdict = run_procedure(procedure, problem, delta)
-    verdict = replace(verdict, certified=verdict.certified & (problem.rows_over_cap() == 0))
+    verdict = replace(verdict, certified=verdict.certified & ~problem.rows_over_cap().any(axis=0))
     objective = problem.whole.objective
     best = None
     if verdict.certified.any():
@@ -300,6 +281,23 @@ def make_table(
         table[f"{constraint.name}_count"] = summary.count
         table[f"{constraint.name}_p_value"] = p_values
     return table
+
+
+def guarantee_of(tests: list[PValue]) -> str:
+    """Return the kind of promise that these p-values give."""
+    return "asymptotic" if any(test.asymptotic for test in tests) else "finite-sample"
+
+
+def describe_method(name: str, tests: list[PValue], grid: Grid, n_tested: int) -> dict[str, Any]:
+    """Return the entries of a certificate's ``method`` that every way of calibrating has."""
+    return {
+        "p_values": _class_names(tests),
+        "procedure": name,
+        "n_settings": len(grid),
+        "grid": grid.origin,
+        "n_tested": n_tested,
+        "chosen_by": "objective",
+    }
 
 
 def _class_names(plugins: Iterable[Any]) -> list[str]:

@@ -1,8 +1,5 @@
 """Conformal risk control (delta=None): the loosest λ that meets the target in expectation."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
@@ -10,13 +7,13 @@ from ltt_sklearn._core._grid import Grid, product_grid
 from ltt_sklearn._core._outcome import Rows
 from ltt_sklearn._engine._calibrate import (
     Measured,
-    describe_sizes,
+    describe_method,
     highest,
     make_table,
     restate_risks,
 )
 from ltt_sklearn._engine._defaults import for_float32
-from ltt_sklearn._engine._result import Part, Result
+from ltt_sklearn._engine._result import Result
 from ltt_sklearn._engine._sample import FitConfig, Sample
 from ltt_sklearn._engine._sweep import grid_scores, outcome_at
 from ltt_sklearn._utils import Array
@@ -77,17 +74,10 @@ def _test_grid(sample: Sample, config: FitConfig, grid: Grid, safer: int) -> Res
         chosen = int(np.where(passed, safety, np.nan).argsort()[0])
     no_p_values = np.full(len(grid), np.nan)
     table = make_table(grid, passed, objective, [(*pair, no_p_values) for pair in evidence])
-    table |= measured.pooled()
-    part = Part(table, measured.constraints, None, chosen, len(sample), diagnosis, measured.figures)
-    method: dict[str, Any] = {
-        "p_values": [],
-        "procedure": "conformal risk control",
-        "n_settings": len(grid),
-        "grid": grid.origin,
-        "n_tested": len(sample),
-        "chosen_by": "objective" if config.has_own_objective or chosen is None else "loosest",
-        **describe_sizes(sample),
-    }
+    part = measured.part(table, None, chosen, diagnosis)
+    method = describe_method("conformal risk control", [], grid, len(sample)) | sample.describe()
+    if chosen is not None and not config.has_own_objective:
+        method["chosen_by"] = "loosest"
     fallback = grid[safest]
     return Result([part], "in expectation", method, measured.objective.setting, fallback=fallback)
 
@@ -145,8 +135,7 @@ def _check_any_row_is_safe(
             f"and the safest setting must meet the target on any row. {_USE_DELTA}"
         )
     if rows.task.kind in ("binary", "multiclass"):
-        others = replace(rows, truth=(rows.truth.astype(np.intp) + 1) % len(rows.task.classes))
-        outcome = outcome_at(config.rule, config.kind, others, safest)
+        outcome = outcome_at(config.rule, config.kind, rows.with_other_labels(), safest)
         for risk, constraint in zip(config.risks, risks, strict=True):
             _check_safe_end(constraint, *checked_losses(risk, constraint, outcome))
 

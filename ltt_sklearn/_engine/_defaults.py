@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
+from ltt_sklearn._core._boundary import fewest_rows
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import (
     Grid,
@@ -23,16 +24,15 @@ from ltt_sklearn._core._grid import (
     product_grid,
     reserved_axis,
 )
-from ltt_sklearn._engine._diagnosis import fewest_rows
 from ltt_sklearn._engine._sample import Sample
 from ltt_sklearn._engine._sweep import grid_scores
-from ltt_sklearn._inputs._task import Task, are_probabilities
+from ltt_sklearn._inputs._outputs import Task, are_probabilities
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._parallel import BATCH_CELLS
 from ltt_sklearn._utils._random import evenly_spaced
 from ltt_sklearn._utils._validation import declared
 from ltt_sklearn.p_values import BestBet, Binomial, HoeffdingBentkus, PValue
-from ltt_sklearn.p_values._base import check_p_value
+from ltt_sklearn.p_values._p_values import check_p_value
 from ltt_sklearn.procedures import (
     FixedSequence,
     FWERProcedure,
@@ -308,9 +308,8 @@ def default_grid(
         name: axis[::-1] if safer.get(name, 0) > 0 else axis
         for name, axis in zip(names, itertools.cycle(found), strict=False)
     }
-    return allowed_settings(
-        product_grid(axes, origin), rule.rule
-    ), n_seen if origin == "reserved" else 0
+    grid = allowed_settings(product_grid(axes, origin), rule.rule)
+    return grid, n_seen if origin == "reserved" else 0
 
 
 def _grid_origin(

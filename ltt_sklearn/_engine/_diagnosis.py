@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._core._boundary import fewest_rows
 from ltt_sklearn._core._design import describe_large_group
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._utils import Array
@@ -15,17 +15,6 @@ from ltt_sklearn.procedures import FWERProcedure, Problem, Verdict
 from ltt_sklearn.procedures._sequence import sequence_starts
 
 _MOST_LISTED = 10
-
-
-def describe_evidence(constraint: Constraint, estimate: float, count: int) -> str:
-    """Give the estimate and the counts behind one constraint at one λ."""
-    if not count:
-        return f"no {constraint.noun}"
-    if constraint.binary and constraint.bounds == (0, 1) and constraint.error_weight == 1:
-        return (
-            f"{round(estimate * count):,} of {count:,} {constraint.noun}, or {100 * estimate:.4g}%"
-        )
-    return f"{estimate:.4g} on {count:,} {constraint.noun}"
 
 
 def diagnose(
@@ -42,7 +31,7 @@ def diagnose(
     lines = [f"The closest setting was {evidence.describe(index)}"]
     if small := evidence.small_segments():
         return small + lines + ([evidence.remedy(index)] if evidence.is_promising(index) else [])
-    if (n_rows := problem.rows_over_cap()[index]) and evidence.is_promising(index):
+    if (n_rows := problem.rows_over_cap()[:, index].max()) and evidence.is_promising(index):
         cap = problem.constraints[0].max_rows_per_group or 1
         return [*lines, describe_large_group(n_rows, cap)]
     if reason := evidence.large_bounds():
@@ -150,7 +139,7 @@ class _Evidence:
         return (
             f"{name}. The hardest target there is "
             f"'{constraint.statement()}': it had "
-            f"{describe_evidence(constraint, estimate, int(summary.count[index]))}, so "
+            f"{constraint.evidence(estimate, int(summary.count[index]))}, so "
             f"p = {p_value}, and it {needed}."
         )
 
@@ -240,11 +229,6 @@ class _Evidence:
             f"Too small to certify: {listed(small, _MOST_LISTED)}.",
             "Check their spelling, or draw a larger sample.",
         ]
-
-
-def fewest_rows(alpha: float, level: float) -> int:
-    """Return the fewest rows with which any finite-sample test passes, given no loss at all."""
-    return max(math.ceil(math.log(level) / math.log1p(-alpha) - 1e-9), 1)
 
 
 def distinguish(first: float, second: float) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._design import Design
 from ltt_sklearn._core._losses import Losses
 from ltt_sklearn._core._outcome import KINDS, Outcome
-from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._outputs import Task
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_option, declared
 from ltt_sklearn.risks import (

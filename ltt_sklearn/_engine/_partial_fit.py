@@ -1,6 +1,5 @@
 """partial_fit: testing a growing sample at sizes fixed in advance, each time with a share of δ."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +14,7 @@ from ltt_sklearn._engine._defaults import default_grid
 from ltt_sklearn._engine._list_sweep import merge_items
 from ltt_sklearn._engine._objective import make_objective
 from ltt_sklearn._engine._per_segment import config_in_segment, each_segment
-from ltt_sklearn._engine._result import Part, Result, parameter_columns, with_choices
+from ltt_sklearn._engine._result import Result, parameter_columns, with_choices
 from ltt_sklearn._engine._sample import FitConfig, PendingRows, Sample, make_sample, seed_for
 from ltt_sklearn._inputs._lists import Lists, as_table
 from ltt_sklearn._saving import PlainState
@@ -26,9 +25,8 @@ from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._resuming import check_new_rows, hash_rows, no_rows, record_settings
 from ltt_sklearn._utils._validation import listed
 from ltt_sklearn.procedures._base import shuffled_rows
-from ltt_sklearn.risks import PerGroup
 from ltt_sklearn.risks._constraints import runs_user_code
-from ltt_sklearn.risks._groups import Segments, find_segments
+from ltt_sklearn.risks._groups import find_segments
 from ltt_sklearn.rules import LabelSet
 from ltt_sklearn.rules._base import BoundRule
 
@@ -104,19 +102,16 @@ class StoredBatches(PlainState, saved_as="stored_batches"):
             last_seed=seed.value,
         )
 
-    def first(self, n_units: int, config: FitConfig) -> Sample:
-        """Return the sample of the first units."""
-        kept = self.design.rows_of(np.arange(n_units))
-        rows = Rows(config.rule.task, self.outputs, self.truth, self.data, self.is_labelled).take(
-            kept
-        )
-        return make_sample(
-            rows, config.risks, self.design.take(kept), self._seed(rows, config.rule)
-        )
+    def sample_at(self, look: int, config: FitConfig) -> Sample:
+        """Return the sample that a look tests."""
+        kept = self.design.rows_of(np.arange(look_size(self.first_size, look)))
+        rows = self.rows(config).take(kept)
+        seed = self._seed(rows, config.rule)
+        return make_sample(rows, config.risks, self.design.take(kept), seed, look)
 
-    def last_tested(self, config: FitConfig) -> Sample:
-        """Return the sample of the latest look."""
-        return self.first(look_size(self.first_size, self.n_looks - 1), config)
+    def rows(self, config: FitConfig) -> Rows:
+        """Return all the rows."""
+        return Rows(config.rule.task, self.outputs, self.truth, self.data, self.is_labelled)
 
     def describe(self) -> dict[str, Any]:
         """Return the entries for a certificate's ``method``."""
@@ -213,35 +208,29 @@ def make_due_looks(
     if batches.grid is not None:
         config = replace(config, grid=batches.grid)
     while batches.next_size <= len(batches):
-        sample, k = batches.first(batches.next_size, config), batches.n_looks
-        latest = scheme(sample, config, delta * look_share(k))
-        parts = [replace(part, look=k) for part in latest.parts]
-        if result is not None and not _new_segments(result, sample.segments):
-            parts = _with_earlier(parts, result, sample, config, latest.objective)
-        result = replace(latest, parts=parts)
-        batches = replace(batches, n_looks=k + 1)
-    if result.is_separate or not any(isinstance(risk, PerGroup) for risk in config.risks):
-        return batches, result
-    if new := _new_segments(result, batches.first(len(batches), config).segments):
+        sample = batches.sample_at(batches.n_looks, config)
+        earlier, result = result, scheme(sample, config, delta * look_share(batches.n_looks))
+        if earlier is not None and not _new_segments(earlier, sample.rows, config):
+            result = _with_earlier(result, earlier, sample, config)
+        batches = replace(batches, n_looks=batches.n_looks + 1)
+    if new := _new_segments(result, batches.rows(config), config):
         result = _withdrawn(result, new)
     return batches, result
 
 
 def changes_result(batches: StoredBatches, batch: Any, result: Result, config: FitConfig) -> bool:
     """Tell whether the latest batch makes a look due, or has a segment that was not tested."""
-    if batches.next_size <= len(batches):
-        return True
-    return bool(_new_segments(result, (find_segments(risk, batch) for risk in config.risks)))
+    return batches.next_size <= len(batches) or bool(_new_segments(result, batch, config))
 
 
-def _new_segments(result: Result, by_risk: Iterable[Segments | None]) -> list[str]:
+def _new_segments(result: Result, rows: Any, config: FitConfig) -> list[str]:
     """Name the segments that one shared λ would have to cover, and that were not tested."""
     if result.is_separate:
         return []
     tested = {(each.risk_index, each.group) for each in result.constraints}
     return [
         segments.name(label)
-        for index, segments in enumerate(by_risk)
+        for index, segments in enumerate(find_segments(risk, rows) for risk in config.risks)
         for label in (segments.labels if segments else ())
         if segments and (index, segments.name(label)) not in tested
     ]
@@ -256,14 +245,13 @@ def _withdrawn(result: Result, new_segments: list[str]) -> Result:
     return replace(result, parts=parts)
 
 
-def _with_earlier(
-    latest: list[Part], earlier: Result, sample: Sample, config: FitConfig, objective: Any
-) -> list[Part]:
+def _with_earlier(latest: Result, earlier: Result, sample: Sample, config: FitConfig) -> Result:
     """Add the λ that earlier looks certified, and choose among all by the latest rows."""
     kept = [part.certified_only() for part in earlier.parts if part.table["certified"].any()]
-    config = replace(config, objectives=[make_objective(objective, config.kind, config.rule.task)])
+    objective = make_objective(latest.objective, config.kind, config.rule.task)
+    config = replace(config, objectives=[objective])
     samples = dict(each_segment(sample, config)) if earlier.is_separate else {None: sample}
-    parts = list(latest)
+    parts = list(latest.parts)
     for part in kept:
         own = config_in_segment(config, part.segment) if earlier.is_separate else config
         rows = samples[part.segment]
@@ -275,11 +263,12 @@ def _with_earlier(
     # Ties go to the latest look's choice, and then to the smaller p-value.
     best: dict[Any, tuple[Any, ...]] = {}
     for position, part in enumerate(parts):
-        is_latest = position < len(latest)
+        is_latest = position < len(latest.parts)
         if is_latest and part.chosen is None:
             continue
         value = np.nan_to_num(part.table["objective"], nan=-np.inf)
         row = part.chosen if is_latest else int(np.lexsort((part.table["p_value"], -value))[0])
         key = (-value[row], not is_latest, part.table["p_value"][row], position, row)
         best[part.segment] = min(best.get(part.segment, key), key)
-    return with_choices(parts, {segment: key[-2:] for segment, key in best.items()})
+    choices = {segment: key[-2:] for segment, key in best.items()}
+    return replace(latest, parts=with_choices(parts, choices))

@@ -9,9 +9,9 @@ import numpy as np
 
 from ltt_sklearn._core._grid import product_grid
 from ltt_sklearn._core._outcome import DecisionVariesError
-from ltt_sklearn._engine._calibrate import Scheme, describe_sizes
+from ltt_sklearn._engine._calibrate import Scheme
 from ltt_sklearn._engine._result import Part, Result
-from ltt_sklearn._engine._sample import FitConfig, Sample
+from ltt_sklearn._engine._sample import FitConfig, Sample, seed_for
 from ltt_sklearn._engine._sweep import sweeps
 from ltt_sklearn._utils._validation import counted
 from ltt_sklearn.risks._groups import is_by_class, risk_in_segment, separate_grouping
@@ -42,30 +42,20 @@ def calibrate_per_segment(
         results[label] = scheme(samples[label], own, share)
         n_failed += not results[label].is_certified
 
-    parts = []
-    for label in tested:
-        (part,) = results[label].parts
-        name, n_rows = segments.name(label), len(samples[label].rows)
-        constraints = [replace(each, group=name, n_rows=n_rows) for each in part.constraints]
-        parts.append(replace(part, segment=label, constraints=constraints))
     methods = [results[label].method for label in tested]
     method = {
         **results[largest].method,
-        **describe_sizes(sample),
+        **sample.describe(),
         "p_values": sorted({name for each in methods for name in each["p_values"]}),
         "n_settings": sum(each["n_settings"] for each in methods),
         "n_tested": min(sum(each["n_tested"] for each in methods), len(sample)),
         "delta_in_each_group": share,
     }
-    return replace(
-        results[largest],
-        parts=parts or [_nothing_tested(results[largest].parts[0], may_overlap)],
-        method=method,
-        segment_title=segments.title,
-        untested_segments=[
-            label for label in segments.labels if not tested or label not in results
-        ],
-    )
+    first = results[largest]
+    parts = [results[label].parts[0] for label in tested] or [_nothing_tested(first, sample)]
+    tools = first.objective, first.p_values, first.procedure, first.fallback
+    untested = [label for label in segments.labels if not tested or label not in results]
+    return Result(parts, first.guarantee, method, *tools, segments.title, untested)
 
 
 def each_segment(sample: Sample, config: FitConfig) -> Iterator[tuple[Any, Sample]]:
@@ -75,10 +65,14 @@ def each_segment(sample: Sample, config: FitConfig) -> Iterator[tuple[Any, Sampl
     for label, members in zip(segments.labels, segments.members(), strict=True):
         if not len(members):
             continue
-        own = sample.take(members, config.rule)
+        rows, design = sample.rows.take(members), sample.design.take(members)
         if is_by_class(config.risks[0]):
-            own = replace(own, design=own.design.in_class(own.rows.load().truth[0]))
-        yield label, own
+            design = design.in_class(rows.load().truth[0])
+        seed, name = seed_for(sample.seed, rows, config.rule), segments.name(label)
+        yield (
+            label,
+            Sample(rows, [None] * len(config.risks), design, seed, sample.look, label, name),
+        )
 
 
 def config_in_segment(config: FitConfig, label: Any) -> FitConfig:
@@ -93,10 +87,12 @@ def share_of_delta(delta: float | None, n_segments: int, may_overlap: bool) -> f
     return delta / n_segments if may_overlap else -math.expm1(math.log1p(-delta) / n_segments)
 
 
-def _nothing_tested(largest: Part, is_grouped: bool) -> Part:
-    size = counted(largest.n_units, "independent group" if is_grouped else "row")
-    table = {name: column[:0] for name, column in largest.table.items()}
-    return Part(table, [], None, None, 0, [f"No segment reaches min_size: the largest has {size}."])
+def _nothing_tested(largest: Result, sample: Sample) -> Part:
+    (part,) = largest.parts
+    size = counted(part.n_units, "independent group" if sample.design.is_grouped else "row")
+    table = {name: column[:0] for name, column in part.table.items()}
+    reason = f"No segment reaches min_size: the largest has {size}."
+    return Part(table, [], None, None, diagnosis=[reason], look=sample.look)
 
 
 def _check_classes_are_apart(sample: Sample, config: FitConfig) -> None:

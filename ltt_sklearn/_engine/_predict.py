@@ -14,9 +14,8 @@ from ltt_sklearn._engine._sample import FitConfig, Sample
 from ltt_sklearn._engine._sweep import outcome_at
 from ltt_sklearn._inputs._labels import check_group_types
 from ltt_sklearn._inputs._lists import for_user
-from ltt_sklearn._inputs._outputs import model_classes
+from ltt_sklearn._inputs._outputs import Task, model_classes
 from ltt_sklearn._inputs._reader import Inputs, Reader
-from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._containers import as_array, take_rows
@@ -210,7 +209,7 @@ def safe_setting(sample: Sample, config: FitConfig) -> Setting:
     if rows.task.has_lists and not rows.outputs.size:  # Any setting is safe on empty lists.
         return {}
     for setting in ends:
-        if all(_is_safe(config, each, setting) for each in (rows, _with_other_labels(rows))):
+        if all(_is_safe(config, each, setting) for each in (rows, rows.with_other_labels())):
             return dict(setting)
     return {}
 
@@ -222,14 +221,6 @@ def _some_rows(sample: Sample) -> Rows:
     if isinstance(sample.rows, Rows) and sample.rows.outputs.ndim == 1:
         positions = np.append(positions, sample.rows.outputs.argmin())
     return sample.rows.take(positions).load()
-
-
-def _with_other_labels(rows: Rows) -> Rows:
-    if rows.task.kind == "multilabel":
-        return replace(rows, truth=~rows.truth)
-    if rows.task.kind == "regression":
-        return replace(rows, truth=rows.truth + 1e6 * (1 + np.abs(rows.truth).max()))
-    return replace(rows, truth=(rows.truth.astype(np.intp) + 1) % len(rows.task.classes))
 
 
 def _is_safe(config: FitConfig, rows: Rows, setting: Setting) -> bool:

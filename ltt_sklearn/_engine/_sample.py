@@ -15,9 +15,8 @@ from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._core._outcome import Rows, row_width
 from ltt_sklearn._engine._objective import Objective
 from ltt_sklearn._inputs._lists import Lists, check_same_shapes
-from ltt_sklearn._inputs._outputs import model_lists, model_scores
+from ltt_sklearn._inputs._outputs import Task, model_lists, model_scores, seed_scores
 from ltt_sklearn._inputs._reader import run_in_batches
-from ltt_sklearn._inputs._task import Task, seed_scores
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import take_rows
 from ltt_sklearn._utils._parallel import BATCH_CELLS, Workers
@@ -50,8 +49,7 @@ class PendingRows:
 
     def take(self, rows: Array | slice) -> "PendingRows":
         """Select rows by position."""
-        data = {name: take_rows(values, rows) for name, values in self.data.items()}
-        X = take_rows(self.X, rows)
+        X, data = take_rows(self.X, rows), take_rows(self.data, rows)
         return replace(self, X=X, y=self.y[rows], data=data, positions=self.positions[rows])
 
     def batches(self, workers: Workers) -> Iterator[Rows]:
@@ -65,7 +63,8 @@ class PendingRows:
         task = self.task
         run = model_lists if task.has_lists else model_scores
         outputs = run_in_batches(run, self.model, task.method, self.X, Workers(self.batch_size))
-        check_same_shapes(outputs, self.y, self.positions)
+        if task.has_lists:
+            check_same_shapes(outputs, self.y, self.positions)
         return Rows(task, task.check_outputs(outputs), task.encode(self.y), self.data)
 
 
@@ -77,6 +76,9 @@ class Sample:
     segments: list[Segments | None]
     design: Design
     seed: Seed
+    look: int | None = None  # Of partial_fit.
+    segment: Any = None  # Set, with its name, if these rows are one segment that is tested alone.
+    segment_name: str | None = None
     _digests: list[str] = field(default_factory=list)  # Of pending rows, once they have passed.
 
     def __len__(self) -> int:
@@ -87,11 +89,10 @@ class Sample:
         """Return the rows of some units."""
         return self.rows.take(self.design.rows_of(units)).load()
 
-    def take(self, rows: Array, rule: BoundRule) -> "Sample":
-        """Return the sample that a fit on these rows alone would have, with no segments."""
-        part = self.rows.take(rows)
-        seed = seed_for(self.seed, part, rule)
-        return Sample(part, [None] * len(self.segments), self.design.take(rows), seed)
+    def describe(self) -> dict[str, int]:
+        """Return the sizes, for a certificate's ``method``."""
+        n_groups = {"n_groups": len(self)} if self.design.is_grouped else {}
+        return {"n_rows": len(self.rows), **n_groups}
 
     def batches(self, workers: Workers) -> Iterator[Rows]:
         """Yield the rows in order: all at once, or as few batches as the jobs can run at a time."""
@@ -114,10 +115,10 @@ class Sample:
 
 
 def make_sample(
-    rows: Rows | PendingRows, risks: list[RiskFunction], design: Design, seed: Seed
+    rows: Any, risks: list[RiskFunction], design: Design, seed: Seed, look: int | None = None
 ) -> Sample:
     """Find each risk's segments among the rows."""
-    return Sample(rows, [find_segments(risk, rows) for risk in risks], design, seed)
+    return Sample(rows, [find_segments(risk, rows) for risk in risks], design, seed, look)
 
 
 def with_outputs(seed: Seed, rows: Rows | PendingRows, rule: BoundRule) -> Seed:

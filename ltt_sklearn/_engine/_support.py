@@ -25,12 +25,12 @@ _COUNTS_ROWS_ALIKE = (
     "random sample, and use LTTCalibrator."
 )
 _NEEDS_LABELS = "requires y to be passed, but the target y is None."
-_NEEDS_A_NUMBER = (
+NEEDS_A_NUMBER = (
     'does not support a target of "best". State a number, or get the bound from LTTCalibrator.fit '
     "with a delta."
 )
 _IN_A_SELECTOR = {
-    "best": _NEEDS_A_NUMBER,
+    "best": NEEDS_A_NUMBER,
     "weights": (
         "does not support sample_weight or group_weight: it needs unweighted calibration rows, "
         "drawn like the rows to select from. Calibrate on a plain random sample, or use "
@@ -55,14 +55,14 @@ _IN_A_FINITE_SAMPLE_SELECTOR = _IN_A_SELECTOR | {
 REFUSED: dict[str, dict[str, str]] = {
     "LTTCalibrator": {},
     "partial_fit": {
-        "best": _NEEDS_A_NUMBER,
+        "best": NEEDS_A_NUMBER,
         "expectation": (
             "needs delta: stopping when you like would void a promise in expectation. Set delta, "
             "such as 0.1, or use fit on a sample of a fixed size."
         ),
     },
     "ActiveCalibrator": {
-        "best": _NEEDS_A_NUMBER,
+        "best": NEEDS_A_NUMBER,
         "expectation": (
             "does not support delta=None: control in expectation is not proved for the rows that "
             "it chooses. Pass a delta such as 0.1."
@@ -90,7 +90,7 @@ REFUSED: dict[str, dict[str, str]] = {
 def check_fixed_targets(name: str, risks: Any) -> None:
     """Refuse a target of "best" where the target must be known in advance."""
     if risks is not None and any(map(is_open, as_risks(risks))):
-        raise ValueError(f"{name} {_NEEDS_A_NUMBER}")
+        raise ValueError(f"{name} {NEEDS_A_NUMBER}")
 
 
 def check_supported(name: str, estimator: Any, y: Any, params: Mapping[str, Any]) -> None:

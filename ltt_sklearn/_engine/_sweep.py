@@ -5,7 +5,7 @@ them. One sweep then sums the losses. What cannot be swept is evaluated λ by λ
 risks are spot-checked, for the faults under which no test is right.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import accumulate
@@ -32,7 +32,7 @@ from ltt_sklearn._inputs._lists import Lists, as_table
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._validation import check_row_by_row, check_size, is_built_in
-from ltt_sklearn.p_values._base import MAX_CELLS
+from ltt_sklearn.p_values._p_values import MAX_CELLS
 from ltt_sklearn.risks import RiskStructure
 from ltt_sklearn.risks._base import Measure
 from ltt_sklearn.rules._base import BoundRule, parameters_of
@@ -77,12 +77,9 @@ def measure(
     found: dict[int, Losses] = {}
     if isinstance(rows.outputs, Lists):
         found = _swept_lists(rule, rows, grid, dict(enumerate(quantities)))
-    for sweep in (
-        sweeps(rule, rows, grid) if rule.tags.cuts and len(found) < len(quantities) else ()
-    ):
+    quickest_first = sweeps(rule, rows, grid)
+    while rule.tags.cuts and len(found) < len(quantities) and (sweep := next(quickest_first, None)):
         found |= _swept(sweep, grid, {k: q for k, q in enumerate(quantities) if k not in found})
-        if len(found) == len(quantities):
-            break
     if left := [k for k in range(len(quantities)) if k not in found]:
         fix = "This rule or loss is evaluated λ by λ: use a coarser grid, or fewer rows."
         check_size(len(rows) * len(grid), MAX_CELLS, "rows times grid points", fix)
@@ -193,33 +190,29 @@ def _finite(cuts: Array) -> Array:
     return cuts[is_finite] if is_finite.any() else np.zeros(1)
 
 
+def _states_at_ends(rule: BoundRule, rows: Rows, is_moved: Callable) -> Iterator[Outcome]:
+    """Yield each state, in which parameter k is at its far end if ``is_moved(k, state)``."""
+    names, end = parameters_of(rule.rule) or [], rule.tags.sign * np.inf
+    for state in range(len(names) + 1):
+        setting = {name: -end if is_moved(k, state) else end for k, name in enumerate(names)}
+        yield rows.outcome(rule.decide(rows.outputs, setting))
+
+
 def _answers(rule: BoundRule, rows: Rows, grid: Grid, cuts: Array) -> Sweep:
     """Move the parameters one after another from one end of their range to the other."""
-    names, sign = parameters_of(rule.rule) or [], rule.tags.sign
-    settings = (
-        {name: -sign * np.inf if k < n_moved else sign * np.inf for k, name in enumerate(names)}
-        for n_moved in range(len(names) + 1)
-    )
-    states = (rows.outcome(rule.decide(rows.outputs, setting)) for setting in settings)
-    cuts = _signed(rule, cuts)[None]
-    flips = tuple(Flips(name, cuts, sign) for name in names)
+    cuts, sign = _signed(rule, cuts)[None], rule.tags.sign
+    flips = tuple(Flips(name, cuts, sign) for name in parameters_of(rule.rule) or [])
     if (ordered := rows.sorted_cuts.pop(rule, None)) is not None:
         for flip in flips:
             flip.counter(grid).use_sorted(_signed(rule, ordered[::sign]))
-    return Sweep(states, flips)
+    return Sweep(_states_at_ends(rule, rows, lambda k, n_moved: k < n_moved), flips)
 
 
 def _stages(rule: BoundRule, rows: Rows, cuts: Array) -> Sweep:
     """Let each model in turn answer every row."""
-    names, sign = parameters_of(rule.rule) or [], rule.tags.sign
-    settings = (
-        {name: -sign * np.inf if k == stage else sign * np.inf for k, name in enumerate(names)}
-        for stage in range(len(names) + 1)
-    )
-    states = (rows.outcome(rule.decide(rows.outputs, setting)) for setting in settings)
-    columns = zip(names, _signed(rule, cuts).T.copy(), strict=True)
-    flips = tuple(Flips(name, column[None], sign) for name, column in columns)
-    return Sweep(states, flips, form=StagedLosses)
+    columns = zip(parameters_of(rule.rule) or [], _signed(rule, cuts).T.copy(), strict=True)
+    flips = tuple(Flips(name, column[None], rule.tags.sign) for name, column in columns)
+    return Sweep(_states_at_ends(rule, rows, lambda k, stage: k == stage), flips, form=StagedLosses)
 
 
 def _signed(rule: BoundRule, values: Any) -> Any:
@@ -400,14 +393,11 @@ def spot_check(
     """
     order = np.argsort(as_table(rows.outputs).reshape(len(rows), -1)[:, 0])
     indices = np.array([len(grid) // 2])
-    if constraint.structure or shape.errors_in or (rule.tags.cuts and not is_built_in(rule.rule)):
+    is_users_rule = not is_built_in(rule.rule)
+    if constraint.structure or shape.errors_in or (rule.tags.cuts and is_users_rule):
         indices = np.unique(np.linspace(0, len(grid) - 1, _N_SETTINGS).round().astype(int))
     settings, among_all = [grid[j] for j in indices], [losses.column(j) for j in indices]
-    if (
-        isinstance(losses, SweptLosses)
-        and rule.tags.kind != "interval"
-        and not is_built_in(rule.rule)
-    ):
+    if is_users_rule and isinstance(losses, SweptLosses) and rule.tags.kind != "interval":
         cut = rule.cuts(rows.outputs, rows.truth)[order[0]].max()  # A tie shows a wrong sign.
         settings.append(dict.fromkeys(grid.values, cut))
         among_all.append(losses.at(settings[-1]))
@@ -419,9 +409,7 @@ def spot_check(
             found.append(alone := quantity.evaluate(outcome))
             pairs = ((a, b[some]) for a, b in zip(alone, expected, strict=True))
             check_row_by_row("decision or loss", pairs, hint=_FOLLOW_THE_CUTS)
-        values, counted = (
-            np.array(each, dtype=np.float64) for each in zip(*found[: len(indices)], strict=True)
-        )
+        values, counted = np.array(found[: len(indices)], dtype=np.float64).swapaxes(0, 1)
         _check_structure(constraint, grid.take(indices), values, counted)
         _check_classes(constraint, shape, part, values, counted)
 

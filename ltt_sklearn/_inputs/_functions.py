@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from ltt_sklearn._inputs._labels import check_labels, encode_labels, order_by_class
 from ltt_sklearn._inputs._lists import Lists, for_user, score_lists
-from ltt_sklearn._inputs._task import are_probabilities
+from ltt_sklearn._inputs._outputs import are_probabilities
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_array, column_names, count_rows

@@ -11,7 +11,13 @@ from scipy import sparse
 
 from ltt_sklearn._inputs._lists import label_lists
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import UnequalRowsError, as_array, column_names, missing
+from ltt_sklearn._utils._containers import (
+    UnequalRowsError,
+    as_array,
+    column_names,
+    missing,
+    with_nan,
+)
 
 NO_LABELS = "Calibration requires y to be passed, but the target y is None."
 
@@ -35,9 +41,7 @@ def as_target(y: Any) -> Any:
     is_nested = array.dtype == object and {list, np.ndarray} & set(map(type, array.flat))
     if array.ndim > 2 or array.shape[1:] == (0,) or is_nested:
         return label_lists(array)
-    if array.ndim == 2 and array.dtype.kind == "O":
-        return np.where(missing(array), np.nan, array)
-    return check_labels(array, "y") if array.ndim == 1 else array
+    return check_labels(array, "y") if array.ndim == 1 else with_nan(array)
 
 
 def check_label_columns(expected: list[Any], y: Any) -> None:

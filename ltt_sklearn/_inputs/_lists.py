@@ -18,9 +18,9 @@ from ltt_sklearn._utils._containers import (
     as_array,
     column_names,
     from_tensor,
-    missing,
     unmask,
 )
+from ltt_sklearn._utils._validation import to_float64
 
 _BLOCK = 2**17  # Items worked on at a time, so that temporary arrays stay small.
 
@@ -202,16 +202,11 @@ def _as_numbers(lists: Lists, name: str) -> Lists:
         return lists
     if values.dtype.kind != "O":
         raise ValueError(f"{name} must hold numbers, got values such as {values[0]!r}.")
-    try:
-        return replace(lists, values=np.where(missing(values), np.nan, values).astype(np.float64))
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers: {error}") from error
+    return replace(lists, values=to_float64(values, f"{name} must hold numbers"))
 
 
 def check_same_shapes(outputs: Any, truth: Any, positions: Array | None = None) -> None:
     """Refuse lists whose scores and labels differ in length; ``positions`` number the rows."""
-    if not (isinstance(outputs, Lists) and isinstance(truth, Lists)):
-        return
     n_dimensions = max(outputs.shapes.shape[1], truth.shapes.shape[1])
     ours, theirs = (_with_dimensions(each.shapes, n_dimensions) for each in (outputs, truth))
     differs = (ours != theirs).any(axis=1) & (outputs.lengths + truth.lengths > 0)

@@ -1,6 +1,6 @@
 """Reading X, y and metadata at every entry point, and checking the scores that they give."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,12 +8,12 @@ import numpy as np
 
 from ltt_sklearn._inputs._labels import as_target, check_label_columns, order_by_class
 from ltt_sklearn._inputs._lists import Lists, label_lists
-from ltt_sklearn._inputs._outputs import is_precomputed, join_precomputed
-from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._outputs import Task, is_precomputed, join_precomputed
 from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import (
     as_array,
+    as_rows,
     check_columns,
     check_rows,
     column_names,
@@ -73,12 +73,12 @@ def read_inputs(
     has_lists: bool = False,
 ) -> Inputs:
     """Check the arguments of any entry point, before the model is run on them."""
-    X, y, target = unmask(_listed(X)), _listed(y), None
+    X, y, target = unmask(as_rows(X)), as_rows(y), None
     if y is not None and count_rows(y, "y"):
         target = label_lists(y) if has_lists else as_target(y)
     if not (has_lists or isinstance(target, Lists)):  # A list of masks looks like one of tables.
         X = join_precomputed(model, X)
-    given = {name: _listed(each) for name, each in (params or {}).items() if each is not None}
+    given = {name: as_rows(each) for name, each in (params or {}).items() if each is not None}
     if y is not None and is_precomputed(model):
         check_label_columns(column_names(X), y)
     n_rows = check_rows(X=X, y=y, **given)
@@ -89,11 +89,6 @@ def read_inputs(
         for name, values in given.items()
     }
     return Inputs(X, target, arrays, n_rows, column_names(y))
-
-
-def _listed(values: Any) -> Any:
-    """Return a generator's rows as a list, and any other container as it is."""
-    return list(values) if isinstance(values, Iterator) else values
 
 
 @dataclass(frozen=True, eq=False)

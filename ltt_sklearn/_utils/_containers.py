@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -106,6 +106,16 @@ def missing(values: Array) -> Array:
     # NA != NA is NA, which has no truth value.
     flags = [value is None or str(value != value) != "False" for value in values.flat]
     return np.array(flags, dtype=bool).reshape(values.shape)
+
+
+def with_nan(values: Array) -> Array:
+    """Write each missing value of an object array as NaN; other arrays stay as they are."""
+    return np.where(missing(values), np.nan, values) if values.dtype.kind == "O" else values
+
+
+def as_rows(values: Any) -> Any:
+    """Return a generator's rows as a list, and any other container as it is."""
+    return list(values) if isinstance(values, Iterator) else values
 
 
 def count_rows(data: Any, name: str = "X") -> int:

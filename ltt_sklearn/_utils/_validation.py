@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import itertools
 import math
 import numbers
 import warnings
@@ -14,7 +15,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import as_array, missing
+from ltt_sklearn._utils._containers import as_array, with_nan
+
+_MOST_BULLETS = 20
 
 
 def check_number(value: Any, name: str, low: float = -np.inf, high: float = np.inf) -> float:
@@ -116,18 +119,20 @@ def check_row_by_row(
             )
 
 
+def to_float64(array: Array, problem: str, fix: str = "") -> Array:
+    """Convert an array, with NaN for its missing values, or raise an error with this message."""
+    try:
+        return with_nan(array).astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{problem} ({error}). {fix}".strip()) from error
+
+
 def as_floats(values: Any, what: str, lowest: bool = False) -> Array:
     """Convert any container of finite numbers to float64; ``lowest`` allows -inf too."""
     array = as_array(values)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {what} must be real numbers.")
-    if array.dtype.kind == "O":
-        array = np.where(missing(array), np.nan, array)
-    try:
-        array = array.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{what} must be numbers: {error}") from error
-    array = np.atleast_1d(array)
+    array = np.atleast_1d(to_float64(array, f"{what} must be numbers"))
     if not (lowest and array.max(initial=0) < np.inf):
         check_finite(np.where(array == -np.inf, 0, array) if lowest else array, what)
     return array
@@ -181,6 +186,14 @@ def listed(items: list[str], most: int) -> str:
     """Join at most ``most`` items, and count the others."""
     more = [f"and {len(items) - most:,} more"] if len(items) > most else []
     return "; ".join([*items[:most], *more])
+
+
+def bullets(items: Iterable[str], count: int, where: str = "") -> list[str]:
+    """Return a line for each of the first of ``count`` items, and say ``where`` the others are."""
+    lines = [f"  - {item}" for item in itertools.islice(items, _MOST_BULLETS)]
+    if count > _MOST_BULLETS:
+        lines.append(f"  - and {count - _MOST_BULLETS:,} more{where and ', listed in ' + where}")
+    return lines
 
 
 def round_up(forecast: float) -> int:

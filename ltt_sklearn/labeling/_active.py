@@ -1,7 +1,7 @@
 """The calibrator that chooses which rows to label."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from sklearn.exceptions import NotFittedError
@@ -12,11 +12,11 @@ from ltt_sklearn._certificate._build import Provenance
 from ltt_sklearn._core._design import Design
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._engine._support import check_supported
-from ltt_sklearn._inputs._outputs import as_model, private_copy, resolve_method
+from ltt_sklearn._inputs._outputs import as_model, private_copy, resolve_method, seed_scores
 from ltt_sklearn._inputs._reader import Inputs, read_inputs
-from ltt_sklearn._inputs._task import seed_scores
 from ltt_sklearn._inputs._wrapper import forget_fit, split_metadata
 from ltt_sklearn._utils import Array
+from ltt_sklearn._utils._containers import as_rows
 from ltt_sklearn._utils._random import Seed, draw_integer
 from ltt_sklearn._utils._validation import (
     check_count,
@@ -311,7 +311,7 @@ class ActiveCalibrator(BaseCalibrator):
 
     def _tell_or_show(self, rows: Array, labels: Any) -> None:
         """Take the oracle's answer. The user never saw it, so a refusal must hand it over."""
-        labels, n_before = list(labels) if isinstance(labels, Iterator) else labels, self.n_labels_
+        labels, n_before = as_rows(labels), self.n_labels_
         try:
             self.tell(rows, labels)
         except ValueError as error:

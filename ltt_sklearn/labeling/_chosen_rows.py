@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ltt_sklearn._core._boundary import smallest_budget
+from ltt_sklearn._core._boundary import fewest_rows
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._core._outcome import Outcome, Rows
 from ltt_sklearn._engine._defaults import for_float32
 from ltt_sklearn._engine._result import Part, Result
 from ltt_sklearn._engine._sample import FitConfig, Sample
-from ltt_sklearn._inputs._task import placeholder_truth
+from ltt_sklearn._inputs._outputs import placeholder_truth
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._validation import counted, declared
 from ltt_sklearn.labeling._pool import LabelingConfig, Labels, Sampler, ScoredPool
@@ -166,7 +166,7 @@ class ChosenRows(Sampler, saved_as="chosen_rows"):
         if not first.n_read:
             had = f"has only {first.n_selected:,} {noun} to test"
         remedy = "A larger budget or a larger pool may help."
-        if first.n_selected < smallest_budget(alpha, self.search.delta):
+        if first.n_selected < fewest_rows(alpha, self.search.delta):
             remedy = f"The pool has too few {noun}. Use a larger pool."
         top = errors[(self.search.scores >= first.threshold) & (errors != UNKNOWN)]
         if top.sum() > alpha * len(top):

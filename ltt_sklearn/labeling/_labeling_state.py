@@ -15,7 +15,7 @@ from ltt_sklearn._utils._containers import (
     check_index,
     check_rows,
     from_tensor,
-    missing,
+    with_nan,
 )
 from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._resuming import (
@@ -194,8 +194,8 @@ class LabelingState(PlainState, saved_as="labeling_state"):
             labels = [as_array([from_tensor(each)]).tolist()[0] for each in given]
         elif not isinstance(given, Mapping):
             array = as_array(given)
-            if array.dtype == object and not isinstance(given, np.ndarray):
-                array = np.where(missing(array), np.nan, array)  # A table's blank is no skip.
+            if not isinstance(given, np.ndarray):
+                array = with_nan(array)  # A table's blank is no skip.
             labels = array.tolist()
         if not isinstance(labels, list) or len(labels) != n_rows:
             got = (

@@ -17,12 +17,12 @@ from ltt_sklearn._engine._objective import make_objective
 from ltt_sklearn._engine._result import Result
 from ltt_sklearn._engine._sample import FitConfig, Sample, make_sample
 from ltt_sklearn._inputs._labels import as_target
-from ltt_sklearn._inputs._reader import Inputs, Reader
-from ltt_sklearn._inputs._task import (
+from ltt_sklearn._inputs._outputs import (
     Task,
     are_probabilities,
     placeholder_truth,
 )
+from ltt_sklearn._inputs._reader import Inputs, Reader
 from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._containers import take_rows
@@ -102,8 +102,7 @@ class ScoredPool(PlainState, saved_as="pool"):
         truth = placeholder_truth(self.task, outputs)
         if known := [at for at, label in enumerate(labels) if label is not None]:
             truth[known] = self.task.encode(as_target([labels[at] for at in known]))
-        data = {name: take_rows(values, positions) for name, values in self.data.items()}
-        return Rows(self.task, outputs, truth, data)
+        return Rows(self.task, outputs, truth, take_rows(self.data, positions))
 
     def sample(self, rows: Rows, seed: int) -> Sample:
         """Return some rows as independent, unweighted calibration rows."""

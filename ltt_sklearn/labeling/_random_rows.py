@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ltt_sklearn._core._boundary import fewest_rows
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._outcome import Decision, Outcome, Rows
 from ltt_sklearn._engine._calibrate import calibrate
-from ltt_sklearn._engine._diagnosis import fewest_rows
 from ltt_sklearn._engine._result import Result
 from ltt_sklearn._engine._sample import FitConfig, Sample
-from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._outputs import Task
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import take_rows
 from ltt_sklearn._utils._parallel import Workers
@@ -186,11 +186,8 @@ class WorstLabel(RiskFunction):
 
     def _worst(self, outcome: Outcome) -> tuple[Array, Array]:
         """Return each skipped row's loss, scaled to [0, 1], and whether it counts."""
-        skipped, task, structure = (
-            np.flatnonzero(outcome.data[_SKIPPED]),
-            self.task,
-            self._shape.structure,
-        )
+        skipped = np.flatnonzero(outcome.data[_SKIPPED])
+        task, structure = self.task, self._shape.structure
         # The spot check of a user's rule wants a monotone risk to count the same rows at each λ.
         may_try = self.rule_is_built_in or structure != "monotone"
         if not (may_try and task.kind != "multilabel" and 0 < len(task.classes) <= _MOST_CLASSES):
@@ -200,7 +197,7 @@ class WorstLabel(RiskFunction):
 
         n_classes = len(task.classes)
         repeated = np.repeat(skipped, n_classes)
-        data = {name: take_rows(values, repeated) for name, values in outcome.data.items()}
+        data = take_rows(outcome.data, repeated)
         truth = np.tile(np.arange(n_classes), len(skipped))
         tried = Rows(task, data[_OUTPUTS], truth, data).outcome(self._decision(outcome, repeated))
         loss, counts = checked_losses(self.risk, self._constraint, tried)

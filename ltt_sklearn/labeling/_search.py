@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ltt_sklearn._core._boundary import Boundary, smallest_budget
+from ltt_sklearn._core._boundary import Boundary, fewest_rows
 from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
 
@@ -138,7 +138,7 @@ class ThresholdSearch(PlainState, saved_as="search"):
             planning, self._test_rows = planning[:n_planning], planning[n_planning:]
         self._order_seed = rng.integers(2**63, size=4)
         # The pilot takes at most a quarter of what the budget has beyond the shortest test.
-        spare = max(self.budget - smallest_budget(alpha, delta), 0)
+        spare = max(self.budget - fewest_rows(alpha, delta), 0)
         step_size = min(round(STEP_SIZE * math.sqrt(budget)), spare // (4 * N_STEPS))
         error_rate = min(DEEPER_BELOW * alpha, (1 + alpha) / 2)
         pilot = Pilot(planning, self.scores[planning], step_size, error_rate)
@@ -198,7 +198,7 @@ class ThresholdSearch(PlainState, saved_as="search"):
     def _fix_cuts(self, pilot: "Pilot") -> "CutSequence":
         """Fix the cuts and the horizon from the pilot, and only then order the test rows."""
         horizon = self.budget - self.n_labels
-        shortest = smallest_budget(self.alpha, self.delta)
+        shortest = fewest_rows(self.alpha, self.delta)
         share = START * (shortest / horizon) ** START_POWER
         first_rank = min(share, 1) * pilot.rank
         if self.scope == "future":
@@ -438,10 +438,10 @@ def check_budget(budget: int, needed: int, delta: float) -> None:
 def _check_search_budget(
     scores: Array, alpha: float, delta: float, budget: int, scope: str
 ) -> None:
-    needed = smallest_budget(alpha, delta)
+    needed = fewest_rows(alpha, delta)
     if scope == "pool" and budget < needed:
         # Such a budget has no pilot, so the first cut is known. A small cut needs fewer labels.
         top = np.sort(scores[scores > -np.inf])[-FIRST_RANK:]
         if len(top):
-            needed = smallest_budget(alpha, delta, int(np.count_nonzero(scores >= top[0])))
+            needed = fewest_rows(alpha, delta, int(np.count_nonzero(scores >= top[0])))
     check_budget(budget, needed, delta)

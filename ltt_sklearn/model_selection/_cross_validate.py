@@ -9,8 +9,9 @@ from scipy.stats import binom, t
 from sklearn.base import clone
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, check_cv
 
-from ltt_sklearn._calibrator._base import BaseCalibrator, Certifier, Observed, held_out
+from ltt_sklearn._calibrator._base import BaseCalibrator, Observed, held_out, result_of
 from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._engine._result import Result
 from ltt_sklearn._engine._support import check_fixed_targets
 from ltt_sklearn._engine._sweep import one_column
 from ltt_sklearn._inputs._labels import as_target
@@ -22,7 +23,7 @@ from ltt_sklearn._utils._random import make_seed
 from ltt_sklearn._utils._validation import check_count, check_share
 from ltt_sklearn.model_selection._folds import Table, quiet, read_table, unwrap
 from ltt_sklearn.p_values import BestBet, Binomial, CentralLimit, LossSummary, PValue
-from ltt_sklearn.p_values._base import checked_p_values
+from ltt_sklearn.p_values._p_values import checked_p_values
 
 _MOST_LISTED = 20
 _FIGURES = {
@@ -289,7 +290,8 @@ def _run_split(
     measured = {(c.risk_index, c.group): losses for c, losses in observed}
     nothing, is_about_the_mean = one_column(np.empty(0)), fitted.certificate_.delta is None
     targets, promised = [], []
-    for constraint, is_certified in _claims(fitted):
+    result = result_of(fitted)
+    for constraint, is_certified in _claims(result, fitted.constraints_):
         is_promised = is_certified or is_about_the_mean  # The mean includes the safest λ.
         losses = measured.get((constraint.risk_index, constraint.group)) if is_promised else None
         targets.append(Observed(constraint, nothing if losses is None else losses))
@@ -305,30 +307,22 @@ def _run_split(
         row[f"{name}_estimate"], row[f"{name}_count"] = each.estimate, count
         if count:
             excess[name] = each.losses.total()[0] / count - each.constraint.unit_alpha
-    row |= figures | _setting_columns(fitted)
+    row |= figures
+    for segment, part in result.chosen.items():
+        suffix = f"[{segment}]" if result.is_separate else ""
+        row |= {f"param_{name}{suffix}": value for name, value in part.setting.items()}
     return _Split(row, [each.constraint for each in targets], excess)
 
 
-def _claims(fitted: Certifier) -> list[tuple[Constraint, bool]]:
+def _claims(result: Result, constraints: list[Constraint]) -> list[tuple[Constraint, bool]]:
     """Return each constraint under a name of its own, and whether it is certified."""
-    groups = {each["name"]: each for each in fitted.certificate_.groups}
-    if not groups:
-        return [(each, fitted.certified_) for each in fitted.constraints_]
+    if not result.is_separate:
+        return [(each, result.is_certified) for each in constraints]
     return [
-        (replace(each, name=f"{each.name}[{group['group']}]"), group["certified"])
-        for each in fitted.constraints_
-        for group in [groups[each.group]]
+        (replace(each, name=f"{each.name}[{part.segment}]"), part.chosen is not None)
+        for part in result.latest
+        for each in part.constraints
     ]
-
-
-def _setting_columns(fitted: Certifier) -> dict[str, Any]:
-    groups = [each for each in fitted.certificate_.groups if each["certified"]]
-    settings = {f"[{each['group']}]": each["setting"] for each in groups}
-    return {
-        f"param_{name}{suffix}": value
-        for suffix, setting in (settings or {"": fitted.best_lambda_ or {}}).items()
-        for name, value in setting.items()
-    }
 
 
 def _p_of_a_high_mean(splits: list[_Split], constraint: Constraint) -> float:

@@ -17,7 +17,7 @@ from ltt_sklearn._inputs._reader import read_inputs
 from ltt_sklearn._inputs._wrapper import is_per_row, requested
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import column_names, count_rows, is_dict, take_rows
+from ltt_sklearn._utils._containers import as_rows, column_names, count_rows, is_dict, take_rows
 from ltt_sklearn.exceptions import (
     NotCertifiedWarning,
     SelectionStallWarning,
@@ -90,7 +90,7 @@ def _groups_argument(estimator: Any) -> str | None:
 def read_table(certifier: Any, X: Any, y: Any, params: dict[str, Any]) -> Table:
     """Check that X, y and the per-row arguments for this estimator have as many rows."""
     params = {name: values for name, values in params.items() if values is not None}
-    y = list(y) if isinstance(y, Iterator) else y
+    y = as_rows(y)
     own, n_rows = requested(certifier, "fit"), as_target(y).shape[0]
     whole = {
         name: params.pop(name)
@@ -117,20 +117,30 @@ def quiet() -> Iterator[None]:
         yield
 
 
-def unwrap(estimator: Any, X: Any = None) -> tuple[Any, Any]:
-    """Return the calibrator or selector inside searches and Pipelines, and X as it arrives."""
-    inner = estimator
-    while not isinstance(inner, Certifier):
+def find_inner(estimator: Any) -> tuple[Any, list[Pipeline]]:
+    """Return the estimator inside searches and Pipelines, and the steps that X passes before it."""
+    inner, steps = estimator, []
+    while isinstance(inner, BaseEstimator) and not isinstance(inner, Certifier):
         if isinstance(inner, Pipeline):
-            X = X if X is None or len(inner) == 1 else inner[:-1].transform(X)
+            steps += [inner[:-1]] if len(inner) > 1 else []
             inner = inner[-1]
-        elif isinstance(inner, BaseEstimator) and hasattr(inner, "calibrator"):
+        elif hasattr(inner, "calibrator"):
             inner = getattr(inner, "best_estimator_", inner.calibrator)
-        elif isinstance(inner, BaseEstimator) and hasattr(inner, "refit"):
+        elif hasattr(inner, "refit"):
             inner = getattr(inner, "best_estimator_", inner.estimator)
         else:
-            raise TypeError(
-                "estimator must be an LTTCalibrator or an IICOSSelector, or a search or Pipeline "
-                f"that ends in one; got {type(inner).__name__}."
-            )
+            break
+    return inner, steps
+
+
+def unwrap(estimator: Any, X: Any = None) -> tuple[Any, Any]:
+    """Return the calibrator or selector inside searches and Pipelines, and X as it arrives."""
+    inner, steps = find_inner(estimator)
+    if not isinstance(inner, Certifier):
+        raise TypeError(
+            "estimator must be an LTTCalibrator or an IICOSSelector, or a search or Pipeline "
+            f"that ends in one; got {type(inner).__name__}."
+        )
+    for step in () if X is None else steps:
+        X = step.transform(X)
     return inner, X

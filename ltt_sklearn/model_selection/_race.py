@@ -11,9 +11,8 @@ from sklearn.base import BaseEstimator
 from ltt_sklearn._certificate._build import build_table_certificate, versions
 from ltt_sklearn._certificate._certificate import Certificate
 from ltt_sklearn._certificate._wording import FRESH_ROWS
-from ltt_sklearn._core._boundary import Boundary, smallest_budget
+from ltt_sklearn._core._boundary import Boundary, fewest_rows
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._engine._diagnosis import describe_evidence
 from ltt_sklearn._engine._result import Part, Table
 from ltt_sklearn._saving import PlainState, Saved
 from ltt_sklearn._utils import Array
@@ -238,7 +237,7 @@ class Race(Saved, BaseEstimator):
 
         check_size(n_rows, _MAX_ROWS, "rows for a race", "Use a random sample of them.")
         strictest = min(targets, key=targets.__getitem__)
-        fewest = smallest_budget(targets[strictest], delta / len(costs))
+        fewest = fewest_rows(targets[strictest], delta / len(costs))
         if n_rows < fewest:
             raise ValueError(
                 f"n_rows={n_rows} is too few for any certificate. Even with no failure, the target "
@@ -479,9 +478,7 @@ def _diagnose(table: Table, constraints: list[Constraint], n_rows: int) -> list[
     ratios = is_open * estimates / [[each.alpha] for each in constraints]
     index = int(ratios.max(axis=0).argmin())
     k = int(ratios[:, index].argmax())
-    observed = describe_evidence(
-        constraints[k], estimates[k, index], int(table["n_evaluations"][index])
-    )
+    observed = constraints[k].evidence(estimates[k, index], int(table["n_evaluations"][index]))
     remedy = "Every candidate missed a target on its rows. Improve them, or choose a looser target."
     if ratios[k, index] < 1:
         remedy = (

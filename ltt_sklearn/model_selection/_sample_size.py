@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr, ndtri
 
+from ltt_sklearn._core._boundary import fewest_rows
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import probability_axis
 from ltt_sklearn._core._losses import CountedLosses
@@ -22,10 +23,9 @@ from ltt_sklearn._engine._defaults import (
     default_grid_size,
     default_rule,
 )
-from ltt_sklearn._engine._diagnosis import fewest_rows
 from ltt_sklearn._engine._per_segment import share_of_delta
 from ltt_sklearn._engine._support import check_fixed_targets
-from ltt_sklearn._inputs._task import Task, classification_task
+from ltt_sklearn._inputs._outputs import Task, classification_task
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import (
     check_count,
@@ -35,7 +35,7 @@ from ltt_sklearn._utils._validation import (
     declared,
 )
 from ltt_sklearn.p_values import BestBet, Betting, HoeffdingBentkus, LossSummary, PValue
-from ltt_sklearn.p_values._base import checked_p_values
+from ltt_sklearn.p_values._p_values import checked_p_values
 from ltt_sklearn.procedures import FixedSequence, FWERProcedure, PerRisk, UniformBand
 from ltt_sklearn.procedures._band import band_levels, is_monotone_in_two, level_at_any_pair
 from ltt_sklearn.risks import PerGroup, RiskFunction

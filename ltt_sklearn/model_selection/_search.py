@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._calibrator._base import record_seed
 from ltt_sklearn._calibrator._calibrator import LTTCalibrator, read_design
-from ltt_sklearn._certificate._wording import failure_warning
+from ltt_sklearn._certificate._summary import failure_warning
 from ltt_sklearn._inputs._callers import find_callers
 from ltt_sklearn._inputs._labels import as_target
 from ltt_sklearn._inputs._reader import SAMPLING_NAMES, Inputs

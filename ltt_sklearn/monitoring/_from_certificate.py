@@ -4,17 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ltt_sklearn import risks, rules
 from ltt_sklearn._calibrator._base import Deployment
 from ltt_sklearn._certificate._apply import deploy
-from ltt_sklearn._certificate._certificate import Certificate, as_kept
+from ltt_sklearn._certificate._certificate import Certificate, as_kept_segments, check_output_names
 from ltt_sklearn._core._design import Design
 from ltt_sklearn._engine._predict import DeployedRule
-from ltt_sklearn._inputs._labels import encode_groups
 from ltt_sklearn._inputs._reader import Inputs, read_inputs
-from ltt_sklearn._utils._containers import check_columns, column_names
+from ltt_sklearn._utils._containers import column_names
 from ltt_sklearn.risks import PerGroup, RiskFunction
 from ltt_sklearn.risks._groups import segment_needs
 
@@ -35,14 +32,8 @@ def deployment_from(certificate: Certificate, needs_risks: bool) -> Deployment:
         )
     certified = [_make_risk(entry) for entry in certificate.risks]
     segments: list[Any] = [list(entry.get("segments", ())) for entry in certificate.risks]
-    deployed = deploy(certificate, None)[0]
-    if certificate.group_by not in (None, "y"):
-        by: Any = (
-            certificate.risks[0]["by"] if certified else str(certificate.group_by).split(" and ")
-        )
-        deployed = replace(
-            deployed, segment_by=PerGroup(risks.Coverage(), by)
-        )  # Only `by` is read.
+    by = certificate.risks[0].get("by") if certified else str(certificate.group_by).split(" and ")
+    deployed = deploy(certificate, None, by)[0]
     cap = certificate.method.get("max_rows_per_group")
     most = certificate.method.get("max_sample_weight")
     design = Design(cap=cap or 1, max_sample_weight=most, is_grouped=cap is not None)
@@ -71,10 +62,7 @@ def read_outputs(
         if is_empty:
             return deployed, inputs
         y, params = inputs.y, inputs.params
-    if names := column_names(outputs):
-        check_columns(
-            list(certificate.column_names), dict.fromkeys(as_kept(names, certificate.column_names))
-        )
+    check_output_names(certificate, outputs)
     with_model, X = deploy(certificate, outputs)
     return replace(with_model, segment_by=deployed.segment_by), with_model.reader.read(X, y, params)
 
@@ -89,6 +77,5 @@ def with_saved_segments(
     params = dict(inputs.params)
     given = names.intersection([*params, *column_names(inputs.X)])
     for name, values in inputs.metadata(given).items():
-        codes, labels = encode_groups(values, "The segment")
-        params[name] = np.fromiter(as_kept(labels, known), object, len(labels))[codes]
+        params[name] = as_kept_segments(values, known, "The segment")
     return inputs._replace(params=params)

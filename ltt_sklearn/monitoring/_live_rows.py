@@ -12,17 +12,26 @@ from ltt_sklearn._core._outcome import Decision, Outcome, Rows, make_rows, read_
 from ltt_sklearn._engine._predict import DeployedRule
 from ltt_sklearn._inputs._labels import check_group_types, encode_groups, show_group
 from ltt_sklearn._inputs._lists import as_table
+from ltt_sklearn._inputs._outputs import Task
 from ltt_sklearn._inputs._reader import Inputs
-from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_array, missing
 from ltt_sklearn._utils._resuming import hash_rows, scramble
-from ltt_sklearn._utils._validation import listed
+from ltt_sklearn._utils._validation import listed, to_float64
 from ltt_sklearn.risks._groups import Segments
 from ltt_sklearn.rules._base import BoundRule
 
 REMEMBERED = 10_000  # Groups, or periods.
 _METHODS = {"set": "predict_set", "interval": "predict_interval"}
+
+_HOW_TO_PASS = {
+    "groups": (
+        "Pass groups in the order in which they started, each with all its rows in one update. If "
+        "one is unfinished, the groups that started after it must wait too. If groups come back, "
+        "as customers do, make a new monitor and pass period=, such as the day, in every update."
+    ),
+    "period": "Pass each period once, with all its rows in one update, when its labels are in.",
+}
 
 
 def read_outcome(
@@ -112,10 +121,7 @@ def _read_numbers(values: Array, rule: BoundRule) -> Decision:
     if values.ndim == 1 and rule.may_decline and task.abstain_label is not None:
         values = np.where(_is_marked(values, task), np.nan, values)
     if values.dtype.kind == "O":
-        try:
-            values = np.where(missing(values), np.nan, values).astype(np.float64)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"decisions must be numbers, or the abstain_label: {error}") from error
+        values = to_float64(values, "decisions must be numbers, or the abstain_label")
     return read_decision(values, task, values)
 
 
@@ -186,16 +192,14 @@ def _shuffle_keys(labels: list[Any], sizes: Array, ends: Array) -> Array:
     return scramble(hashes + salts[ends])
 
 
-def remember_groups(recent: dict[Any, None], labels: list[Any]) -> dict[Any, None]:
-    """Return the latest groups' labels, in order. Refuse groups that came before."""
-    check_group_types(recent, labels, "groups")
+def remember_labels(recent: dict[Any, None], labels: list[Any], name: str) -> dict[Any, None]:
+    """Return the latest labels of "groups" or "period", in order. Refuse those that came before."""
+    check_group_types(recent, labels, name)
     if repeated := [show_group(label) for label in labels if label in recent]:
+        unit = name.removesuffix("s")
         raise ValueError(
-            f"These groups were in an earlier update: {listed(repeated, 5)}. A group that is "
-            "counted twice raises false alarms. Pass groups in the order in which they started, "
-            "each with all its rows in one update. If one is unfinished, the groups that started "
-            "after it must wait too. If groups come back, as customers do, make a new monitor and "
-            "pass period=, such as the day, in every update."
+            f"These {unit}s were in an earlier update: {listed(repeated, 5)}. A {unit} that is "
+            f"counted twice raises false alarms. {_HOW_TO_PASS[name]}"
         )
     return dict.fromkeys([*recent, *labels][-REMEMBERED:])
 
@@ -208,18 +212,6 @@ def split_periods(period: Array) -> dict[Any, Array]:
     if np.count_nonzero(np.diff(codes)) < len(labels):
         periods.sort(key=lambda each: each[1][0])
     return dict(periods)
-
-
-def remember_periods(recent: dict[Any, None], labels: list[Any]) -> dict[Any, None]:
-    """Return the latest periods' labels, in order. Refuse periods that came before."""
-    check_group_types(recent, labels, "period")
-    if repeated := [show_group(label) for label in labels if label in recent]:
-        raise ValueError(
-            f"These periods were in an earlier update: {listed(repeated, 5)}. A period that is "
-            "counted twice raises false alarms. Pass each period once, with all its rows in one "
-            "update: wait until its labels are in."
-        )
-    return dict.fromkeys([*recent, *labels][-REMEMBERED:])
 
 
 _LOG_LEVEL = np.log(1e-9)

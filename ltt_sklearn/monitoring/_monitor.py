@@ -7,13 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from ltt_sklearn._calibrator._base import BaseCalibrator, deployment_of
 from ltt_sklearn._certificate._certificate import Certificate
-from ltt_sklearn._core._constraint import Constraint
+from ltt_sklearn._certificate._wording import name_rule, word_alarm, word_monitor_promise
 from ltt_sklearn._core._design import WEIGHT_NAMES, Design, check_group_size
-from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._core._outcome import Decision, MissingLabelsError, Outcome, Rows
 from ltt_sklearn._engine._predict import DeployedRule
 from ltt_sklearn._inputs._labels import check_label_columns, encode_groups
@@ -21,8 +19,8 @@ from ltt_sklearn._inputs._reader import SAMPLING_NAMES, Inputs, read_inputs
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._resuming import check_new_rows, no_rows, remember
-from ltt_sklearn._utils._validation import check_number, check_share, counted, listed
-from ltt_sklearn.model_selection._folds import unwrap
+from ltt_sklearn._utils._validation import bullets, check_number, check_share, counted, listed
+from ltt_sklearn.model_selection._folds import find_inner
 from ltt_sklearn.monitoring._detector import Detector, TargetState
 from ltt_sklearn.monitoring._from_certificate import (
     deployment_from,
@@ -33,16 +31,14 @@ from ltt_sklearn.monitoring._live_rows import (
     hash_live_rows,
     read_outcome,
     reading_order,
-    remember_groups,
-    remember_periods,
+    remember_labels,
     shuffle_keys_if_sorted,
     split_periods,
 )
 from ltt_sklearn.monitoring._targets import Masses, RowFilter, watched_risks
 from ltt_sklearn.risks import F1, RiskFunction
-from ltt_sklearn.risks._agreement import is_about_agreement
 from ltt_sklearn.risks._base import needs_of
-from ltt_sklearn.risks._constraints import as_risks, ungrouped
+from ltt_sklearn.risks._constraints import as_risks, is_about_agreement, ungrouped
 from ltt_sklearn.risks._groups import Segments
 
 
@@ -102,13 +98,17 @@ class RiskMonitor(Saved):
     ) -> None:
         self._false_alarm = check_share(false_alarm, "false_alarm")
         self._takes_outputs = isinstance(estimator, Certificate)
+        inner, steps = find_inner(estimator)
+        self._steps = copy.deepcopy(steps)  # A refit changes them in place.
         if self._takes_outputs:
             deployment = deployment_from(estimator, needs_risks=risk is None)
-            self._steps = []
+        elif isinstance(inner, BaseCalibrator):
+            deployment = deployment_of(inner)
         else:
-            calibrator = _find_calibrator(estimator)
-            deployment = deployment_of(calibrator)
-            self._steps = _steps_before(calibrator, estimator)
+            raise TypeError(
+                "estimator must be a fitted calibrator, a search or Pipeline that ends in one, or "
+                f"a Certificate; got {type(inner).__name__}."
+            )
         self._deployed = deployment.rule
         self._certificate = deployment.certificate
         self._certified_risks = deployment.risks
@@ -192,17 +192,17 @@ class RiskMonitor(Saved):
         last two are NaN without an alarm. A target that the rows can say nothing about, such as
         recall given only flagged rows, is not ``watched``, and its estimate is NaN.
         """
-        watches = target_states(self)
+        states = target_states(self)
         hidden = self._hidden(self._filters)
         columns = {
-            name: np.array([getattr(each.detector, name) for each in watches], float)
+            name: np.array([getattr(each.detector, name) for each in states], float)
             for name in ("evidence", "alarm_level", "alarm_at", "change_at")
         }
         return {
-            "name": np.array([each.constraint.name for each in watches]),
-            "target": np.array([each.constraint.target for each in watches]),
-            "estimate": np.array([each.estimate()[1] for each in watches]),
-            "count": np.array([each.history.count for each in watches]),
+            "name": np.array([each.constraint.name for each in states]),
+            "target": np.array([each.constraint.target for each in states]),
+            "estimate": np.array([each.estimate()[1] for each in states]),
+            "count": np.array([each.history.count for each in states]),
             "watched": np.array([key not in hidden for key in self._targets]),
             "alarm": ~np.isnan(columns["alarm_at"]),
             **columns,
@@ -294,22 +294,29 @@ class RiskMonitor(Saved):
         summary : str
             Plain text, to print or to log.
         """
-        certificate, is_grouped = self._certificate, self._design.is_grouped
-        hidden = self._hidden(self._filters)
-        watches = [each for key, each in self._targets.items() if key not in hidden]
-        unwatched = [(self._targets[key].constraint, kept) for key, kept in hidden.items()]
-        certified = {(c.metric, c.group, c.target) for c in certificate.claims if c.certified}
-        targets = [each.constraint for each in watches]
-        is_certified = all((c.metric, c.group, round(c.target, 15)) in certified for c in targets)
-        return "\n".join(
-            _describe_targets(watches, self._n_seen)
-            + _describe_unwatched(unwatched)
-            + _describe_left_out(self._left_out, self._n_unknown)
-            + _describe_alarm(certificate, is_certified, self.alarm)
-            + _describe_guarantee(
-                certificate, self._false_alarm, is_grouped, bool(self._recent_periods)
-            )
+        certificate, hidden = self._certificate, self._hidden(self._filters)
+        watched = [each for key, each in self._targets.items() if key not in hidden]
+        lines = _describe_targets(watched, self._n_seen)
+        unwatched = (
+            f'"{self._targets[key].constraint.statement()}": not watched, because the updates hold '
+            f"only {kept} rows. To watch it, pass the other rows too, mixed with them in time "
+            "order."
+            for key, kept in hidden.items()
         )
+        lines += bullets(unwatched, len(hidden), "results")
+        if self._left_out:
+            lines.append(f"Not watched, for lack of a certificate: {listed(self._left_out, 10)}.")
+        if self._n_unknown:
+            rows = counted(self._n_unknown, "row")
+            lines.append(f"Not watched: {rows} in segments that were not known in advance.")
+        certified = {(c.metric, c.group, c.target) for c in certificate.claims if c.certified}
+        targets = [each.constraint for each in watched]
+        is_certified = all((c.metric, c.group, round(c.target, 15)) in certified for c in targets)
+        lines += word_alarm(certificate, is_certified, self.alarm)
+        lines.append(f"Rule: {name_rule(certificate)}, as deployed when this monitor was made.")
+        has_periods = bool(self._recent_periods)
+        lines += word_monitor_promise(self._false_alarm, self._design.is_grouped, has_periods)
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"<RiskMonitor: {self._n_seen:,} rows seen, alarm_at={self.alarm_at}>"
@@ -372,7 +379,7 @@ class RiskMonitor(Saved):
             turns, ends = reading_order(design.codes, to_hash, self._n_seen)
             order = np.argsort(turns)
             labels = [design.labels[code] for code in order.tolist()]
-            changes["_recent_groups"] = remember_groups(self._recent_groups, labels)
+            changes["_recent_groups"] = remember_labels(self._recent_groups, labels, "groups")
             design = replace(design, codes=turns[design.codes], labels=labels)
             read_at = ends[order]
         keys = None
@@ -397,7 +404,7 @@ class RiskMonitor(Saved):
     ) -> dict[str, Any]:
         """Do as ``_state_after`` does, where a unit is one group's rows in one period."""
         periods = split_periods(period)
-        recent = remember_periods(self._recent_periods, list(periods))
+        recent = remember_labels(self._recent_periods, list(periods), "period")
         turns = np.empty(len(rows), np.int64)  # The position of each unit's period.
         for turn, members in enumerate(periods.values()):
             turns[members] = turn
@@ -513,151 +520,32 @@ def target_states(monitor: RiskMonitor) -> list[TargetState]:
     return [each.restarted() if key in hidden else each for key, each in monitor._targets.items()]
 
 
-def _find_calibrator(estimator: Any) -> BaseCalibrator:
-    try:
-        found = unwrap(estimator)[0]
-    except TypeError:
-        found = estimator
-    if not isinstance(found, BaseCalibrator):
-        raise TypeError(
-            "estimator must be a fitted calibrator, a search or Pipeline that ends in one, or a "
-            f"Certificate; got {type(found).__name__}."
-        )
-    return found
-
-
-def _steps_before(calibrator: BaseCalibrator, estimator: Any) -> list[Pipeline]:
-    """Copy the Pipeline steps that X passes through, since a refit changes them in place."""
-    steps = []
-    while estimator is not calibrator:
-        if not isinstance(estimator, Pipeline):
-            estimator = estimator.best_estimator_
-            continue
-        steps += [copy.deepcopy(estimator[:-1])] if len(estimator) > 1 else []
-        estimator = estimator[-1]
-    return steps
-
-
-_MOST_LISTED = 20
-
-
-def _describe_targets(watches: list[TargetState], n_seen: int) -> list[str]:
+def _describe_targets(states: list[TargetState], n_seen: int) -> list[str]:
     """Return the verdict, and a line for each target, with the earliest alarms first."""
     ranked = sorted(
-        watches, key=lambda each: (each.detector.alarm_at or np.inf, -each.detector.evidence)
+        states, key=lambda each: (each.detector.alarm_at or np.inf, -each.detector.evidence)
     )
     seen = counted(n_seen, "row")
     if not ranked:
         return [f"No target is watched after {seen}."]
     first = ranked[0].detector.alarm_at
-    lines = [
-        f"No alarm after {seen}." if first is None else f"ALARM at row {first:,} ({seen} seen)."
-    ]
-    lines += [f"  - {_line(each)}" for each in ranked[:_MOST_LISTED]]
-    if len(ranked) > _MOST_LISTED:
-        lines.append(f"  - and {len(ranked) - _MOST_LISTED:,} more, listed in results")
-    return lines
+    title = f"No alarm after {seen}." if first is None else f"ALARM at row {first:,} ({seen} seen)."
+    return [title, *bullets(map(_line, ranked), len(ranked), "results")]
 
 
-def _line(watch: TargetState) -> str:
-    constraint, detector = watch.constraint, watch.detector
+def _line(state: TargetState) -> str:
+    constraint, detector = state.constraint, state.detector
     target = f'"{constraint.statement()}"'
     if detector.change_at is not None:
-        start, estimate = watch.estimate(detector.change_at)
+        start, estimate = state.estimate(detector.change_at)
         return (
             f"{target}: alarm at row {detector.alarm_at:,}, for a miss that began near row "
             f"{detector.change_at:,} (observed {estimate:.3g} from row {start:,} on)"
         )
-    if not watch.history.count:
+    if not state.history.count:
         return f"{target}: no {constraint.noun} yet"
     return (
-        f"{target}: no alarm (observed {watch.estimate()[1]:.3g} on {watch.history.count:,} "
+        f"{target}: no alarm (observed {state.estimate()[1]:.3g} on {state.history.count:,} "
         f"{constraint.noun}; evidence {detector.evidence:.2g} of the {detector.alarm_level:,.4g} "
         "needed)"
     )
-
-
-def _describe_alarm(certificate: Certificate, is_certified: bool, has_alarm: bool) -> list[str]:
-    """Say what an alarm, or the lack of one, tells about the certificate."""
-    if certificate.method.get("scope") == "pool":
-        lines = [
-            "The certificate is about the pool's own rows, so a target may have been missed on "
-            "live rows from the start, without any drift."
-        ]
-    elif not is_certified:
-        lines = [
-            "The certificate does not cover every watched target, so a target may have been "
-            "missed from the start, without any drift."
-        ]
-    elif certificate.guarantee == "in expectation":
-        lines = [
-            "With delta=None the targets hold on average over calibrations. This one may have "
-            "missed a target from the start, so an alarm need not mean drift."
-        ]
-    elif has_alarm:
-        lines = [
-            "The live rows have probably drifted from the calibration rows. Do not rely on the "
-            "certificate for them."
-        ]
-    else:
-        lines = []
-    if has_alarm:
-        return [
-            *lines,
-            "Calibrate again on rows from after the alarm, and start a new monitor.",
-        ]
-    return [*lines, "No alarm is not a certificate: a small or recent miss may not show yet."]
-
-
-def _describe_guarantee(
-    certificate: Certificate, false_alarm: float, is_grouped: bool, has_periods: bool
-) -> list[str]:
-    """Name the rule that is watched, and state the promise with what it rests on."""
-    rule = certificate.rule
-    if certificate.groups:
-        rule += " with a setting for each segment"
-    elif certificate.setting:
-        rule += f"({format_setting(certificate.setting, exact=True)})"
-    unit = "group" if is_grouped else "row"
-    opening = f"Rule: {rule}, as deployed when this monitor was made."
-    if has_periods:
-        return [
-            opening,
-            "While every period's true risk is within its target, the chance of ever alarming is "
-            f"at most {false_alarm:g}.",
-            f"Assumes: given the earlier periods, a period's {unit}s are independent, and which "
-            "are labelled does not depend on their labels (except through sample_weight).",
-            "This watches the visits in each period, and the certificate is about the average new "
-            f"{unit}. If those that the rule gets wrong come back more often, it can alarm with no "
-            "drift.",
-        ]
-    return [
-        opening,
-        f"While every target holds, the chance of ever alarming is at most {false_alarm:g}.",
-        f"Assumes: each {unit} comes once, {unit}s are independent, and neither their order nor "
-        "which are labelled depends on their labels (except through sample_weight)."
-        + " Each group is labelled whole, or not at all."
-        * is_grouped,
-    ]
-
-
-def _describe_unwatched(targets: list[tuple[Constraint, str]]) -> list[str]:
-    """Name the targets that the rows passed can say nothing about."""
-    lines = [
-        f'  - "{constraint.statement()}": not watched, because the updates hold only {kept} rows. '
-        "To watch it, pass the other rows too, mixed with them in time order."
-        for constraint, kept in targets[:_MOST_LISTED]
-    ]
-    if len(targets) > _MOST_LISTED:
-        lines.append(f"  - and {len(targets) - _MOST_LISTED:,} more not watched, listed in results")
-    return lines
-
-
-def _describe_left_out(names: list[str], n_unknown: int) -> list[str]:
-    """Name what is not watched."""
-    lines = [f"Not watched, for lack of a certificate: {listed(names, 10)}."] if names else []
-    if n_unknown:
-        lines.append(
-            f"Not watched: {counted(n_unknown, 'row')} in segments that were not known in advance."
-        )
-    return lines

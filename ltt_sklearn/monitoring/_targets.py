@@ -153,8 +153,7 @@ def watched_risks(deployment: Deployment, risks: list[RiskFunction]) -> list[Wat
                 "risk= with a bounded one: set max_loss or bounds, or use ErrorAbove."
             )
         if deployment.design.is_grouped:
-            noun = f"groups with {constraint.noun}".removesuffix(" with rows")
-            constraint = replace(constraint, noun=noun, max_rows_per_group=deployment.design.cap)
+            constraint = deployment.design.about_groups(constraint)
         groups = _known_segments(deployment, risk)
         labels = [None] if groups is None else groups.labels
         targets = dict(zip(labels, in_segments(constraint, groups), strict=True))

@@ -2,10 +2,9 @@
 
 from ltt_sklearn._saving import _publish
 from ltt_sklearn.plotting._curve import RiskCurveDisplay
+from ltt_sklearn.plotting._model_selection import RaceDisplay, RiskSpreadDisplay
 from ltt_sklearn.plotting._over_time import RiskMonitorDisplay, StreamDisplay
-from ltt_sklearn.plotting._race import RaceDisplay
 from ltt_sklearn.plotting._region import CertifiedRegionDisplay
-from ltt_sklearn.plotting._spread import RiskSpreadDisplay
 
 __all__ = [
     "CertifiedRegionDisplay",

@@ -15,7 +15,7 @@ from ltt_sklearn.monitoring._monitor import target_states
 from ltt_sklearn.plotting import _canvas
 from ltt_sklearn.plotting._canvas import Entry, PanelsMixin
 from ltt_sklearn.selection import SelectionReport
-from ltt_sklearn.selection._selectors import trace_stream
+from ltt_sklearn.selection._iicos import trace_stream
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -113,23 +113,23 @@ class RiskMonitorDisplay(PanelsMixin, Saved):
         """
         if not isinstance(monitor, RiskMonitor):
             raise TypeError(f"monitor must be a RiskMonitor, got {type(monitor).__name__}.")
-        watches = {each.constraint.name: each for each in target_states(monitor)}
+        states = {each.constraint.name: each for each in target_states(monitor)}
         if name is None:
-            name = monitor.alarm_on or max(watches, key=lambda n: watches[n].detector.evidence)
-        if name not in watches:
-            raise ValueError(f"name must be one of: {listed([*watches], 20)}; got {name!r}.")
-        watch = watches[name]
-        window = watch.history.count // 10 if window is None else check_count(window, "window")
-        rows, risk, evidence, window = watch.history.running(window)
+            name = monitor.alarm_on or max(states, key=lambda n: states[n].detector.evidence)
+        if name not in states:
+            raise ValueError(f"name must be one of: {listed([*states], 20)}; got {name!r}.")
+        state = states[name]
+        window = state.history.count // 10 if window is None else check_count(window, "window")
+        rows, risk, evidence, window = state.history.running(window)
         return cls(
-            constraint=watch.constraint,
+            constraint=state.constraint,
             rows=rows,
-            estimate=watch.constraint.to_metric(risk),
+            estimate=state.constraint.to_metric(risk),
             evidence=evidence,
             window=window,
-            alarm_level=watch.detector.alarm_level,
-            alarm_at=watch.detector.alarm_at,
-            change_at=watch.detector.change_at,
+            alarm_level=state.detector.alarm_level,
+            alarm_at=state.detector.alarm_at,
+            change_at=state.detector.change_at,
         ).plot(ax)
 
     def plot(self, ax: Any = None) -> "RiskMonitorDisplay":

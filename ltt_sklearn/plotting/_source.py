@@ -2,14 +2,14 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
+from ltt_sklearn._calibrator._base import result_of
 from ltt_sklearn._core._constraint import Constraint
-from ltt_sklearn._engine._result import find_certified, parameter_columns
-from ltt_sklearn._utils import Array, Setting
+from ltt_sklearn._engine._result import Part, Result, Table, parameter_columns
+from ltt_sklearn._utils import Array
 from ltt_sklearn.model_selection._folds import unwrap
 
 # With more than MAX_SEGMENTS segments, only the N_WEAKEST get a curve.
@@ -42,63 +42,42 @@ class GridResults:
     grid_is_observed: bool
 
 
-class _Segment(NamedTuple):
-    """The rows of ``results_`` to draw for one separate segment, or for the whole estimator."""
-
-    constraints: list[Constraint]
-    rows: Array
-    closest_row: int
-    is_certified: bool
-
-
 def read_results(estimator: Any, group: Any = None) -> GridResults:
     """Read a fitted estimator. ``group`` picks one of its separately calibrated segments."""
     fitted, _ = unwrap(estimator)
-    check_is_fitted(fitted)
-    results = fitted.results_
-    certificate = fitted.certificate_
-    if not results:
-        raise ValueError(
-            "This selector has delta=None, so it tested no settings. Draw it with StreamDisplay."
-        )
-    if certificate.groups:
-        segments = _read_separate_segments(fitted, group)
-    elif group is None:
-        rows = np.arange(len(results["certified"]))
-        segments = [_read_segment(fitted, fitted.constraints_, rows, fitted.best_lambda_)]
-    else:
-        raise ValueError("group needs PerGroup(..., separate=True). Leave it None.")
+    result = result_of(fitted)
+    parts = _parts_to_draw(result, group)
+    tables, closest = zip(*(_rows_to_draw(part, result.guarantee) for part in parts), strict=True)
+    starts = np.cumsum([0, *(len(table["certified"]) for table in tables)]).tolist()
+    shared = [name for name in tables[0] if all(name in table for table in tables)]
+    joined = {name: np.concatenate([table[name] for table in tables]) for name in shared}
+    owners = [(k, constraint) for k, part in enumerate(parts) for constraint in part.promised()]
+    chosen = [None if parts[k].chosen is None else starts[k] + closest[k] for k, _ in owners]
 
-    rows = np.concatenate([segment.rows for segment in segments])
-    owners = [segment for segment in segments for _ in segment.constraints]
-    constraints = [each for segment in segments for each in segment.constraints]
-    is_own = np.array([np.isin(rows, owner.rows) for owner in owners])
-    closest = [int(np.argmax(rows == owner.closest_row)) for owner in owners]
-    chosen = [k if owner.is_certified else None for k, owner in zip(closest, owners, strict=True)]
+    def by_constraint(column: str, fill: float) -> Array:
+        found = np.full((len(owners), starts[-1]), fill)
+        for row, (k, constraint) in zip(found, owners, strict=True):
+            row[starts[k] : starts[k + 1]] = tables[k].get(f"{constraint.name}_{column}", fill)
+        return found
 
-    def table(column: str, fill: float) -> Array:
-        absent = np.full(len(results["certified"]), fill)
-        found = [results.get(f"{c.name}_{column}", absent)[rows] for c in constraints]
-        return np.where(is_own, found, fill)
-
-    sign = -1 if certificate.method["objective_is_cost"] else 1
-    objective = sign * results["objective"][rows]
+    method = fitted.certificate_.method
+    objective = joined["objective"] * (-1 if method["objective_is_cost"] else 1)
     return GridResults(
-        parameters={name: column[rows] for name, column in parameter_columns(results).items()},
-        constraints=constraints,
-        estimates=table("estimate", np.nan),
-        counts=table("count", 0),
-        p_values=table("p_value", np.nan),
-        bounds=table("bound", np.nan),
-        certified=results["certified"][rows],
-        best_index=chosen[0] if len(segments) == 1 else None,
-        chosen=chosen if len(segments) > 1 else None,
+        parameters=parameter_columns(joined),
+        constraints=[constraint for _, constraint in owners],
+        estimates=by_constraint("estimate", np.nan),
+        counts=by_constraint("count", 0),
+        p_values=by_constraint("p_value", np.nan),
+        bounds=by_constraint("bound", np.nan),
+        certified=joined["certified"],
+        best_index=chosen[0] if len(parts) == 1 else None,
+        chosen=chosen if len(parts) > 1 else None,
         closest_index=closest[0],
         objective=np.where(np.isfinite(objective), objective, np.nan),
-        objective_name=certificate.method["objective"],
-        objective_is_bound="objective_is_bound" in certificate.method,
-        delta=certificate.delta,
-        grid_is_observed=certificate.method["grid"] == "observed",
+        objective_name=method["objective"],
+        objective_is_bound="objective_is_bound" in method,
+        delta=fitted.certificate_.delta,
+        grid_is_observed=method["grid"] == "observed",
     )
 
 
@@ -119,44 +98,35 @@ def indices_by_risk(
     return list(found.values())
 
 
-def _read_separate_segments(fitted: Any, group: Any) -> list[_Segment]:
-    """Return the segment named ``group``, or else all of them or, of many, the weakest."""
-    rows: dict[Any, list[int]] = {}
-    for row, label in enumerate(fitted.results_["group"].tolist()):
-        rows.setdefault(label, []).append(row)
-    if not rows:
+def _parts_to_draw(result: Result, group: Any) -> list[Part]:
+    """Return the part with the chosen λ, or else the latest: for ``group``, or for each segment."""
+    if not result.parts:
+        raise ValueError(
+            "This selector has delta=None, so it tested no settings. Draw it with StreamDisplay."
+        )
+    if group is not None and not result.is_separate:
+        raise ValueError("group needs PerGroup(..., separate=True). Leave it None.")
+    parts = {part.segment: part for part in result.latest} | result.chosen
+    if not parts:
         raise ValueError("No segment reached min_size, so there is nothing to draw.")
-    if group is not None and group not in rows:
-        raise ValueError(f"group must be one that was tested, {list(rows)[:20]}; got {group!r}.")
-    n_risks = len(fitted.risks_)
-    settings = fitted.best_lambda_ or {}
-    segments = []
-    for k, (label, own) in enumerate(rows.items()):
-        if group is None or label == group:
-            constraints = fitted.constraints_[k * n_risks : (k + 1) * n_risks]
-            segments.append(_read_segment(fitted, constraints, np.array(own), settings.get(label)))
-    if len(segments) <= MAX_SEGMENTS:
-        return segments
-    p_values = np.nan_to_num(fitted.results_["p_value"])
-    segments.sort(key=lambda segment: (segment.is_certified, -p_values[segment.closest_row]))
-    return segments[:N_WEAKEST]
+    if group is not None and group not in parts:
+        raise ValueError(f"group must be one that was tested, {list(parts)[:20]}; got {group!r}.")
+    drawn = list(parts.values()) if group is None else [parts[group]]
+    return drawn if len(drawn) <= MAX_SEGMENTS else sorted(drawn, key=_strength)[:N_WEAKEST]
 
 
-def _read_segment(
-    fitted: Any, constraints: list[Constraint], rows: Array, setting: Setting | None
-) -> _Segment:
-    """Find the chosen ``setting`` among these rows of the results, and drop those not drawn."""
-    results = fitted.results_
-    index = find_certified({name: column[rows] for name, column in results.items()}, setting)
-    row = rows[index or 0]
-    if "n_looks" in fitted.certificate_.method:
-        # Keep the look that certified the choice, or else the latest, which comes first.
-        rows = rows[results["look"][rows] == results["look"][row]]
-    if fitted.certificate_.guarantee == "in expectation":
-        # The grid ends in the rule's safest λ, which may be infinite.
-        (values,) = parameter_columns(results).values()
-        if index is None or np.isfinite(values[row]):
-            rows = rows[np.isfinite(values[rows])]
-    if index is None:
-        row = rows[results["p_value"][rows].argmin()]
-    return _Segment(constraints, rows, row, is_certified=index is not None)
+def _strength(part: Part) -> tuple[bool, float]:
+    p_values = np.nan_to_num(part.table["p_value"])
+    return (False, -p_values.min()) if part.chosen is None else (True, -p_values[part.chosen])
+
+
+def _rows_to_draw(part: Part, guarantee: str) -> tuple[Table, int]:
+    """Return a part's table, and its chosen row or else the one with the smallest p-value."""
+    kept = np.ones(len(part.table["certified"]), bool)
+    if guarantee == "in expectation":  # The grid ends in the safest λ, which may be infinite.
+        (values,) = parameter_columns(part.table).values()
+        if part.chosen is None or np.isfinite(values[part.chosen]):
+            kept = np.isfinite(values)
+    table = {name: column[kept] for name, column in part.table.items()}
+    row = table["p_value"].argmin() if part.chosen is None else kept[: part.chosen].sum()
+    return table, int(row)

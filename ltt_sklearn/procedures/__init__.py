@@ -5,10 +5,20 @@ from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._saving import _publish
 from ltt_sklearn.procedures._band import UniformBand
 from ltt_sklearn.procedures._base import FWERProcedure, Problem, ProcedureTags, Verdict
-from ltt_sklearn.procedures._graphs import Bonferroni, HammingGraph, Holm, SequentialGraphical
-from ltt_sklearn.procedures._per_risk import PerRisk
-from ltt_sklearn.procedures._sequence import Fallback, FixedSequence, Ladder
-from ltt_sklearn.procedures._split import ParetoTesting, SplitFixedSequence
+from ltt_sklearn.procedures._graphs import (
+    Bonferroni,
+    HammingGraph,
+    Holm,
+    PerRisk,
+    SequentialGraphical,
+)
+from ltt_sklearn.procedures._sequence import (
+    Fallback,
+    FixedSequence,
+    Ladder,
+    ParetoTesting,
+    SplitFixedSequence,
+)
 
 __all__ = [
     "Bonferroni",

@@ -17,7 +17,7 @@ from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._validation import PluginTags, check_plugin, check_share, declared
 from ltt_sklearn.p_values import LossSummary, PValue
-from ltt_sklearn.p_values._base import checked_p_values, log_p_values
+from ltt_sklearn.p_values._p_values import checked_p_values, log_p_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,12 +155,11 @@ class Problem:
         return list(zip(self.tests, self.summaries, alphas, strict=True))
 
     def rows_over_cap(self) -> Array:
-        """Return the sampled rows that count in the largest group, where above the cap; else 0."""
-        found = np.zeros(len(self.grid), int)
-        for constraint, losses in zip(self.constraints, self._losses, strict=True):
+        """Return, by constraint and λ, the most sampled rows in a group above the cap, or 0."""
+        found = np.zeros((len(self.constraints), len(self.grid)), int)
+        for row, constraint, losses in zip(found, self.constraints, self._losses, strict=True):
             if constraint.sampled_in_groups:
-                is_over = losses.most_rows > constraint.max_rows_per_group
-                found = np.maximum(found, losses.most_rows * is_over)
+                row += losses.most_rows * (losses.most_rows > constraint.max_rows_per_group)
         return found
 
     def only(self, keep: list[int]) -> "Problem":

@@ -2,12 +2,12 @@
 
 from ltt_sklearn._core._outcome import Outcome
 from ltt_sklearn._saving import _publish
-from ltt_sklearn.risks._agreement import Agreement
 from ltt_sklearn.risks._base import FunctionRisk, RiskFunction, RiskStructure, RiskTags, make_risk
 from ltt_sklearn.risks._classification import (
     F1,
     AbstentionRate,
     Accuracy,
+    Agreement,
     Coverage,
     FalseDiscoveryRate,
     FalseNegativeRate,

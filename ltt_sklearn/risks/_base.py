@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from ltt_sklearn._core._outcome import KINDS, Outcome
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import missing
+from ltt_sklearn._utils._containers import with_nan
 from ltt_sklearn._utils._validation import PluginTags, check_option, check_share, declared
 
 # Each row's value, and the mask of the rows that count (None for all).
@@ -481,4 +481,4 @@ def check_1d(risk: RiskFunction, values: Any, n_rows: int, method: str) -> Array
             f"{method} of {risk!r} must return one value for each of {n_rows} rows, got "
             f"shape {array.shape}."
         )
-    return np.where(missing(array), np.nan, array) if array.dtype.kind == "O" else array
+    return with_nan(array)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._outcome import KINDS, Outcome
-from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._outputs import Task
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number, check_plugin, declared, is_built_in
 from ltt_sklearn.risks._base import FunctionRisk, Measure, RiskFunction, check_1d, is_best, needs_of
@@ -153,3 +153,9 @@ def runs_user_code(risk: RiskFunction) -> bool:
     """Tell whether a user wrote the loss, or a function that it calls."""
     inner = ungrouped(risk)
     return not is_built_in(inner) or isinstance(inner, FunctionRisk) or "X" in needs_of(inner)
+
+
+def is_about_agreement(risk: object) -> bool:
+    """Tell whether a risk compares with the last model, which must then run on every row."""
+    shape = declared(risk).label if isinstance(risk, RiskFunction) else None
+    return shape is not None and shape.part == "kept"

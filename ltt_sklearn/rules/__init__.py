@@ -1,6 +1,6 @@
 """Decision rules: how a model's outputs and a setting λ become a decision."""
 
-from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._outputs import Task
 from ltt_sklearn._saving import _publish
 from ltt_sklearn.rules._base import DecisionRule, FunctionRule, RuleTags
 from ltt_sklearn.rules._cascade import Cascade

@@ -12,8 +12,7 @@ from sklearn.base import BaseEstimator, clone
 
 from ltt_sklearn._core._outcome import Decision, read_decision
 from ltt_sklearn._inputs._lists import Lists
-from ltt_sklearn._inputs._outputs import model_lists, model_scores, private_copy
-from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._outputs import Task, model_lists, model_scores, private_copy
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._validation import PluginTags, declared, is_built_in

@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from ltt_sklearn._core._losses import lowest_finite
 from ltt_sklearn._inputs._outputs import (
+    Task,
     class_scores,
     is_precomputed,
     is_regression_model,
@@ -17,7 +18,6 @@ from ltt_sklearn._inputs._outputs import (
     resolve_method,
     split_stages,
 )
-from ltt_sklearn._inputs._task import Task
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._containers import count_rows, take_rows
 from ltt_sklearn.rules._base import DecisionRule, RuleTags

@@ -4,7 +4,7 @@ import numpy as np
 
 from ltt_sklearn._core._losses import lowest_finite
 from ltt_sklearn._inputs._lists import ranks_in_rows
-from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._outputs import Task
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn.rules._base import DecisionRule, RuleTags, scores_as_cuts, threshold_ends
 

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from ltt_sklearn._inputs._outputs import model_outputs, outputs_with_std
-from ltt_sklearn._inputs._task import Task
+from ltt_sklearn._inputs._outputs import Task, model_outputs, outputs_with_std
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_option
 from ltt_sklearn.rules._base import DecisionRule, RuleTags, threshold_ends

@@ -15,18 +15,16 @@ from typing import Any
 
 import numpy as np
 from scipy.special import rel_entr
-from sklearn.base import clone
 
 from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._core._grid import Grid, observed_axis, parse_grid
 from ltt_sklearn._core._losses import Flips, SweptLosses, TableLosses
 from ltt_sklearn._engine._calibrate import Tested, certify
-from ltt_sklearn._engine._defaults import choose_p_values
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._random import Seed
-from ltt_sklearn._utils._validation import check_plugin, check_size, declared
+from ltt_sklearn._utils._validation import check_size, declared
 from ltt_sklearn.p_values import PValue
-from ltt_sklearn.procedures import FixedSequence, FWERProcedure, Problem
+from ltt_sklearn.procedures import FWERProcedure, Problem
 from ltt_sklearn.procedures._base import shuffled_rows
 from ltt_sklearn.selection._rule import (
     DEFAULT_N_SELECT,
@@ -431,15 +429,6 @@ def split_rows(n_rows: int, seed: Seed) -> tuple[Array, Array]:
     order = shuffled_rows(n_rows, seed)
     cut = math.ceil(UNTESTED_SHARE * n_rows)
     return order[:cut], order[cut:]
-
-
-def choose_method(
-    p_value: Any, procedure: Any, constraint: Constraint, n_rows: int
-) -> tuple[PValue, FWERProcedure]:
-    """Return the user's p-value and procedure, or the defaults."""
-    (test,) = choose_p_values(p_value, [constraint], n_rows, None)
-    procedure = FixedSequence(order="safest") if procedure is None else procedure
-    return test, clone(check_plugin(procedure, "procedure", FWERProcedure))
 
 
 def calibrate_rule(

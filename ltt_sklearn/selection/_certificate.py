@@ -10,9 +10,12 @@ from ltt_sklearn._certificate._build import (
     make_claim,
 )
 from ltt_sklearn._certificate._certificate import Certificate, Claim
-from ltt_sklearn._certificate._wording import FRESH_ROWS, independence, promise
+from ltt_sklearn._certificate._wording import (
+    FRESH_ROWS,
+    word_batch_selection,
+    word_stream_selection,
+)
 from ltt_sklearn._core._grid import format_setting
-from ltt_sklearn._engine._diagnosis import describe_evidence
 from ltt_sklearn._engine._result import Result
 from ltt_sklearn._inputs._reader import Reader
 from ltt_sklearn._utils._validation import round_up
@@ -21,48 +24,33 @@ from ltt_sklearn.selection._calibration import (
     CalibrationRun,
     rule_at,
 )
-from ltt_sklearn.selection._inputs import as_constraints, counts_false_picks
-from ltt_sklearn.selection._rule import DEFAULT_N_SELECT, Candidates, Rule, bounds_every_pair
+from ltt_sklearn.selection._candidates import as_constraints, counts_false_picks
+from ltt_sklearn.selection._rule import DEFAULT_N_SELECT, Candidates, Rule
 from ltt_sklearn.selection._stream import LOOSEN_SIMILARITY
 
-_ASSUMES = independence("rows given to fit", "stream")
 _SETTINGS = ("level", "other_levels", "max_lfdr", "max_cost", "max_similarity")
-_SCORE_TELLS_ALL = "the score tells all that the row does about its label"
-_PLAIN = "II-COS, not certified. The control is asymptotic: as the calibration rows grow in number,"
-_MAY_EXCEED = (
-    "With these rows a mean may exceed its bound, the more so under a tight similarity bound. "
-    "For a finite-sample guarantee, set delta, and fit on rows that you have not used to choose "
-    "the model or these settings."
-)
-_OVER_STREAMS = (
-    "The expectation is over streams: any one stream may exceed it. It covers all of the "
-    "selections, and not a part of them that you choose afterwards."
-)
 
 
 def certificate_for_batch(
     reader: Reader, alpha: float, n_rows: int, notes: list[str], provenance: Provenance
 ) -> Certificate:
     """State the promise of Benjamini-Hochberg on conformal p-values."""
-    statement = f"the expected false share of a batch's selections is at most {alpha:.6g}"
-    metric = "false discovery rate"
-    claim = Claim("false_discovery_rate", statement, metric, "at most", alpha, certified=True)
-    scope = (
-        "Any one batch may exceed it. It covers all of the selections from one batch, and not a "
-        "part of them that you choose afterwards, nor several batches pooled."
-    )
+    words = word_batch_selection(alpha)
+    (statement,), metric = words.statements, "false discovery rate"
     return Certificate(
-        **describe_outputs(reader),
         certified=True,
         guarantee="in expectation",
-        promise="Controlled in finite samples. On average over the calibration rows and the batch:",
-        claims=(claim,),
-        assumptions=(independence("rows given to fit", "batch's rows"),),
-        notes=(scope, *notes),
+        promise=words.promise,
+        claims=(
+            Claim("false_discovery_rate", statement, metric, "at most", alpha, certified=True),
+        ),
+        assumptions=tuple(words.assumptions),
+        notes=(*words.notes, *notes),
         rule="Benjamini-Hochberg",
         setting={"alpha": alpha},
         decision="select the rows of a batch with the smallest conformal p-values",
         method={"n_rows": n_rows, **provenance.method},
+        **describe_outputs(reader),
         **provenance.fields(),
     )
 
@@ -79,33 +67,27 @@ def certificate_for_stream(
     """State the rule in use, its claims, and what they leave out."""
     constraints = list(result.constraints) or as_constraints(risks)
     part, delta = result.chosen.get(None), provenance.delta
-    statement, limits = _claim_and_limits(risks[0], rule, n_select, delta, part is not None)
-    statements = [statement, *map(_risk_statement, risks[1:])]  # Only without delta.
+    pairs = zip(constraints, risks, strict=True)
+    targets = [(constraint.alpha, counts_false_picks(risk)) for constraint, risk in pairs]
+    words = word_stream_selection(result, delta, targets, rule, n_select)
     claims = [
         replace(make_claim(constraint, part), statement=text)
-        for constraint, text in zip(constraints, statements, strict=True)
+        for constraint, text in zip(constraints, words.statements, strict=True)
     ]
     method = {**result.method, **provenance.method}
-    opening, assumptions, diagnosis = _PLAIN, [_ASSUMES, f"{_SCORE_TELLS_ALL}."], []
     if delta is not None:
-        opening, assumptions = promise(result.guarantee, delta), [_ASSUMES]
         method |= {"objective": "forecast stopping time", "objective_is_cost": True}
         method |= describe_choice(result, is_cost=True)
-    if delta is not None and part is None:
-        opening = (
-            f"Nothing was certified at delta={delta:g}, so nothing is selected. The aim was that "
-            f"{statement}."
-        )
-        diagnosis = [*result.parts[0].diagnosis, FRESH_ROWS]
+    has_failed = delta is not None and part is None
     names = () if rule["max_lfdr"] < 0 else _SETTINGS
     return Certificate(
         certified=part is not None,
         guarantee=result.guarantee,
-        promise=opening,
+        promise=words.promise,
         claims=tuple(claims),
-        assumptions=tuple(assumptions),
-        notes=(*limits, *notes),
-        diagnosis=tuple(diagnosis),
+        assumptions=tuple(words.assumptions),
+        notes=(*words.notes, *notes),
+        diagnosis=(*result.parts[0].diagnosis, FRESH_ROWS) if has_failed else (),
         rule="II-COS",
         setting={name: rule.get(name) for name in names if rule.get(name) not in (None, math.inf)},
         decision=_decision(rule),
@@ -113,37 +95,6 @@ def certificate_for_stream(
         **describe_outputs(reader),
         **provenance.fields(),
     )
-
-
-def _claim_and_limits(
-    risk: RiskFunction, rule: Rule, n_select: int | None, delta: float | None, is_certified: bool
-) -> tuple[str, list[str]]:
-    has_similarity = rule["kernel"] is not None
-    statement = _risk_statement(risk)
-    limits = []
-    bound = f"{rule['max_similarity'] or 0:.4g}"
-    similarity = (
-        "the mean similarity between correct selections, as a ratio of expectations, is at most "
-        f"{bound}"
-    )
-    plain = f"  - {similarity}"
-    uncertified = f"Asymptotic only, if {_SCORE_TELLS_ALL}, and not certified: {similarity}."
-    if bounds_every_pair(rule):
-        plain = uncertified = f"Always: no two selections have a similarity above {bound}."
-    if delta is None:
-        limits = [plain, _MAY_EXCEED] if has_similarity else [_MAY_EXCEED]
-    elif is_certified and has_similarity:
-        statement = f"at selection {n_select:,}, {statement}"
-        limits = [
-            _OVER_STREAMS,
-            f"Not covered: a stream that ends before selection {n_select:,}.",
-            uncertified,
-        ]
-    elif is_certified:
-        when = "time or number" if risk.alpha >= 0 else "number"
-        statement = f"at every fixed {when} of selections, {statement}"
-        limits = [_OVER_STREAMS]
-    return statement, limits
 
 
 def describe_forecast(
@@ -159,12 +110,6 @@ def describe_forecast(
     if is_extrapolated:
         text += ". It is extrapolated from simulations that ended sooner, and the rule could stall"
     return [f"{text}."]
-
-
-def _risk_statement(risk: RiskFunction) -> str:
-    is_rate = counts_false_picks(risk)
-    subject = "false selection proportion" if is_rate else "mean cost of the selections"
-    return f"the expected {subject} is at most {as_constraints([risk])[0].alpha:.6g}"
 
 
 def _decision(rule: Rule) -> str:
@@ -201,7 +146,7 @@ def explain(run: CalibrationRun) -> list[str]:
     estimate = constraint.to_metric(tested.verdict.summaries[0].estimate[j])
     closest = (
         f"The closest setting was {format_setting(tested.problem.grid[j])}: it had "
-        f"{describe_evidence(constraint, estimate, int(counts[j]))}, so p = {p_values[j]:.3g}."
+        f"{constraint.evidence(estimate, int(counts[j]))}, so p = {p_values[j]:.3g}."
     )
     if run.n_unfinished[j]:
         closest += f" {run.n_unfinished[j]:,} test streams did not finish, and count as the worst."

@@ -21,6 +21,7 @@ from ltt_sklearn._utils._validation import (
     check_option,
     check_size,
     check_up_to_one,
+    to_float64,
 )
 
 _CELLS_AT_ONCE = 2**21
@@ -523,15 +524,11 @@ def _as_numbers(table: Array, categories: dict[int, Array]) -> Array:
     """Return the numeric columns, NaN where missing, and then the one-hot text columns."""
     _check_cells(len(table), table.shape[1] + sum(map(len, categories.values())))
     numbers = np.delete(table, list(categories), axis=1) if categories else table
-    if numbers.dtype.kind == "O":
-        numbers = np.where(missing(numbers), np.nan, numbers)
-    try:
-        numbers = numbers.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"The similarity is measured on numbers and text ({error}). Say what to measure it "
-            "on with Similarity(features=...): columns, a transformer or a function."
-        ) from error
+    fix = (
+        "Say what to measure it on with Similarity(features=...): columns, a transformer or a "
+        "function."
+    )
+    numbers = to_float64(numbers, "The similarity is measured on numbers and text", fix)
     flags = [_one_hot(table[:, j].astype(str), known) for j, known in categories.items()]
     return np.hstack([numbers, *flags]) if flags else numbers
 

@@ -8,20 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
+from ltt_sklearn._certificate._wording import word_feedback_promise
 from ltt_sklearn._inputs._labels import as_target
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import as_array, check_rows, count_rows
+from ltt_sklearn._utils._containers import as_array, as_rows, check_rows, count_rows
 from ltt_sklearn._utils._validation import counted, warn_user
 from ltt_sklearn.exceptions import NotCertifiedWarning, SelectionStallWarning
-from ltt_sklearn.selection._inputs import (
-    FittedInputs,
-    as_batch,
-    as_rows,
-    in_target,
-    read_batch,
-    target_score,
-)
+from ltt_sklearn.selection._base import in_target, target_score
+from ltt_sklearn.selection._candidates import FittedInputs, as_batch, read_batch
 from ltt_sklearn.selection._rule import Candidates, Rule, advance, new_state
 
 # A stream has stalled if it selects nothing in this many rows, and in this many usual waits.
@@ -163,10 +158,7 @@ class SelectionStream(Saved):
             f"{progress} Labels outstanding: {len(self._pending):,}. False picks (expected, where "
             f"the label is unknown): {self._tally['cost']:.1f}, an excess of {self._excess:.1f} "
             f"over alpha={alpha:g}. The stream picks nothing while the excess is above {limit:g}.\n"
-            f"Always, for any model and any stream: R picks hold at most {alpha:g} R + "
-            f"{limit + 1:g} false ones, plus one for each earlier pick whose label was unknown at "
-            "the last pick.\nThis replaces the selector's promise on the mean: the false share can "
-            f"be above {alpha:g} on average, most of all in a short stream."
+            f"{word_feedback_promise(alpha, limit)}"
         )
 
     def _decide(self, X: Any, params: dict[str, Any]) -> Array:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import binom, norm
 
+from ltt_sklearn._core._boundary import fewest_rows
 from ltt_sklearn._core._losses import TableLosses
-from ltt_sklearn._engine._diagnosis import fewest_rows
 from ltt_sklearn.model_selection._sample_size import _binomial_quantile, rows_needed
 from ltt_sklearn.p_values import (
     BestBet,
@@ -14,7 +14,7 @@ from ltt_sklearn.p_values import (
     LossSummary,
     PValue,
 )
-from ltt_sklearn.p_values._base import checked_p_values
+from ltt_sklearn.p_values._p_values import checked_p_values
 
 
 def exact_power(counts, alpha, mean, level):

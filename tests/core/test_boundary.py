@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom, hypergeom
 
-from ltt_sklearn._core._boundary import Boundary, smallest_budget
+from ltt_sklearn._core._boundary import Boundary, fewest_rows
 
 
 def error_chance(alpha, population, n_read, n_errors):
@@ -81,7 +81,7 @@ def test_reading_a_whole_set_decides_exactly(alpha, size, allowed):
 @pytest.mark.parametrize("population", [None, 1, 10, 137, 10**5])
 @pytest.mark.parametrize(("alpha", "delta"), [(0.1, 0.1), (0.01, 0.05), (0.3, 0.2), (0.5, 0.125)])
 def test_smallest_budget(alpha, delta, population):
-    budget = smallest_budget(alpha, delta, population)
+    budget = fewest_rows(alpha, delta, population)
     rows = np.array([budget - 1, budget])
     if population is None:
         chances = binom.pmf(0, rows, alpha)

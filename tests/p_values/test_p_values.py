@@ -15,7 +15,7 @@ from ltt_sklearn.p_values import (
     HoeffdingBentkus,
     LossSummary,
 )
-from ltt_sklearn.p_values._base import log_p_values
+from ltt_sklearn.p_values._p_values import log_p_values
 from ltt_sklearn.procedures import Bonferroni
 from tests.helpers import reference_cases
 

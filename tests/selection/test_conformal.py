@@ -4,7 +4,7 @@ from scipy.stats import kstest
 from sklearn.linear_model import LogisticRegression
 
 from ltt_sklearn.selection import ConformalSelector, Interval
-from ltt_sklearn.selection._online import reject_online
+from ltt_sklearn.selection._conformal import reject_online
 from tests.selection.helpers import blobs, reference
 
 

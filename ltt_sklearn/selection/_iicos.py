@@ -1,35 +1,30 @@
-"""The selector estimators: IICOSSelector and ConformalSelector."""
+"""The II-COS selector."""
 
 import copy
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import Tags
+from sklearn.base import clone
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._calibrator._base import Certifier, HeldOut, Observed, ScorerSpec
 from ltt_sklearn._certificate._build import Provenance
+from ltt_sklearn._engine._defaults import choose_p_values
 from ltt_sklearn._engine._result import Part, Result
-from ltt_sklearn._engine._sample import DataDigest
 from ltt_sklearn._engine._support import check_supported
 from ltt_sklearn._engine._sweep import one_column
-from ltt_sklearn._inputs._callers import Callers, find_callers
+from ltt_sklearn._inputs._callers import find_callers
 from ltt_sklearn._inputs._labels import as_target
-from ltt_sklearn._inputs._outputs import model_classes, resolve_method
 from ltt_sklearn._inputs._reader import (
-    Reader,
-    check_direction,
     read_inputs,
-    warn_if_worse_than_chance,
 )
-from ltt_sklearn._inputs._task import seed_scores
-from ltt_sklearn._inputs._wrapper import ModelWrapper, forget_fit
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import (
     as_array,
+    as_rows,
     check_columns,
     column_names,
     count_rows,
@@ -45,45 +40,41 @@ from ltt_sklearn._utils._validation import (
     warn_user,
 )
 from ltt_sklearn.exceptions import SelectionStallWarning
+from ltt_sklearn.procedures import FixedSequence, FWERProcedure
 from ltt_sklearn.risks import FalseDiscoveryRate, RiskFunction, SelectionCost
 from ltt_sklearn.risks._base import needs_of
 from ltt_sklearn.risks._constraints import as_risks
+from ltt_sklearn.selection._base import (
+    BaseSelector,
+    describe_sample,
+    in_target,
+    target_score,
+)
 from ltt_sklearn.selection._calibration import (
     calibrate_rule,
-    choose_method,
     rule_at,
     sets_max_lfdr,
     split_rows,
 )
+from ltt_sklearn.selection._candidates import (
+    FittedInputs,
+    as_constraints,
+    check_risks,
+    counts_false_picks,
+    local_fdr,
+    read_batch,
+)
 from ltt_sklearn.selection._certificate import (
-    certificate_for_batch,
     certificate_for_stream,
     describe_forecast,
     explain,
     explain_stall,
 )
-from ltt_sklearn.selection._inputs import (
-    as_constraints,
-    as_rows,
-    check_risks,
-    counts_false_picks,
-    describe_sample,
-    fit_inputs,
-    fit_scores,
-    in_target,
-    local_fdr,
-    read_batch,
-    read_outputs,
-    read_scores,
-    target_score,
-    target_task,
-)
+from ltt_sklearn.selection._conformal import ConformalSelector
 from ltt_sklearn.selection._lfdr import KernelLFDR, LocalFDR
 from ltt_sklearn.selection._metrics import SelectionReport, build_report
-from ltt_sklearn.selection._online import reject_online
 from ltt_sklearn.selection._rule import (
     DEFAULT_N_SELECT,
-    TOLERANCE,
     Candidates,
     Rule,
     advance,
@@ -92,75 +83,8 @@ from ltt_sklearn.selection._rule import (
     new_state,
     simulate,
 )
-from ltt_sklearn.selection._similarity import Similarity
+from ltt_sklearn.selection._similarity import Similarity, fit_features
 from ltt_sklearn.selection._stream import REFIT, SelectionStream
-
-
-class BaseSelector(ModelWrapper):
-    """Base of the estimators that select rows whose label is in ``target``."""
-
-    target: Any
-    score_column: str | int | None
-    response_method: str
-
-    def _fit_target(
-        self,
-        X: Any,
-        y: Any,
-        params: dict[str, Any],
-        reads_columns: bool = False,
-    ) -> tuple[Any, Array, Array, dict[str, Any], Seed]:
-        """Return the calibration rows, their outputs, which are in the target, metadata and seed.
-
-        ``guarantee`` names the setting that asks for a finite-sample guarantee, or is None.
-        ``reads_columns`` says whether costs or a similarity read X too.
-        """
-        if params.get("groups") is not None and self._is_prefit:
-            raise TypeError(
-                "In a selector, groups only guides the split made by cv, and cv='prefit' makes "
-                "none. Leave it out, or use LTTCalibrator, which takes groups."
-            )
-        inputs, seed = self._fit_model(X, y, params)
-        X, y, data = inputs.X, inputs.y, inputs.metadata(self._needs())
-        method = resolve_method(self.estimator_, self.response_method)
-        self._target, outputs = fit_scores(
-            self.estimator_, method, self.target, self.score_column, X, y, reads_columns
-        )
-        self._columns = column_names(X)
-        self._cautions = []
-        task = target_task(self._target)
-        if self._target["classes"] is not None:
-            self.classes_ = self._target["classes"]
-            truth = task.encode(y)
-            if self.target is None and model_classes(self.estimator_) is None:
-                check_direction(task, outputs, truth, "target")
-            self._cautions = warn_if_worse_than_chance(task, outputs, truth)
-        seed = seed.with_scores(seed_scores(task, outputs))
-        return X, outputs, in_target(self._target, y), data, seed
-
-    def _make_provenance(
-        self, delta: float | None, callers: Callers, seed: Seed, outputs: Array, is_target: Array
-    ) -> Provenance:
-        method = callers.describe() | seed.describe()
-        digest = DataDigest().update(outputs, is_target).hexdigest()
-        return Provenance(delta, method=method, cautions=self._cautions, data_sha256=digest)
-
-    def _score_layout(self) -> tuple[Reader, list[str]]:
-        """Return what a certificate says about the scores, and the notes that go with it."""
-        column = self._target.get("column")
-        task = target_task(self._target)
-        names = self._columns if column is None else []
-        reader = Reader(self.estimator_, task, names, [], self._target["shape"])
-        return reader, [] if column is None else [f"The score is column {column!r} of X."]
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        if tags.classifier_tags is not None:
-            tags.classifier_tags.multi_label = False
-            tags.classifier_tags.multi_class &= self.target is not None
-        if tags.regressor_tags is not None:
-            tags.regressor_tags.poor_score = True  # A selector has no `score` method.
-        return tags
 
 
 class IICOSSelector(BaseSelector, Certifier):
@@ -359,17 +283,7 @@ class IICOSSelector(BaseSelector, Certifier):
 
         # With delta, the rows that will be tested must not shape the rule.
         rows = slice(None) if self.delta is None else split_rows(len(is_target), seed)[0]
-        self._reader = fit_inputs(
-            self.estimator_,
-            self._target,
-            self.risk_,
-            self.lfdr_,
-            self.similarity,
-            X,
-            outputs,
-            is_target,
-            rows,
-        )
+        self._reader = self._fit_inputs(X, outputs, is_target, rows)
         metadata = {name: values for name, values in data.items() if name != "X"}
         batch = read_batch(self._reader, X, metadata, outputs)
         if self.similarity is not None:
@@ -520,7 +434,7 @@ class IICOSSelector(BaseSelector, Certifier):
             The estimated chance that each row is in the target.
         """
         check_is_fitted(self)
-        return 1 - local_fdr(self._reader, read_outputs(self._reader, X))
+        return 1 - local_fdr(self._reader, self._outputs(X))
 
     def predict(self, X: Any) -> Array:
         """Return the model's own prediction, row by row. It carries no selection guarantee.
@@ -541,7 +455,7 @@ class IICOSSelector(BaseSelector, Certifier):
         if hasattr(self.estimator_, "classes_") and hasattr(self.estimator_, "predict"):
             check_columns(self._columns, X)
             return as_array(self.estimator_.predict(unmask(X))).ravel()
-        outputs = read_outputs(self._reader, X)
+        outputs = self._outputs(X)
         lfdr = local_fdr(self._reader, outputs)
         if classes is None:
             return outputs
@@ -625,6 +539,30 @@ class IICOSSelector(BaseSelector, Certifier):
         found["n_selected"] = ScorerSpec("n_selected", needs=self._needs())
         return found if self.delta is None else {**found, "certified": ScorerSpec("certified")}
 
+    def _fit_inputs(self, X: Any, outputs: Array, is_target: Array, rows: Any) -> FittedInputs:
+        """Learn the local FDR and the feature space from ``rows`` alone."""
+        model, target, lfdr = self.estimator_, self._target, self.lfdr_
+        scores = target_score(target, outputs[rows], lfdr.monotone)
+        ends = target["ends"] if target["classes"] is None else None
+        table = lfdr._fit_table(scores, is_target[rows], ends)
+        space = last_step = None
+        if self.similarity is not None:
+            column = target.get("column")
+            space, last_step = fit_features(self.similarity, model, column, X, is_target, rows)
+        dtypes = X.dtypes.items() if hasattr(X, "iloc") and X.ndim == 2 else ()
+        return FittedInputs(
+            model=model,
+            target=target,
+            monotone=lfdr.monotone,
+            table=table,
+            risk=self.risk_,
+            space=space,
+            last_step=last_step,
+            is_table=len(getattr(X, "shape", ())) == 2,
+            score_columns=column_names(X),
+            text_columns=[name for name, dtype in dtypes if dtype.kind == "O"],
+        )
+
     def _fit_similarity(
         self, similarity: Similarity, rows: Candidates, is_target: Array, seed: Seed
     ) -> None:
@@ -660,9 +598,9 @@ class IICOSSelector(BaseSelector, Certifier):
         self, rows: Candidates, costs: Array, unlabeled: Candidates, seed: Seed, share: float
     ) -> Result:
         (constraint,) = self.constraints_
-        self.p_value_, self.procedure_ = choose_method(
-            self.p_value, self.procedure, constraint, len(rows)
-        )
+        (self.p_value_,) = choose_p_values(self.p_value, [constraint], len(rows), None)
+        procedure = FixedSequence(order="safest") if self.procedure is None else self.procedure
+        self.procedure_ = clone(check_plugin(procedure, "procedure", FWERProcedure))
         run = calibrate_rule(
             self._rule,
             constraint,
@@ -768,236 +706,6 @@ def _check_simulated_cost(
             "unusual rows, on which the model is overconfident. Train the model on the "
             f"Similarity's features too, loosen the Similarity, or set delta. {REFIT}"
         )
-
-
-def benjamini_hochberg(p_values: Array, alpha: float) -> Array:
-    """Select the k smallest of m p-values, for the largest k with a k-th at most α k / m."""
-    ordered = np.sort(p_values)
-    limits = alpha * (1 + TOLERANCE) * np.arange(1, len(ordered) + 1) / len(ordered)
-    return p_values <= ordered[ordered <= limits].max(initial=0)
-
-
-def _check_online_method(method: str) -> str:
-    if method == "sast":
-        raise ValueError("SAST uses no p-values: it is IICOSSelector with similarity=None.")
-    if check_option(method, "method", ("bh", "lond", "saffron", "addis")) == "bh":
-        raise ValueError("method was set to 'bh' after fit. Call fit again.")
-    return method
-
-
-class ConformalSelector(BaseSelector):
-    """Select rows by conformal p-values: from a whole batch with "bh", or one by one.
-
-    A row's p-value is the rank of its score among the calibration rows outside the target.
-
-    "bh" is the Benjamini-Hochberg procedure on those p-values (Jin and Candès, 2023). Its false
-    discovery rate is at most ``alpha`` in finite samples, for any model. That is an expectation
-    over the calibration rows and the batch, and covers all of the picks together, not a part
-    that you keep afterwards.
-
-    LOND, SAFFRON and ADDIS are online tests, and the baselines for II-COS. No guarantee is
-    claimed for them: the p-values share the calibration rows, and the proofs for SAFFRON and
-    ADDIS assume independent ones.
-
-    Parameters
-    ----------
-    estimator : estimator or "precomputed"
-        A classifier, regressor or Pipeline; with "precomputed", X holds the scores, and a single
-        column must rise towards the target, or be a prediction of a numeric label.
-    method : {"bh", "lond", "saffron", "addis"}, default="bh"
-        The test. The online ones have the defaults of the R package onlineFDR.
-    alpha : float, default=0.1
-        The target for the false discovery rate.
-    target : label, list of labels or Interval, default=None
-        What is wanted. None is ``classes_[1]`` of a binary classifier.
-    n_select : int, default=None
-        Stop after this many selections; None never stops. "bh" refuses it.
-    randomize : bool, default=True
-        Whether an online test breaks ties at random. Without it, tied scores give p-values far
-        from uniform, and ADDIS can exceed ``alpha``. "bh" is never random.
-    score_column : str or int, default=None
-        With "precomputed", the name or position of the column of X that holds the score. The
-        other columns may then hold anything. None reads all of X as scores.
-    response_method : {"auto", "predict_proba", "decision_function", "predict"}, default="auto"
-        The model's method that gives the scores; "auto" takes the first that it has.
-    cv : "prefit", float or splitter, default="prefit"
-        "prefit" never trains. A share, or a splitter with one split, trains a clone on one part
-        of the rows and calibrates on the other.
-    random_state : int, RandomState or None, default=None
-        Seeds the split and the ties.
-
-    Attributes
-    ----------
-    estimator_ : estimator
-        The fitted model.
-    classes_ : ndarray of shape (n_classes,)
-        The labels, for a classifier.
-    null_scores_ : ndarray of shape (n_null_rows,)
-        The sorted scores of the calibration rows outside the target.
-    certificate_ : Certificate
-        With "bh" only: the guarantee and what it assumes, as plain data.
-
-    See Also
-    --------
-    ltt_sklearn.IICOSSelector : For a stream, a quota, costs or diversity.
-    ltt_sklearn.LTTCalibrator : One fixed threshold with a certified precision.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from ltt_sklearn.selection import ConformalSelector
-    >>> y = np.arange(2000) % 2
-    >>> scores = np.random.default_rng(0).normal(5 * y)
-    >>> selector = ConformalSelector("precomputed", alpha=0.1).fit(scores, y)
-    >>> selector.select([0.3, 6.0, 4.2])
-    array([False,  True,  True])
-    """
-
-    _n_calibration: int | None = None  # Set by a fit with "bh".
-
-    def __init__(
-        self,
-        estimator: Any,
-        method: str = "bh",
-        *,
-        alpha: float = 0.1,
-        target: Any = None,
-        n_select: int | None = None,
-        randomize: bool = True,
-        score_column: str | int | None = None,
-        response_method: str = "auto",
-        cv: Any = "prefit",
-        random_state: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.method = method
-        self.alpha = alpha
-        self.target = target
-        self.n_select = n_select
-        self.randomize = randomize
-        self.score_column = score_column
-        self.response_method = response_method
-        self.cv = cv
-        self.random_state = random_state
-
-    def fit(self, X: Any, y: Any, **params: Any) -> "ConformalSelector":
-        """Record the scores of the calibration rows outside the target.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, n_features)
-            Rows that the model was not trained on.
-        y : array-like of shape (n_rows,)
-            Their labels.
-        **params : dict
-            ``groups``, for the split made by ``cv``; "bh" refuses it.
-
-        Returns
-        -------
-        self : object
-            The fitted selector.
-        """
-        forget_fit(self)
-        is_batch = self.method == "bh"
-        alpha = check_share(self.alpha, "alpha")
-        self._check_n_select(is_batch)
-        callers = find_callers(self)
-        if is_batch:
-            callers.share_of(None, has_groups=False)
-        else:
-            _check_online_method(self.method)
-        check_supported("ConformalSelector" + " with method='bh'" * is_batch, self, y, params)
-        _, outputs, is_target, _, seed = self._fit_target(X, y, params)
-        if is_target.all() and not is_batch:
-            raise ValueError("Conformal p-values need calibration rows outside the target: got 0.")
-        self._seed = seed.value
-        self._n_calibration = len(outputs) if is_batch else None
-        self.null_scores_ = np.sort(target_score(self._target, outputs, True)[~is_target])
-        if is_batch:
-            reader, notes = self._score_layout()
-            notes.append(describe_sample(self._target, is_target))
-            provenance = self._make_provenance(None, callers, seed, outputs, is_target)
-            self.certificate_ = certificate_for_batch(
-                reader, alpha, len(outputs), notes, provenance
-            )
-            if alpha * (1 + TOLERANCE) * (len(outputs) + 1) < 1:
-                warn_user(
-                    f"Nothing can be selected: alpha={alpha:g} needs at least "
-                    f"{math.ceil(1 / alpha - 1):,} calibration rows, and there are "
-                    f"{len(outputs):,}. Label more rows.",
-                    SelectionStallWarning,
-                )
-        return self
-
-    def p_values(self, X: Any) -> Array:
-        """Return each row's conformal p-value for the hypothesis that it is outside the target.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, n_features)
-            A whole batch or stream. An online test breaks ties by the seed and the position.
-
-        Returns
-        -------
-        p_values : ndarray of shape (n_rows,)
-            In (0, 1]. With "bh", it is (1 + the calibration rows outside the target that score
-            at least as high) / (1 + all calibration rows).
-        """
-        check_is_fitted(self)
-        X = as_rows(X)
-        if not count_rows(X):
-            return np.zeros(0)
-        outputs = read_scores(self.estimator_, self._target, self._columns, X)
-        n_rows = len(outputs)
-        scores = target_score(self._target, outputs, True)
-        n_null = len(self.null_scores_)
-        n_at_least = n_null - np.searchsorted(self.null_scores_, scores, side="left")
-        if self._n_calibration is not None:
-            return (1 + n_at_least) / (1 + self._n_calibration)
-        n_above = n_null - np.searchsorted(self.null_scores_, scores, side="right")
-        # A draw in (0, 1] places each row among its ties.
-        draws = 1 - Seed(self._seed).stream("ties").random(n_rows) if self.randomize else 1.0
-        return (n_above + draws * (1 + n_at_least - n_above)) / (1 + n_null)
-
-    def select(self, X: Any) -> Array:
-        """Select from a whole batch with "bh"; otherwise run one fresh stream over the rows.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, n_features)
-            The batch, or the stream in order of arrival.
-
-        Returns
-        -------
-        selected : ndarray of bool of shape (n_rows,)
-            The decision on each row.
-        """
-        p_values = self.p_values(X)
-        is_batch = self._n_calibration is not None
-        n_select = self._check_n_select(is_batch)
-        if is_batch:
-            return benjamini_hochberg(p_values, cast(float, self.certificate_.claims[0].target))
-        method = _check_online_method(self.method)
-        return reject_online(p_values, method, check_share(self.alpha, "alpha"), n_select)
-
-    def _check_n_select(self, is_batch: bool) -> int | None:
-        if is_batch and self.n_select is not None:
-            raise ValueError(
-                f"method='bh' cannot take n_select={self.n_select!r}: its guarantee covers all of "
-                "its picks together, and a part of them can have a higher false discovery rate. "
-                "Leave n_select=None, or use IICOSSelector.select_batch for a quota."
-            )
-        return check_n_select(self.n_select)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        # It has no `predict`. The classifier tags stay, since they say which labels it takes.
-        tags.estimator_type = None
-        tags.regressor_tags = None
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "null_scores_")
 
 
 def trace_stream(selector: Any, X: Any, y: Any, params: dict[str, Any]) -> dict[str, Any]:
