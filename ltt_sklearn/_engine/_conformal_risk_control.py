@@ -58,7 +58,8 @@ def _test_grid(sample: Sample, config: FitConfig, grid: Grid, safer: int) -> Res
     """Pass each λ that would meet every target even with one more row of the largest loss."""
     measured = Measured(sample, config, grid, restate_risks(sample, config))
     evidence = list(zip(measured.constraints, map(LossSummary, measured.evidence), strict=True))
-    safety = safer * next(iter(grid.values.values()))
+    ((name, values),) = grid.values.items()
+    safety = safer * values
     safest = int(safety.argmax())
     for constraint, summary in evidence:
         _check_safe_end(constraint, *summary.per_row(safest))
@@ -74,6 +75,9 @@ def _test_grid(sample: Sample, config: FitConfig, grid: Grid, safer: int) -> Res
         chosen = int(np.where(passed, safety, np.nan).argsort()[0])
     no_p_values = np.full(len(grid), np.nan)
     table = make_table(grid, passed, objective, [(*pair, no_p_values) for pair in evidence])
+    if config.rule.tags.is_integer:  # An infinite safest value has made floats of them all.
+        counts = [int(each) if np.isfinite(each) else each for each in values.tolist()]
+        table[f"param_{name}"] = np.array(counts, object)
     part = measured.part(table, None, chosen, diagnosis)
     method = describe_method("conformal risk control", [], grid, len(sample)) | sample.describe()
     if chosen is not None and not config.has_own_objective:

@@ -40,8 +40,7 @@ class Inputs(NamedTuple):
 
     def take(self, rows: Array | slice) -> "Inputs":
         """Select rows by position."""
-        X = take_rows(self.X, rows)
-        y = None if self.y is None else self.y[rows]
+        X, y = take_rows(self.X, rows), take_rows(self.y, rows)
         return Inputs(X, y, take_rows(self.params, rows), count_rows(X), self.label_columns)
 
     def metadata(self, needs: Iterable[str]) -> dict[str, Any]:

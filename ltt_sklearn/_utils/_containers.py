@@ -162,7 +162,9 @@ def check_index(index: Any, expected: Any, name: str, other: str) -> None:
 
 
 def take_rows(data: Any, rows: Array | slice) -> Any:
-    """Select rows by their positions or a slice, keeping the container's type."""
+    """Select rows by their positions or a slice, keeping the container's type. None stays None."""
+    if data is None:
+        return None
     if sparse.issparse(data):
         return data.tocsr()[rows]
     if is_dict(data):

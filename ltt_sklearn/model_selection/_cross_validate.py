@@ -14,12 +14,10 @@ from ltt_sklearn._core._constraint import Constraint
 from ltt_sklearn._engine._result import Result
 from ltt_sklearn._engine._support import check_fixed_targets
 from ltt_sklearn._engine._sweep import one_column
-from ltt_sklearn._inputs._labels import as_target
 from ltt_sklearn._inputs._wrapper import requested
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._parallel import Workers
-from ltt_sklearn._utils._random import make_seed
 from ltt_sklearn._utils._validation import check_count, check_share
 from ltt_sklearn.model_selection._folds import Table, quiet, read_table, unwrap
 from ltt_sklearn.p_values import BestBet, Binomial, CentralLimit, LossSummary, PValue
@@ -158,7 +156,7 @@ class _Split(NamedTuple):
 def cross_validate_risk(
     estimator: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     cv: Any = 100,
     test_size: float = 0.5,
@@ -183,8 +181,8 @@ def cross_validate_risk(
         trained. A selector reads the test rows as one stream.
     X : array-like of shape (n_rows, ...)
         Whatever the model takes.
-    y : array-like of shape (n_rows,) or (n_rows, n_labels)
-        The truth.
+    y : array-like of shape (n_rows,) or (n_rows, n_labels), default=None
+        The truth. Leave it out if no risk reads it.
     cv : int, splitter or iterable of splits, default=100
         The number of random splits, or your own.
     test_size : float, default=0.5
@@ -232,7 +230,7 @@ def cross_validate_risk(
     if groups is not None:
         params["groups"] = groups
     table = read_table(inner, X, y, params)
-    seed = make_seed(random_state, as_target(table.y))
+    seed = table.seed(random_state)
     if isinstance(cv, numbers.Real):
         splitter = ShuffleSplit if table.groups is None else GroupShuffleSplit
         size = check_share(test_size, "test_size")

@@ -18,6 +18,7 @@ from ltt_sklearn._inputs._wrapper import is_per_row, requested
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import as_rows, column_names, count_rows, is_dict, take_rows
+from ltt_sklearn._utils._random import Seed, make_seed
 from ltt_sklearn.exceptions import (
     NotCertifiedWarning,
     SelectionStallWarning,
@@ -39,17 +40,17 @@ class Table:
     whole: dict[str, Any]  # Arguments that are not about these rows, such as an eval_set.
 
     def __len__(self) -> int:
-        return count_rows(self.y)
+        return count_rows(self.X if self.y is None else self.y)
+
+    def seed(self, random_state: Any) -> Seed:
+        """Return the seed of the splits of these rows."""
+        return make_seed(random_state, None if self.y is None else as_target(self.y))
 
     def take(self, rows: Array) -> "Table":
         """Select rows by position."""
-        return Table(
-            take_rows(self.X, rows),
-            take_rows(self.y, rows),
-            {name: take_rows(values, rows) for name, values in self.params.items()},
-            None if self.groups is None else take_rows(self.groups, rows),
-            self.whole,
-        )
+        per_row = self.X, self.y, self.params, self.groups
+        X, y, params, groups = (take_rows(each, rows) for each in per_row)
+        return Table(X, y, params, groups, self.whole)
 
     def split(self, cv: Any) -> list[tuple[Array, Array]]:
         """Return a splitter's splits."""
@@ -90,8 +91,8 @@ def _groups_argument(estimator: Any) -> str | None:
 def read_table(certifier: Any, X: Any, y: Any, params: dict[str, Any]) -> Table:
     """Check that X, y and the per-row arguments for this estimator have as many rows."""
     params = {name: values for name, values in params.items() if values is not None}
-    y = as_rows(y)
-    own, n_rows = requested(certifier, "fit"), as_target(y).shape[0]
+    X, y = as_rows(X), as_rows(y)
+    own, n_rows = requested(certifier, "fit"), count_rows(X if y is None else y)
     whole = {
         name: params.pop(name)
         for name, value in list(params.items())
@@ -99,7 +100,7 @@ def read_table(certifier: Any, X: Any, y: Any, params: dict[str, Any]) -> Table:
     }
     inputs = read_inputs(certifier.estimator, X, y, params)
     X, target, params = inputs.X, inputs.y, inputs.params
-    y = y if target.ndim == 2 and column_names(y) else target  # A frame keeps its names.
+    y = y if column_names(y) and target.ndim == 2 else target  # A frame keeps its names.
     groups = params.pop("groups", None)
     return Table(X, y, params, groups, whole)
 

@@ -43,7 +43,7 @@ class Scorer(Saved):
         self._risk = risk
         self._needs = tuple(name for name in needs if name != "X")
 
-    def __call__(self, estimator: Any, X: Any, y: Any, **params: Any) -> float:
+    def __call__(self, estimator: Any, X: Any, y: Any = None, **params: Any) -> float:
         """Score a fitted estimator.
 
         Parameters
@@ -52,8 +52,8 @@ class Scorer(Saved):
             Or a search or Pipeline that ends in one.
         X : array-like of shape (n_rows, ...)
             Held-out rows; a selector reads them as one stream, in order.
-        y : array-like of shape (n_rows,) or (n_rows, n_labels)
-            The truth.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels), default=None
+            The truth. Leave it out if the figure does not read it.
         **params : array-like of shape (n_rows,)
             The per-row metadata that the risk needs and, for a calibrator, ``groups`` and
             ``sample_weight``.

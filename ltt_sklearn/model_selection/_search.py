@@ -23,7 +23,6 @@ from ltt_sklearn._calibrator._base import record_seed
 from ltt_sklearn._calibrator._calibrator import LTTCalibrator, read_design
 from ltt_sklearn._certificate._summary import failure_warning
 from ltt_sklearn._inputs._callers import find_callers
-from ltt_sklearn._inputs._labels import as_target
 from ltt_sklearn._inputs._reader import SAMPLING_NAMES, Inputs
 from ltt_sklearn._inputs._wrapper import (
     forget_fit,
@@ -35,7 +34,7 @@ from ltt_sklearn._inputs._wrapper import (
 )
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array, Setting
-from ltt_sklearn._utils._random import Seed, make_seed
+from ltt_sklearn._utils._random import Seed
 from ltt_sklearn._utils._validation import (
     check_option,
     check_plugin,
@@ -248,15 +247,15 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, **params: Any) -> "LTTCalibratorCV":
+    def fit(self, X: Any, y: Any = None, **params: Any) -> "LTTCalibratorCV":
         """Search on one part of the rows, and certify the winner on the other.
 
         Parameters
         ----------
         X : array-like of shape (n_rows, ...)
             Whatever the model takes.
-        y : array-like of shape (n_rows,) or (n_rows, n_labels)
-            The truth, matched to X by position.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels), default=None
+            The truth, matched to X by position. Leave it out if no risk reads it.
         **params : array-like of shape (n_rows,)
             What the calibrator's ``fit`` takes. ``groups`` also stay together in each split.
             They are sliced with the rows, whether metadata routing is on or off.
@@ -272,7 +271,7 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
         table = read_table(calibrator, X, y, self._unaliased(params))
         self._check_metadata(table)
         find_callers(self)  # Refuse before searching.
-        seed = make_seed(self.random_state, as_target(table.y))
+        seed = table.seed(self.random_state)
         search, held_out = self._split(table, seed)
         searched = table.take(search)
         folds = self._folds(searched, search, len(table), seed)
@@ -392,7 +391,7 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
         best.cv = cv
         return best
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
         """Return ``scoring`` or else the objective; see :meth:`ltt_sklearn.LTTCalibrator.score`."""
         if sample_weight is not None:
             params["sample_weight"] = sample_weight

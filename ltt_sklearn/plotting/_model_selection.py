@@ -64,7 +64,7 @@ class RiskSpreadDisplay(PanelsMixin, Saved):
         cls,
         estimator: Any,
         X: Any,
-        y: Any,
+        y: Any = None,
         *,
         risk: int | str | None = None,
         ax: Any = None,
@@ -78,8 +78,8 @@ class RiskSpreadDisplay(PanelsMixin, Saved):
             It is cloned, so it need not be fitted.
         X : array-like of shape (n_rows, ...)
             Whatever the model takes.
-        y : array-like of shape (n_rows,) or (n_rows, n_labels)
-            The true labels or values.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels), default=None
+            The true labels or values, if a risk reads them.
         risk : int or str, default=None
             One risk's index, or its name in the results; None draws a panel for each risk.
         ax : matplotlib Axes or sequence of them, default=None

@@ -122,11 +122,13 @@ def _strength(part: Part) -> tuple[bool, float]:
 
 def _rows_to_draw(part: Part, guarantee: str) -> tuple[Table, int]:
     """Return a part's table, and its chosen row or else the one with the smallest p-value."""
-    kept = np.ones(len(part.table["certified"]), bool)
+    table = dict(part.table)
+    kept = np.ones(len(table["certified"]), bool)
     if guarantee == "in expectation":  # The grid ends in the safest λ, which may be infinite.
-        (values,) = parameter_columns(part.table).values()
+        ((name, values),) = parameter_columns(table).items()
+        values = table[f"param_{name}"] = values.astype(np.float64)
         if part.chosen is None or np.isfinite(values[part.chosen]):
             kept = np.isfinite(values)
-    table = {name: column[kept] for name, column in part.table.items()}
+    table = {name: column[kept] for name, column in table.items()}
     row = table["p_value"].argmin() if part.chosen is None else kept[: part.chosen].sum()
     return table, int(row)

@@ -89,10 +89,7 @@ class ConformalSelector(BaseSelector):
 
     Examples
     --------
-    >>> import math
-    from typing import cast
-
-    import numpy as np
+    >>> import numpy as np
     >>> from ltt_sklearn.selection import ConformalSelector
     >>> y = np.arange(2000) % 2
     >>> scores = np.random.default_rng(0).normal(5 * y)

@@ -263,7 +263,10 @@ def test_in_expectation_takes_items_at_minus_infinity_only_if_the_safest_setting
     X, y = make_lists(300, never=0)
     first = np.sort([(s > s[t].max()).sum() + 1 for s, t in zip(X, y, strict=True) if t.any()])
     expected = first[int(np.ceil(0.95 * (len(first) + 1))) - 1]
-    assert fit(X, y, HitRate(0.95), TopK(), delta=None).best_lambda_ == {"k": expected}
+    fitted = fit(X, y, HitRate(0.95), TopK(), delta=None)
+    assert fitted.best_lambda_ == {"k": expected}
+    assert type(fitted.best_lambda_["k"]) is type(fitted.certificate_.setting["k"]) is int
+    assert fitted.choose({"k": np.inf}).predict(X)[0].all()
 
 
 @pytest.mark.parametrize(("risk", "rule"), PAIRS)

@@ -3,12 +3,18 @@
 import numpy as np
 import pytest
 import sklearn
+from sklearn.model_selection import cross_validate
 from sklearn.pipeline import make_pipeline
 
 from ltt_sklearn import LTTCalibrator
-from ltt_sklearn.model_selection import LTTCalibratorCV, cross_validate_risk, required_sample_size
-from ltt_sklearn.risks import AbstentionRate, PerGroup, Precision, Recall
-from ltt_sklearn.rules import AbstentionBand
+from ltt_sklearn.model_selection import (
+    LTTCalibratorCV,
+    cross_validate_risk,
+    make_scorers,
+    required_sample_size,
+)
+from ltt_sklearn.risks import AbstentionRate, Agreement, PerGroup, Precision, Recall, SelectionRate
+from ltt_sklearn.rules import AbstentionBand, Cascade
 
 RNG = np.random.default_rng(0)
 REGION = RNG.choice(["north", "south", "tiny"], 3000, p=[0.6, 0.395, 0.005])
@@ -86,3 +92,33 @@ def test_a_risk_in_two_parameters_is_planned_at_the_bands_level():
         results = fitted.results_
         passes.append(results["abstention_rate_estimate"][results["certified"]].max())
     assert 0.1 < np.median(passes) < 0.15
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(3000) // 2])
+def test_agreement_is_cross_validated_without_labels(groups):
+    outputs = np.column_stack([CHANCE, Y])
+    calibrator = LTTCalibrator("precomputed", Agreement(0.9), rule=Cascade(costs=[1, 20]))
+    results = cross_validate_risk(calibrator, outputs, cv=HALVES, groups=groups).results
+    keeps_cheap = np.maximum(CHANCE, 1 - CHANCE) >= results["param_threshold"][0]
+    agrees = ~keeps_cheap | ((CHANCE > 0.5) == Y)
+    assert results["agreement_estimate"][0] == pytest.approx(agrees[1500:].mean())
+    scores = cross_validate(calibrator, outputs, cv=HALVES, scoring=make_scorers(calibrator))
+    assert scores["test_agreement"][0] > 0.88
+
+
+def test_a_search_without_labels_certifies_on_its_held_out_rows():
+    calibrator = LTTCalibrator("precomputed", SelectionRate(0.2), random_state=0)
+    grid = {"lambda_grid": [[0.99], [0.9], [0.1]]}
+    search = LTTCalibratorCV(calibrator, grid, random_state=0).fit(CHANCE)
+    assert search.best_lambda_ == {"threshold": 0.9}
+    flagged = CHANCE[search.calibration_indices_] >= 0.9
+    assert search.certificate_.claims[0].estimate == pytest.approx(flagged.mean())
+    assert search.score(CHANCE) == pytest.approx(np.mean(CHANCE >= 0.9))
+
+
+def test_a_risk_that_reads_labels_says_so_in_a_search_or_a_report():
+    calibrator = LTTCalibrator("precomputed", Precision(0.8))
+    with pytest.raises(ValueError, match="requires y"):
+        cross_validate_risk(calibrator, CHANCE)
+    with pytest.raises(ValueError, match="requires y"):
+        LTTCalibratorCV(calibrator, {"lambda_grid": [[0.9], [0.8]]}).fit(CHANCE)
