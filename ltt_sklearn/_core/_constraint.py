@@ -1,5 +1,6 @@
 """One statement to certify: a risk, on all rows or in one group, with its declared structure."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -93,7 +94,7 @@ class Constraint(Saved):
     @property
     def bounded(self) -> bool:
         """Whether the loss has a finite range."""
-        return bool(np.isfinite(self.bounds).all())
+        return all(map(math.isfinite, self.bounds))
 
     @property
     def target(self) -> float:

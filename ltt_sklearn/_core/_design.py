@@ -150,8 +150,10 @@ class Design(PlainState, saved_as="design"):
 
         The way depends on the settings alone, and never on the weights or groups that were seen.
         """
-        error, correct = map(_distinct, self._class_weights(tags, kind, task))
         is_plain = self.codes is None and self.weights is None and tags.weight is None
+        if is_plain and self.class_rates is None and len(set(tags.outcome_weights)) == 1:
+            return constraint
+        error, correct = map(_distinct, self._class_weights(tags, kind, task))
         if is_plain and len(error) == len(correct) == 1 and (constraint.binary or error == correct):
             return replace(constraint, error_weight=float(error[0] / correct[0]))
         return self.by_unit(constraint)

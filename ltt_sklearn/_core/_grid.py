@@ -204,7 +204,8 @@ def _axis(values: Any, name: str) -> Array:
         axis = axis.astype(np.float64)
         if np.isnan(axis).any():
             raise ValueError(f"The values of {name!r} in lambda_grid include NaN.")
-    return axis[np.sort(np.unique(ranks(axis), return_index=True)[1])]
+    keys = ranks(axis) if axis.dtype.kind == "O" else axis
+    return axis[np.sort(np.unique(keys, return_index=True)[1])]
 
 
 def _concatenate(columns: list[Array]) -> Array:

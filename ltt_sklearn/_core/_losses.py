@@ -14,8 +14,10 @@ import numpy as np
 
 from ltt_sklearn._core._grid import Grid
 from ltt_sklearn._utils import Array, Setting
+from ltt_sklearn._utils._parallel import slices
 
 _BLOCK = 2**17  # Cuts sorted at a time, so that the copy stays small.
+_CACHED = 2**15  # Values worked on at a time, so that temporary arrays stay in the cache.
 _N_KEYS = 2**16  # The size of the lookup table in `edges_reached`.
 # The keys in the order of their values: the bits of a negative number count away from 0.
 _RISING_KEYS = np.r_[_N_KEYS - 1 : _N_KEYS // 2 - 1 : -1, : _N_KEYS // 2]
@@ -165,10 +167,14 @@ class CutCounter:
             return (self._all - self._count(~chosen))[self._position]
         return self._count(chosen)[self._position]
 
-    def sum(self, weights: Array) -> Array:
-        """Sum the cuts' weights."""
-        per_bin = np.bincount(self._bins, weights.reshape(-1), len(self._edges) + 1)
-        return np.cumsum(per_bin[::-1])[::-1][1:][self._position]
+    def sum(self, weights: Array, less: Array | None = None) -> tuple[Array, float]:
+        """Sum the cuts' weights, or their changes from ``less``. Also return their total size."""
+        per_bin, magnitude = np.zeros(len(self._edges) + 1), 0.0
+        for block in slices(len(self._cuts), max(_CACHED, 4 * len(per_bin))):
+            values = weights.reshape(-1)[block] - (0 if less is None else less.reshape(-1)[block])
+            per_bin += np.bincount(self._bins[block], values, len(per_bin))
+            magnitude += np.abs(values, out=values).sum()
+        return np.cumsum(per_bin[::-1])[::-1][1:][self._position], magnitude
 
     @cached_property
     def _all(self) -> Array:
@@ -212,7 +218,12 @@ class Flips:
 
     def take(self, rows: Array) -> "Flips":
         """Select rows by index."""
-        return Flips(self.parameter, self.cuts.take(rows, axis=1), self.sign)
+        part = Flips(self.parameter, self.cuts.take(rows, axis=1), self.sign)
+        for grid, counter in self._counters.items():
+            if "_bins" in vars(counter):  # Finding them again would take longer.
+                bins = counter._bins.reshape(self.cuts.shape).take(rows, axis=1)
+                part.counter(grid)._bins = bins.ravel()
+        return part
 
 
 @dataclass(frozen=True, eq=False)
@@ -301,9 +312,9 @@ class SweptLosses(Losses):
             if is_mask:
                 sums += counter.count(after > before) - counter.count(after < before)
             else:
-                changes = after - before
-                sums += counter.sum(changes)
-                magnitude += np.abs(changes, out=changes).sum()
+                changes, size = counter.sum(after, less=before)
+                sums += changes
+                magnitude += size
         if not is_mask:  # Changes that cancel leave rounding error where the sum is really 0.
             sums[np.abs(sums) < 16 * np.finfo(float).eps * magnitude] = 0
         return sums
@@ -365,7 +376,8 @@ class Widths(Losses):
     def total(self, power: int = 1) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
             opens = np.nan_to_num(self.base / self.slope, nan=-np.inf)  # Negated, for the sums.
-            base, slope = map(CutCounter(opens, -self.points).sum, (self.base, self.slope))
+            counter = CutCounter(opens, -self.points)
+            base, slope = (counter.sum(each)[0] for each in (self.base, self.slope))
             return base + np.where(slope > 0, slope * self.points, 0)
 
     def column(self, index: int) -> tuple[Array, Array]:
@@ -440,10 +452,12 @@ def edges_reached(edges: Array, cuts: Array) -> Array:
     n_edges = np.bincount(_leading_bits(edges), minlength=_N_KEYS)
     table = np.empty(_N_KEYS, dtype)
     table[_RISING_KEYS] = n_edges.take(_RISING_KEYS).cumsum()
-    keys = _leading_bits(cuts)
-    reached = table.take(keys)
-    unsure = np.flatnonzero((n_edges > 0).take(keys))
-    reached[unsure] = np.searchsorted(edges, cuts[unsure], "right")
+    reached, has_edge = np.empty(len(cuts), dtype), n_edges > 0
+    for block in slices(len(cuts), _CACHED):
+        keys = _leading_bits(cuts[block])
+        found = table.take(keys, out=reached[block], mode="clip")
+        unsure = np.flatnonzero(has_edge.take(keys))
+        found[unsure] = np.searchsorted(edges, cuts[block].take(unsure), "right")
     return reached
 
 

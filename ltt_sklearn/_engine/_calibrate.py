@@ -246,9 +246,9 @@ def certify(problem: Problem, procedure: FWERProcedure, delta: float) -> Tested:
     check_size(size, MAX_RESULT_CELLS, "risks and segments times grid points", "Use fewer.")
     for constraint, test in zip(problem.constraints, problem.tests, strict=True):
         check_p_value(test, constraint)
+    objective = problem.whole.objective
     verdict = run_procedure(procedure, problem, delta)
     verdict = replace(verdict, certified=verdict.certified & ~problem.rows_over_cap().any(axis=0))
-    objective = problem.whole.objective
     best = None
     if verdict.certified.any():
         # Ties go to the smaller p-value and then to the safer λ, whatever the order of the grid.

@@ -82,7 +82,8 @@ class StoredBatches(PlainState, saved_as="stored_batches"):
             )
         design = self.design.read(len(rows), params)
         seed = self._seed(rows, config.rule)
-        seed.value = int(np.random.default_rng([self.last_seed, seed.value]).integers(2**63))
+        chained = int(np.random.default_rng([self.last_seed, seed.value]).integers(2**63))
+        seed = replace(seed, digest=chained, adds_draw=False)
         places = np.arange(design.n_units)
         if self.next_size < len(self) + design.n_units:
             places = _shuffled_places(design.n_units, seed)

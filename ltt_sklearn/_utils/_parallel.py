@@ -26,12 +26,12 @@ class Workers(NamedTuple):
             size = check_count(self.batch_size, "batch_size")
         else:
             size = -(-n_rows // (1 if self.n_jobs is None else effective_n_jobs(self.n_jobs)))
-        return _slices(n_rows, max(min(size, at_most or size), 1))
+        return slices(n_rows, max(min(size, at_most or size), 1))
 
     def chunks(self, n_tasks: int) -> list[slice]:
         """Cut a list of small tasks into enough chunks to keep the jobs busy and show progress."""
         n_chunks = max(4 * effective_n_jobs(self.n_jobs), 10)
-        return _slices(n_tasks, -(-n_tasks // n_chunks))
+        return slices(n_tasks, -(-n_tasks // n_chunks))
 
     def map(
         self, func: Callable[..., Any], arguments: Iterable[tuple[Any, ...]], count: int, title: str
@@ -54,6 +54,6 @@ class Workers(NamedTuple):
             yield from self.map(func, wave, len(wave), f"{title}, {start:,} of {count:,} done")
 
 
-def _slices(length: int, size: int) -> list[slice]:
+def slices(length: int, size: int) -> list[slice]:
     """Do as ``gen_batches`` does, whose checks take longer than a small model's prediction."""
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]

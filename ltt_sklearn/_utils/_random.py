@@ -3,6 +3,7 @@
 import hashlib
 import numbers
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,18 @@ _STREAMS = {
 class Seed:
     """The source of every random choice in one fit."""
 
-    value: int = 0
+    digest: int = 0  # Of the sample, or else the whole value.
     random_state: int | None = None  # The integer that repeats the fit.
     should_warn: bool = False  # True if the seed is fixed, y is sorted, and we have not warned yet.
     is_fixed: bool = False
     reads_scores: bool = True  # False for work that began in format 2.
+    adds_draw: bool = False  # Whether the value also holds the first draw from `random_state`.
     used: set[str] = field(default_factory=set)  # Shared with the seeds that are made from it.
+
+    @cached_property
+    def value(self) -> int:
+        """The number that seeds the streams. Most fits never need it, and the draw is slow."""
+        return self.digest ^ (_first_draw(self.random_state) if self.adds_draw else 0)
 
     def stream(self, name: str) -> np.random.Generator:
         """Return a fresh generator; one name always gives the same numbers."""
@@ -60,11 +67,9 @@ class Seed:
         A constant seed is one fixed permutation, which on sorted rows puts the same ranks in each
         part of every sample.
         """
-        drawn = int(check_random_state(self.random_state).randint(_MAX_INT))
-        if y is None:
-            return replace(self, value=drawn, should_warn=False)
-        should_warn = self.is_fixed and _is_sorted_by_class(y)
-        return replace(self, value=drawn ^ label_digest(y), should_warn=should_warn)
+        digest = 0 if y is None else label_digest(y)
+        should_warn = y is not None and self.is_fixed and _is_sorted_by_class(y)
+        return replace(self, digest=digest, adds_draw=True, should_warn=should_warn)
 
     def with_scores(self, scores: Array) -> "Seed":
         """Mix in a few scores, rounded so that a model's last digits seldom matter."""
@@ -74,7 +79,7 @@ class Seed:
             rounded = scores.astype(np.float32).astype("<f2") + np.float16(0)  # -0 becomes 0.
         digest = int.from_bytes(hashlib.sha256(rounded.data).digest()[:8], "little") >> 1
         should_warn = self.should_warn and 2 * len(np.unique(rounded)) < len(rounded)
-        return replace(self, value=self.value ^ digest, should_warn=should_warn)
+        return replace(self, digest=self.digest ^ digest, should_warn=should_warn)
 
     def describe(self) -> dict[str, Any]:
         """Return the entry for a certificate's ``method``, if anything was random."""
@@ -89,12 +94,18 @@ def draw_integer(random_state: Any) -> int:
     """Return an integer ``random_state`` as it is, and draw one from any other."""
     if isinstance(random_state, numbers.Integral):
         return int(random_state)
+    return _first_draw(random_state)
+
+
+def _first_draw(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(_MAX_INT))
 
 
 def make_seed(random_state: Any, y: Any) -> Seed:
     """Return the seed of a fit on these labels."""
-    return Seed(0, draw_integer(random_state), is_fixed=random_state is not None).for_labels(y)
+    if not 0 <= (integer := draw_integer(random_state)) < 2**32:
+        raise ValueError(f"random_state must be from 0 to 2**32 - 1, got {integer}.")
+    return Seed(0, integer, is_fixed=random_state is not None).for_labels(y)
 
 
 def evenly_spaced(n_rows: int) -> Array:

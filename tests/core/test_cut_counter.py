@@ -43,4 +43,4 @@ def test_a_counter_equals_comparing_every_cut_with_every_point(rng, n_rows, n_st
             for mask in (chosen, ~chosen, chosen):
                 assert_array_equal(counter.count(mask), reaches[mask].sum(axis=0))
     weights = rng.normal(size=cuts.shape)
-    assert_allclose(counter.sum(weights), np.tensordot(weights, reaches), atol=1e-12)
+    assert_allclose(counter.sum(weights)[0], np.tensordot(weights, reaches), atol=1e-12)
