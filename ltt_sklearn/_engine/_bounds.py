@@ -49,7 +49,9 @@ _DIGITS = 6  # Significant ones, as in a claim's statement.
 _TOLERANCE = 1e-8
 _MOST_RESERVED = 20_000
 _N_CANDIDATES = 400  # The settings that are tried on the reserved rows.
-_N_CANDIDATES_IN_SEVERAL = 144  # With several parameters, all of which may be kept.
+# With several parameters all may be kept, and a fine grid gains more than its share of δ costs.
+# Only the bounds on 0/1 losses are quick enough for this many.
+_N_BINARY_CANDIDATES_IN_SEVERAL = 2500
 _GROWTH = 1.2  # Of the counted rows, or the errors, from one setting to the next.
 _FEWEST_POINTS, _MOST_POINTS = 15, 35
 # These were tuned for power. The last two are in standard errors on the reserved rows.
@@ -224,7 +226,8 @@ def _default_grid(
     reserved = make_sample(seen, config.risks, sample.design.take(rows), sample.seed)
 
     scores = grid_scores(rule, seen)
-    size = _N_CANDIDATES if len(names) == 1 else int(_N_CANDIDATES_IN_SEVERAL ** (1 / len(names)))
+    is_fine = len(names) > 1 and all(each.binary for each in by_risk)
+    size = int((_N_BINARY_CANDIDATES_IN_SEVERAL if is_fine else _N_CANDIDATES) ** (1 / len(names)))
     axes = [for_float32(_candidates(each, size, config), rule, each) for each in scores]
     named = dict(zip(names, map(np.unique, itertools.cycle(axes)), strict=False))
     grid = allowed_settings(product_grid(named, "reserved"), rule.rule)
