@@ -18,6 +18,8 @@ from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 # How JSON version 1 wrote some segments. No column holds that text.
 _PYTHON_REPR = re.compile(r"(UUID|Decimal|Interval|Period|datetime\.timedelta)\(.*\)")
 
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
 
 def write_sql(certificate: Any, score: str, groups: str | Sequence[str] | None) -> str:
     """Return the expression that decides as ``predict`` does, and is NULL where that raises."""
@@ -36,11 +38,12 @@ def write_sql(certificate: Any, score: str, groups: str | Sequence[str] | None) 
 
     if not columns:
         return f"CASE WHEN {is_valid} THEN {_decision(certificate, certificate.setting, value)} END"
+    known = {part for segment in certificate.groups for part in _parts(segment["group"])}
     branches = []
     for segment in certificate.groups:
         if segment["certified"]:
             pairs = zip(columns, _parts(segment["group"]), strict=True)
-            tests = [f"{_name(column)} = {_literal(part)}" for column, part in pairs]
+            tests = [_equals(column, part, known) for column, part in pairs]
             branches.append((tests, segment["setting"]))
     if certificate.setting:
         # A segment that is NULL, or whose column is misspelt, does not get the fallback.
@@ -100,6 +103,14 @@ def _segment_columns(certificate: Any, groups: Any) -> list[str]:
 
 def _parts(segment: Any) -> tuple[Any, ...]:
     return segment if isinstance(segment, tuple) else (segment,)
+
+
+def _equals(column: str, value: Any, known: set[Any]) -> str:
+    """Test for a segment. In SQLite a date is text, which pandas writes with a time."""
+    midnight = f"{value} 00:00:00"
+    if _DATE.fullmatch(str(value)) and midnight not in known:
+        return f"{_name(column)} IN ({_literal(value)}, {_literal(midnight)})"
+    return f"{_name(column)} = {_literal(value)}"
 
 
 def _warn_of_uncertified_segments(certificate: Any) -> None:

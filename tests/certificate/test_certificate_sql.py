@@ -223,3 +223,14 @@ def test_the_arguments_must_match_the_segments():
         sql(by_segment(a=SIDE, b=np.arange(N) % 2), "s", groups="a")
     with pytest.raises(TypeError, match="names of columns"):
         sql(by_segment(region=SIDE), "s", groups=pd.Series(SIDE))
+
+
+def test_dates_match_a_table_that_pandas_wrote():
+    table = pd.DataFrame({"score": SCORES, "month": pd.to_datetime(["2026-01", "2026-02"])[SIDE]})
+    risk = risks.PerGroup(PRECISION, by="month", separate=True)
+    fitted = LTTCalibrator("precomputed", risk).fit(SCORES, Y, month=table["month"])
+    with closing(sqlite3.connect(":memory:")) as database:
+        table.to_sql("t", database)
+        query = f"SELECT {fitted.certificate_.to_sql('score', groups='month')} FROM t"
+        flags = [flag for (flag,) in database.execute(query)]
+    assert any(flags) and flags == fitted.predict(SCORES, month=table["month"]).tolist()
