@@ -30,7 +30,7 @@ from ltt_sklearn._engine._predict import (
 from ltt_sklearn._engine._result import Result
 from ltt_sklearn._engine._sample import FitConfig, Sample
 from ltt_sklearn._engine._sweep import Quantity, one_column
-from ltt_sklearn._inputs._labels import check_group_types
+from ltt_sklearn._inputs._labels import NO_LABELS, check_group_types
 from ltt_sklearn._inputs._reader import SAMPLING_NAMES, Inputs, Reader
 from ltt_sklearn._inputs._wrapper import ModelWrapper, forget_fit
 from ltt_sklearn._utils import Array, Setting
@@ -230,8 +230,9 @@ def _gives(kind: str) -> Callable[["BaseCalibrator"], bool]:
     return check
 
 
-def _has_stages(self: "BaseCalibrator") -> bool:
-    return isinstance(self.rule, DecisionRule) and declared(self.rule).has_stages
+def has_stages(calibrator: "BaseCalibrator") -> bool:
+    """Tell whether a calibrator's rule asks several models in turn."""
+    return isinstance(calibrator.rule, DecisionRule) and declared(calibrator.rule).has_stages
 
 
 def _model_has(method: str) -> Callable[["BaseCalibrator"], bool]:
@@ -350,7 +351,7 @@ class BaseCalibrator(Certifier):
         """
         return self._read(X, params, Decision.shown)
 
-    @available_if(_has_stages)
+    @available_if(has_stages)
     def stage(self, X: Any, **params: Any) -> Array:
         """Say which model of a cascade answers each row.
 
@@ -537,6 +538,8 @@ class BaseCalibrator(Certifier):
     ) -> HeldOut:
         """Return some risks, and any objective, on new rows, by their groups and weights."""
         deployed = self._deployed
+        if y is None and self._provenance.design.class_rates:
+            raise ValueError(f"{NO_LABELS} With sampling_rate, the labels weigh the rows.")
         inputs = deployed.reader.read(X, y, params)
         design = self._provenance.design.read(inputs.n_rows, inputs.params)
         objective = make_objective(setting or "answered", deployed.kind, deployed.reader.task)

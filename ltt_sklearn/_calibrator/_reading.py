@@ -134,6 +134,12 @@ def read_first_rows(
         task = _task_from_outputs(options, X, y, outputs)
         if inputs.y is None:
             task = _with_given_classes(options, task, X, outputs)
+    if task.kind == "binary" and (plugins := _for_lists(options)):
+        raise ValueError(
+            f"{plugins[-1]!r} needs a list of scores and a list of 0/1 labels for each answer or "
+            "query, and each of these rows is one item. Gather them first, as in "
+            "frame.groupby('query').agg(list), and leave out groups=."
+        )
     risks = options.risks or [default_risk(task)]
     rule = BoundRule(options.rule or default_rule(task, risks), task)
 
@@ -265,9 +271,13 @@ def _has_lists(options: ReadOptions, inputs: Inputs) -> bool:
         return False
     if options.rule is not None and type(options.rule) not in (LabelSet, TopK):
         return False
+    return bool(_for_lists(options)) or isinstance(model, FunctionClassifier)
+
+
+def _for_lists(options: ReadOptions) -> list[Any]:
+    """Return the rule and the risks that are about several items in each row."""
     plugins = [options.rule, *map(ungrouped, options.risks or ())]
-    is_for_lists = any(isinstance(each, (HitRate, NoFalseItems, TopK)) for each in plugins)
-    return is_for_lists or isinstance(model, FunctionClassifier)
+    return [each for each in plugins if isinstance(each, (HitRate, NoFalseItems, TopK))]
 
 
 def _plain_task(options: ReadOptions, kind: str, classes: Array) -> Task:
@@ -347,7 +357,9 @@ def _stand_in_labels(options: ReadOptions, X: Any) -> Array:
         if own is None and isinstance(options.pos_label, str):
             raise ValueError(
                 f"pos_label={options.pos_label!r} names a class, but there are no labels from "
-                "which to read the others. List them all in classes=, in the order of the columns."
+                "which to read the others. List them all in classes=, in the order of the columns. "
+                "LTTCalibrator.fit has no classes: there, leave pos_label=None, and the classes "
+                "are 0, 1, ..."
             )
         return np.arange(2) if own is None else own
     if given.ndim != 1 or not len(set(given.tolist())) == len(given) > 1:

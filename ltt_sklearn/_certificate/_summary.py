@@ -123,7 +123,8 @@ def _rule_in_use(certificate: Any) -> dict[str, str]:
 def _choice(certificate: Any) -> str | None:
     method = certificate.method
     among = f"among {counted(method.get('n_certified', 0), 'certified setting')}"
-    best = f"{'lowest' if method.get('objective_is_cost') else 'highest'} {method.get('objective')}"
+    extreme = "lowest" if method.get("objective_is_cost") else "highest"
+    best = f"{'best' if method.get('objective_is_bound') else extreme} {method.get('objective')}"
     if method.get("chosen_by") == "user":
         return f"by you, {among}"
     if method.get("chosen_by") == "loosest":
@@ -131,7 +132,7 @@ def _choice(certificate: Any) -> str | None:
     if certificate.groups and method["n_certified"]:
         return f"for the {best} in each segment"
     if method.get("objective_is_bound") and method["n_certified"]:
-        return f"for the best {method['objective']}, {among}"
+        return f"for the {best}, {among}"
     if method.get("objective_value") is not None:
         return f"for the {best} ({method['objective_value']:.4g} on the calibration rows), {among}"
     return None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ltt_sklearn._core._constraint import Constraint, common_direction
 from ltt_sklearn._core._design import Design
 from ltt_sklearn._core._grid import format_setting
-from ltt_sklearn._engine._result import Part, Result
+from ltt_sklearn._engine._result import Result
 from ltt_sklearn._inputs._labels import show_group
 from ltt_sklearn._utils._validation import counted, listed
 from ltt_sklearn.rules._base import BoundRule
@@ -168,8 +168,10 @@ def word_notes(
             notes.append(_ON_AVERAGE)
         if any(constraint.is_open for constraint in result.constraints):
             notes.append(_BOUNDS)
-        if not result.is_separate:
-            notes += _describe_part(result.chosen[None], risk_notes, "n_groups" in method)
+        notes += _fill_notes(result, risk_notes)
+        if (part := result.chosen.get(None)) and not result.is_separate and part.look is not None:
+            unit = "group" if "n_groups" in method else "row"
+            notes.append(f"This evidence is from the look at the first {part.n_units:,} {unit}s.")
         if has_only:
             notes.append("Only the segments that the claims name are covered.")
         elif any(constraint.group is not None for constraint in result.constraints):
@@ -222,12 +224,17 @@ def _describe_labels(method: Mapping[str, Any]) -> str:
     return text
 
 
-def _describe_part(part: Part, risk_notes: list[str], is_grouped: bool) -> list[str]:
-    pairs = zip(risk_notes, part.figures, strict=False)
-    notes = [sentence.format(figures[part.chosen]) for sentence, figures in pairs]
-    if part.look is not None:
-        unit = "group" if is_grouped else "row"
-        notes.append(f"This evidence is from the look at the first {part.n_units:,} {unit}s.")
+def _fill_notes(result: Result, sentences: list[str]) -> list[str]:
+    """Put the figures into the risks' notes. Of several segments, give the two extremes."""
+    notes = []
+    for k, sentence in enumerate(sentences):
+        parts = [part for part in result.chosen.values() if k < len(part.figures)]
+        parts.sort(key=lambda part: part.figures[k][part.chosen])
+        for part in dict.fromkeys(parts[:1] + parts[-1:]):
+            where = f"In {_name_segments(result, [part.segment])}: " if result.is_separate else ""
+            notes.append(where + sentence.format(part.figures[k][part.chosen]))
+        if len(parts) > 2:
+            notes.append("The other segments lie between those two.")
     return notes
 
 
@@ -262,7 +269,7 @@ _ASYMPTOTIC = (
 )
 _MAY_EXCEED = (
     "With these rows a mean may exceed its bound, the more so under a tight similarity bound. "
-    "For a finite-sample guarantee, set delta, and fit on rows that you have not used to choose "
+    "For a finite-sample guarantee, {}, and fit on rows that you have not used to choose "
     "the model or these settings."
 )
 _OVER_STREAMS = (
@@ -308,7 +315,8 @@ def word_stream_selection(
     similarity = [] if rule["kernel"] is None else [_word_similarity(rule, delta)]
     if delta is None:
         assumptions = [assumed, f"{_SCORE_TELLS_ALL}."]
-        return SelectorWording(_ASYMPTOTIC, claims, assumptions, [*similarity, _MAY_EXCEED])
+        caveat = _MAY_EXCEED.format("set delta" if len(targets) == 1 else "use LTTCalibrator")
+        return SelectorWording(_ASYMPTOTIC, claims, assumptions, [*similarity, caveat])
     if not result.chosen:
         failure = f"Nothing was certified at delta={delta:g}, so nothing is selected."
         return SelectorWording(f"{failure} The aim was that {claims[0]}.", claims, [assumed], [])

@@ -76,7 +76,7 @@ def _test_grid(sample: Sample, config: FitConfig, grid: Grid, safer: int) -> Res
     no_p_values = np.full(len(grid), np.nan)
     table = make_table(grid, passed, objective, [(*pair, no_p_values) for pair in evidence])
     if config.rule.tags.is_integer:  # An infinite safest value has made floats of them all.
-        counts = [int(each) if np.isfinite(each) else each for each in values.tolist()]
+        counts = [int(each) if float(each).is_integer() else each for each in values.tolist()]
         table[f"param_{name}"] = np.array(counts, object)
     part = measured.part(table, None, chosen, diagnosis)
     method = describe_method("conformal risk control", [], grid, len(sample)) | sample.describe()

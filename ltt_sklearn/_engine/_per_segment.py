@@ -43,14 +43,18 @@ def calibrate_per_segment(
         n_failed += not results[label].is_certified
 
     methods = [results[label].method for label in tested]
+    procedures = dict.fromkeys(each.method["procedure"] for each in results.values())
     method = {
         **results[largest].method,
         **sample.describe(),
         "p_values": sorted({name for each in methods for name in each["p_values"]}),
+        "procedure": " or ".join(procedures),
         "n_settings": sum(each["n_settings"] for each in methods),
         "n_tested": min(sum(each["n_tested"] for each in methods), len(sample)),
         "delta_in_each_group": share,
     }
+    if len({"objective_is_bound" in each for each in methods}) > 1:  # Some targets are "best".
+        method |= {"objective": f"bound or {config.objectives[0].name}", "objective_is_bound": True}
     first = results[largest]
     parts = [results[label].parts[0] for label in tested] or [_nothing_tested(first, sample)]
     tools = first.objective, first.p_values, first.procedure, first.fallback

@@ -172,8 +172,11 @@ def find_certified(results: dict[str, Array], setting: Any) -> int | None:
         return None
     rows = np.flatnonzero(results["certified"])
     for name, column in columns.items():
-        if column.dtype.kind == "O" or not isinstance(setting[name], (numbers.Real, str)):
-            rows = rows[[repr(value) == repr(setting[name]) for value in column[rows]]]
-        else:
-            rows = rows[[value == setting[name] for value in column[rows].tolist()]]
+        rows = rows[[_is_same(value, setting[name]) for value in column[rows].tolist()]]
     return int(rows[-1]) if len(rows) else None
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if isinstance(first, (numbers.Real, str)) and isinstance(second, (numbers.Real, str)):
+        return bool(first == second)
+    return repr(first) == repr(second)

@@ -38,8 +38,13 @@ def as_target(y: Any) -> Any:
         array = array[:, 0]
     if not array.ndim:
         raise ValueError(f"y must hold one entry for each row, got {y!r}.")
-    is_nested = array.dtype == object and {list, np.ndarray} & set(map(type, array.flat))
-    if array.ndim > 2 or array.shape[1:] == (0,) or is_nested:
+    types = set(map(type, array.flat)) if array.dtype == object else set()
+    if types & {set, frozenset, dict}:
+        raise ValueError(
+            "y holds sets or dicts. Give each row a 0 or 1 for each of its scores, as in "
+            "[item in relevant for item in items], or use MultiLabelBinarizer."
+        )
+    if array.ndim > 2 or array.shape[1:] == (0,) or types & {list, np.ndarray}:
         return label_lists(array)
     return check_labels(array, "y") if array.ndim == 1 else with_nan(array)
 

@@ -43,7 +43,8 @@ def are_probabilities(scores: Array) -> bool:
     return not (np.abs(scores - 0.5) > 0.5 + _PROBABILITY_SLACK).any()
 
 
-def _sum_to_one(scores: Array) -> bool:
+def sum_to_one(scores: Array) -> bool:
+    """Tell whether each row holds the probabilities of all the classes."""
     return are_probabilities(scores) and np.allclose(scores.sum(axis=1), 1, atol=0.011)
 
 
@@ -128,9 +129,7 @@ class Task(Saved):
             check_finite(outputs, "The scores")
         # One column of a binary model stands for two class probabilities, and for nothing else.
         is_pair = self.kind == "binary" and not extra_columns and self.method == "precomputed"
-        if fitted in (None, outputs.shape[1:]) or (
-            is_pair and (width == 1 or _sum_to_one(outputs))
-        ):
+        if fitted in (None, outputs.shape[1:]) or (is_pair and (width == 1 or sum_to_one(outputs))):
             return outputs
         raise ValueError(
             f"The scores have shape {outputs.shape}, but each row had shape {fitted} at fit. "
@@ -257,6 +256,11 @@ def placeholder_truth(task: Task, outputs: Array) -> Array:
 
 
 METHODS = ("predict_proba", "decision_function", "predict")
+
+COLUMNS_FOR_EACH = (
+    "Each model of a cascade needs a column for each class. For a model that gives labels, pass "
+    "them one-hot: labels[:, None] == classes."
+)
 
 
 def is_precomputed(model: Any) -> bool:
@@ -388,13 +392,24 @@ def outputs_with_std(model: Any, X: Any) -> Array:
         return as_floats(np.column_stack(columns), "The scores")
 
 
-def join_precomputed(model: Any, X: Any) -> Any:
-    """Return X with one entry a row, if it is a list of several outputs' or models' scores."""
-    if not is_precomputed(model):
+def join_precomputed(model: Any, X: Any, one_column_each: bool) -> Any:
+    """Return X with one entry a row, if it is a list of several labels' or models' scores.
+
+    Tables of two columns are about a label each, and become one column, if ``one_column_each``.
+    """
+    if not is_precomputed(model) or not _is_table_list(X := from_tensor(X)):
         return X
-    X = from_tensor(X)
-    is_multiclass = _is_table_list(X) and all(np.shape(table)[-1] > 2 for table in X)
-    return np.hstack(X) if is_multiclass else join_labels(X)
+    shapes = [np.shape(table) for table in X]
+    if one_column_each and all(shape[1:] in ((1,), (2,)) for shape in shapes):
+        return join_labels(X)
+    if any(map(column_names, X)):
+        raise ValueError(
+            "X is a list of frames, whose column names and indexes would be lost. Put them side by "
+            "side in one frame, as pd.concat(X, axis=1) does."
+        )
+    if len(set(shapes)) > 1:
+        raise ValueError(f"X is a list of outputs of shapes {shapes[:10]}. {COLUMNS_FOR_EACH}")
+    return np.hstack(X)
 
 
 def _is_table_list(raw: Any) -> bool:
@@ -497,6 +512,7 @@ def split_stages(raw: Any, n_stages: int) -> Array:
         raise ValueError(
             f"The scores have shape {scores.shape}, but a cascade of {n_stages} models needs as "
             "many columns for each model. Put them side by side: np.column_stack([small, large])."
+            f" {COLUMNS_FOR_EACH}"
         )
     scores = scores.reshape(len(scores), n_stages, -1)
     names, width = column_names(raw), scores.shape[2]

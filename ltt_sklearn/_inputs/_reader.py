@@ -70,13 +70,14 @@ def read_inputs(
     params: Any = None,
     allow_empty: bool = False,
     has_lists: bool = False,
+    one_column_each: bool = False,
 ) -> Inputs:
     """Check the arguments of any entry point, before the model is run on them."""
     X, y, target = unmask(as_rows(X)), as_rows(y), None
     if y is not None and count_rows(y, "y"):
         target = label_lists(y) if has_lists else as_target(y)
     if not (has_lists or isinstance(target, Lists)):  # A list of masks looks like one of tables.
-        X = join_precomputed(model, X)
+        X = join_precomputed(model, X, one_column_each or getattr(target, "ndim", 1) == 2)
     given = {name: as_rows(each) for name, each in (params or {}).items() if each is not None}
     if y is not None and is_precomputed(model):
         check_label_columns(column_names(X), y)
@@ -102,7 +103,11 @@ class Reader(PlainState, saved_as="reader"):
 
     def read(self, X: Any, y: Any = None, params: Any = None, allow_empty: bool = False) -> Inputs:
         """Check new rows as :func:`read_inputs` does, and their columns against those at fit."""
-        inputs = read_inputs(self.model, X, y, params, allow_empty, self.task.has_lists)
+        task = self.task
+        # A cascade may have been fitted on each model's last column, that of pos_label.
+        is_last = task.positive == 1 and isinstance(X, list) and self.shape == (len(X),)
+        one_each = is_last or task.kind == "multilabel"
+        inputs = read_inputs(self.model, X, y, params, allow_empty, task.has_lists, one_each)
         check_columns(self.columns, X)
         check_label_columns(self.label_columns, y)
         return inputs

@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.exceptions import NotFittedError
 
-from ltt_sklearn._calibrator._base import BaseCalibrator
+from ltt_sklearn._calibrator._base import BaseCalibrator, has_stages
 from ltt_sklearn._calibrator._reading import check_options, check_scores
 from ltt_sklearn._certificate._build import Provenance
 from ltt_sklearn._core._design import Design
@@ -219,7 +219,8 @@ class ActiveCalibrator(BaseCalibrator):
         check_option(self.on_failure, "on_failure", ("warn", "raise"))
         check_count(self.ask_size, "ask_size")
         check_supported("ActiveCalibrator", self, None, params)
-        inputs = read_inputs(self.estimator, X, None, split_metadata(self, params)[0])
+        params = split_metadata(self, params)[0]
+        inputs = read_inputs(self.estimator, X, None, params, one_column_each=not has_stages(self))
         if not self._resumes(inputs):
             budget = check_count(self.budget, "budget")
             delta = check_share(self.delta, "delta")

@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import joblib
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 
 from ltt_sklearn._calibrator._base import Certifier
@@ -43,8 +45,10 @@ class Table:
         return count_rows(self.X if self.y is None else self.y)
 
     def seed(self, random_state: Any) -> Seed:
-        """Return the seed of the splits of these rows."""
-        return make_seed(random_state, None if self.y is None else as_target(self.y))
+        """Return the seed of the splits. It changes with the sample, whose rows may be sorted."""
+        if self.y is not None or random_state is None:
+            return make_seed(random_state, None if self.y is None else as_target(self.y))
+        return replace(make_seed(random_state, None), digest=int(joblib.hash(self.X)[:15], 16))
 
     def take(self, rows: Array) -> "Table":
         """Select rows by position."""
@@ -118,25 +122,27 @@ def quiet() -> Iterator[None]:
         yield
 
 
-def find_inner(estimator: Any) -> tuple[Any, list[Pipeline]]:
+def find_inner(estimator: Any, is_fitted: bool) -> tuple[Any, list[Pipeline]]:
     """Return the estimator inside searches and Pipelines, and the steps that X passes before it."""
     inner, steps = estimator, []
     while isinstance(inner, BaseEstimator) and not isinstance(inner, Certifier):
         if isinstance(inner, Pipeline):
             steps += [inner[:-1]] if len(inner) > 1 else []
             inner = inner[-1]
-        elif hasattr(inner, "calibrator"):
-            inner = getattr(inner, "best_estimator_", inner.calibrator)
-        elif hasattr(inner, "refit"):
-            inner = getattr(inner, "best_estimator_", inner.estimator)
-        else:
+        elif not (hasattr(inner, "calibrator") or hasattr(inner, "refit")):
             break
+        elif hasattr(inner, "best_estimator_"):
+            inner = inner.best_estimator_
+        elif is_fitted:
+            raise NotFittedError(f"This {type(inner).__name__} has not fitted a best_estimator_.")
+        else:
+            inner = inner.calibrator if hasattr(inner, "calibrator") else inner.estimator
     return inner, steps
 
 
-def unwrap(estimator: Any, X: Any = None) -> tuple[Any, Any]:
+def unwrap(estimator: Any, X: Any = None, is_fitted: bool = False) -> tuple[Any, Any]:
     """Return the calibrator or selector inside searches and Pipelines, and X as it arrives."""
-    inner, steps = find_inner(estimator)
+    inner, steps = find_inner(estimator, is_fitted or X is not None)
     if not isinstance(inner, Certifier):
         raise TypeError(
             "estimator must be an LTTCalibrator or an IICOSSelector, or a search or Pipeline "

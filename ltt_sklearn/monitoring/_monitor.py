@@ -98,7 +98,7 @@ class RiskMonitor(Saved):
     ) -> None:
         self._false_alarm = check_share(false_alarm, "false_alarm")
         self._takes_outputs = isinstance(estimator, Certificate)
-        inner, steps = find_inner(estimator)
+        inner, steps = find_inner(estimator, is_fitted=True)
         self._steps = copy.deepcopy(steps)  # A refit changes them in place.
         if self._takes_outputs:
             deployment = deployment_from(estimator, needs_risks=risk is None)

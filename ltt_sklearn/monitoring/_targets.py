@@ -157,17 +157,19 @@ def watched_risks(deployment: Deployment, risks: list[RiskFunction]) -> list[Wat
         groups = _known_segments(deployment, risk)
         labels = [None] if groups is None else groups.labels
         targets = dict(zip(labels, in_segments(constraint, groups), strict=True))
-        targets = {label: _with_bound(each, deployment) for label, each in targets.items()}
+        targets = {label: _with_bound(each, risk, deployment) for label, each in targets.items()}
         for target in (each for each in targets.values() if not np.isnan(each.alpha)):
             check_number(target.alpha, f"alpha of {target.name}", *target.bounds)
         found.append(WatchedRisk(risk, constraint, targets))
     return found
 
 
-def _with_bound(target: Constraint, deployment: Deployment) -> Constraint:
+def _with_bound(target: Constraint, risk: RiskFunction, deployment: Deployment) -> Constraint:
     """Give an open target the bound that was certified, if there is one."""
+    is_own = any(risk is each for each in deployment.risks)  # Its `by` may have been renamed.
     for claim in deployment.certificate.claims if target.is_open else ():
-        if claim.target is not None and claim.certified and _identity(claim) == _identity(target):
+        is_same = (is_own and claim.name == target.name) or _identity(claim) == _identity(target)
+        if is_same and claim.certified and claim.target is not None:
             return target.with_target(claim.target)
     return target
 

@@ -44,7 +44,7 @@ class GridResults:
 
 def read_results(estimator: Any, group: Any = None) -> GridResults:
     """Read a fitted estimator. ``group`` picks one of its separately calibrated segments."""
-    fitted, _ = unwrap(estimator)
+    fitted, _ = unwrap(estimator, is_fitted=True)
     result = result_of(fitted)
     parts = _parts_to_draw(result, group)
     tables, closest = zip(*(_rows_to_draw(part, result.guarantee) for part in parts), strict=True)

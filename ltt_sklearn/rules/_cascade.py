@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from ltt_sklearn._core._losses import lowest_finite
 from ltt_sklearn._inputs._outputs import (
+    COLUMNS_FOR_EACH,
     Task,
     class_scores,
     is_precomputed,
@@ -17,12 +18,15 @@ from ltt_sklearn._inputs._outputs import (
     model_scores,
     resolve_method,
     split_stages,
+    sum_to_one,
 )
 from ltt_sklearn._utils import Array, Setting
 from ltt_sklearn._utils._containers import count_rows, take_rows
 from ltt_sklearn.rules._base import DecisionRule, RuleTags
 
 _MOST_MODELS = 4
+
+_FEWEST_ROWS_TO_TELL = 20  # In fewer, a column of scores may hold whole numbers by chance.
 
 
 class Cascade(DecisionRule):
@@ -223,6 +227,11 @@ class Cascade(DecisionRule):
                 f"Each model of the cascade gives {tables.shape[2]} scores a row, but there are "
                 f"{len(task.classes)} classes. Give each model one column for each."
             )
+        if task.method == "precomputed" and _is_split_wrongly(outputs, len(self._costs)):
+            raise ValueError(
+                f"X's {outputs.shape[1]} columns do not look like equal blocks from "
+                f"{len(self._costs)} models. {COLUMNS_FOR_EACH}"
+            )
 
 
 def later_models(cascade: Cascade) -> list[Any]:
@@ -262,6 +271,23 @@ def _is_sure(scores: Array, threshold: float) -> Array:
 def _confidences(tables: Array, y: Array) -> Array:
     tops = tables[:, :-1].max(axis=2)
     return tops[:, 0] if tops.shape[1] == 1 else tops
+
+
+def _is_split_wrongly(outputs: Array, n_models: int) -> bool:
+    """Find probabilities that span two models' columns, or a column of labels among scores."""
+    some, width = outputs[:1000], outputs.shape[1] // n_models
+    blocks = [block for block in np.hsplit(some, n_models) if not sum_to_one(block)]
+    if width == 1 or len(some) < _FEWEST_ROWS_TO_TELL or not blocks:
+        return False
+    ends = [end for end in range(2, outputs.shape[1]) if end % width]
+    totals = some.cumsum(axis=1)[:, np.array(ends, int) - 1]
+    if not sum_to_one(some[:, :width]) and np.isclose(totals, 1, atol=0.011).all(axis=0).any():
+        return True
+    for block in blocks:
+        is_whole = (block == np.round(block)).all(axis=0)
+        if (is_whole & (block != block[0]).any(axis=0)).any() and not is_whole.all():
+            return True
+    return False
 
 
 def _without_gaps(scores: Array, stage: int) -> Array:

@@ -170,11 +170,6 @@ def in_target(target: Target, y: Array) -> Array:
 
 def target_score(target: Target, outputs: Array, monotone: bool) -> Array:
     """Return one score for each row. If ``monotone``, it rises towards the target."""
-    if outputs.shape[1:] != target["shape"]:
-        raise ValueError(
-            f"The scores have shape {outputs.shape}, but at calibration they had shape "
-            f"{('n_rows', *target['shape'])}. A single row keeps its first dimension: X[i:i + 1]."
-        )
     wanted = target["wanted"]
     if target["classes"] is None:
         return interval_margin(outputs, target["ends"]) if monotone else outputs
@@ -243,7 +238,18 @@ def read_scores(reader: Reader, target: Target, X: Any) -> Array:
             f"score_column={column} is a position, so X must have the columns that it had at "
             f"fit, {columns[:20]}; got {column_names(X)[:20]}."
         )
-    return reader.outputs(_score_column(X, column), finite_scores, extra_columns=False)
+
+    def run(model: Any, method: str, X: Any) -> Array:
+        outputs = finite_scores(model, method, X)
+        if outputs.shape[1:] != target["shape"]:
+            raise ValueError(
+                f"The scores have shape {outputs.shape}, but at calibration they had shape "
+                f"{('n_rows', *target['shape'])}. A single row keeps its first dimension: "
+                "X[i:i + 1]."
+            )
+        return outputs
+
+    return reader.outputs(_score_column(X, column), run, extra_columns=False)
 
 
 def finite_scores(model: Any, method: str, X: Any) -> Array:

@@ -25,6 +25,7 @@ from ltt_sklearn.risks import (
     FalsePositiveRate,
     HitRate,
     MeanAbsoluteError,
+    NegativePredictiveValue,
     NoFalseItems,
     PerGroup,
     Precision,
@@ -338,3 +339,30 @@ def test_repr_shows_the_target():
     assert repr(Precision(0.9)) == "Precision(at_least=0.9)"
     assert repr(PerGroup(Recall(), by="a")) == "PerGroup(by='a', risk=Recall(at_least=0.9))"
     assert repr(FalsePositiveRate()) == "FalsePositiveRate(alpha=0.1)"
+
+
+def test_the_bound_under_a_band_is_near_a_target_that_can_be_certified():
+    fixed = [NegativePredictiveValue(0.85), AbstentionRate(0.3)]
+    assert fit([Precision(0.85), *fixed]).certified_
+    calibrators = [
+        LTTCalibrator("precomputed", [Precision("best"), *fixed], random_state=seed)
+        for seed in range(4)
+    ]
+    assert min(each.fit(SCORES, Y).certificate_.claims[0].target for each in calibrators) > 0.78
+
+
+def test_a_monitor_finds_the_bounds_of_a_second_function_for_segments():
+    risks = [
+        PerGroup(Recall(0.7), by=lambda X: X > -1),
+        PerGroup(Precision("best"), by=lambda X: (X * 1e6).astype(int) % 2),
+    ]
+    certificate = fit(risks).certificate_
+    monitor = RiskMonitor(Certificate.from_json(certificate.to_json()))
+    assert monitor.results["target"] == pytest.approx([each.target for each in certificate.claims])
+
+
+def test_separate_segments_with_a_bound_and_a_fixed_target_name_both_methods():
+    risk = PerGroup(Precision("best"), by="region", separate=True, targets={"north": 0.8})
+    summary = fit(risk, {"region": REGION}).summary()
+    assert "UniformBand or Bonferroni bounds" in summary
+    assert "for the best bound or recall in each segment" in summary

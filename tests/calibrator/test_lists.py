@@ -266,6 +266,8 @@ def test_in_expectation_takes_items_at_minus_infinity_only_if_the_safest_setting
     fitted = fit(X, y, HitRate(0.95), TopK(), delta=None)
     assert fitted.best_lambda_ == {"k": expected}
     assert type(fitted.best_lambda_["k"]) is type(fitted.certificate_.setting["k"]) is int
+    for k in (np.int64(expected), float(expected)):
+        assert type(fitted.choose({"k": k}).best_lambda_["k"]) is int
     assert fitted.choose({"k": np.inf}).predict(X)[0].all()
 
 
@@ -403,3 +405,30 @@ def test_least_favourable_problems(problem, way):
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_the_problems_are_hard_enough_to_break_a_choice_without_a_test(problem):
     assert share_of(list_is_false, 100, problem=problem, way="no test") > allowance(100)
+
+
+@pytest.mark.parametrize(
+    ("risk", "rule"), [(NoFalseItems(0.9), None), (HitRate(0.9), None), (Recall(0.9), TopK())]
+)
+def test_a_row_for_each_item_is_refused_where_rows_must_be_lists(risk, rule):
+    scores = np.random.default_rng(0).random(500)
+    calibrator = LTTCalibrator("precomputed", risk, rule=rule)
+    with pytest.raises(ValueError, match="each of these rows is one item"):
+        calibrator.fit(scores, scores > 0.3, groups=np.arange(500) // 5)
+
+
+def test_sets_of_ids_as_labels_name_the_fix():
+    with pytest.raises(ValueError, match="0 or 1 for each of its scores"):
+        fit([[0.9, 0.1], [0.2, 0.8, 0.3]] * 50, [{0}, {1, 2}] * 50, HitRate(0.9), None)
+
+
+def test_separate_segments_say_how_many_rows_keep_something():
+    X, y = make_lists(1500)
+    segment = np.arange(1500) % 3
+    risk = PerGroup(NoFalseItems(0.8), by="segment", separate=True)
+    fitted = LTTCalibrator("precomputed", risk, random_state=0).fit(X, y, segment=segment)
+    keeps = np.array([mask.any() for mask in fitted.predict(X, segment=segment)])
+    shares = np.array([keeps[segment == k].mean() for k in range(3)])
+    for k in (shares.argmin(), shares.argmax()):
+        note = f"In segment {k}: An empty set has no false label; {shares[k]:.1%} of the sets"
+        assert note in fitted.summary()

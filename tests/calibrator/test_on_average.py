@@ -19,7 +19,7 @@ from ltt_sklearn.risks import (
     Recall,
     Specificity,
 )
-from ltt_sklearn.rules import AbstentionBand, ConfidenceAbstention
+from ltt_sklearn.rules import AbstentionBand, ConfidenceAbstention, DecisionRule, RuleTags
 from tests.helpers import calibrate, calibrated_scores, class_scores, label_scores
 from tests.validity.in_expectation import true_risks
 
@@ -120,3 +120,21 @@ def test_the_mean_risk_is_within_alpha(problem):
     risks = true_risks(problem, 100)
     assert risks.mean() == pytest.approx(1 / 11, abs=3 * risks.std() / 10)
     assert true_risks(problem, 50, corrected=False).mean() > 0.14
+
+
+class Votes(DecisionRule):
+    def decide(self, outputs, votes):
+        return outputs >= votes
+
+    def __ltt_tags__(self):
+        growth = {"selected": {"votes": -1}, "rejected": {"votes": 1}}
+        return RuleTags("label", growth, ends=({"votes": np.inf}, {"votes": 0}), is_integer=True)
+
+
+def test_an_integer_rule_deploys_the_fraction_that_was_tested():
+    rng = np.random.default_rng(0)
+    y = rng.random(4000) < 0.5
+    votes = rng.binomial(5, np.where(y, 0.7, 0.2))
+    grid = [0.5, 1.5, 2.5, 3.5]
+    fitted = calibrate(votes, y, Specificity(0.9), rule=Votes(), delta=None, lambda_grid=grid)
+    assert fitted.best_lambda_ == {"votes": 2.5}

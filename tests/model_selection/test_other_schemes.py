@@ -3,16 +3,18 @@
 import numpy as np
 import pytest
 import sklearn
-from sklearn.model_selection import cross_validate
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
 
-from ltt_sklearn import LTTCalibrator
+from ltt_sklearn import FunctionClassifier, LTTCalibrator
 from ltt_sklearn.model_selection import (
     LTTCalibratorCV,
     cross_validate_risk,
     make_scorers,
     required_sample_size,
 )
+from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.risks import AbstentionRate, Agreement, PerGroup, Precision, Recall, SelectionRate
 from ltt_sklearn.rules import AbstentionBand, Cascade
 
@@ -122,3 +124,36 @@ def test_a_risk_that_reads_labels_says_so_in_a_search_or_a_report():
         cross_validate_risk(calibrator, CHANCE)
     with pytest.raises(ValueError, match="requires y"):
         LTTCalibratorCV(calibrator, {"lambda_grid": [[0.9], [0.8]]}).fit(CHANCE)
+
+
+def test_a_seeded_search_without_labels_is_valid_on_sorted_rows():
+    """A split that ignored X would certify falsely in 0.6 of these samples."""
+    calibrator = LTTCalibrator("precomputed", SelectionRate(0.2))
+    search, n_false = LTTCalibratorCV(calibrator, {}, cv=2, random_state=0), 0
+    for scores in np.sort(np.random.default_rng(0).random((60, 1000))):
+        n_false += search.fit(scores).best_lambda_["threshold"] < 0.8
+    assert n_false <= 13  # Three standard errors above delta.
+
+
+def test_a_search_cannot_change_the_model_that_agreement_is_with():
+    cheap, middle, costly = (
+        FunctionClassifier(lambda X, power=power: X**power, classes=[0, 1]) for power in (2, 1.5, 1)
+    )
+    calibrator = LTTCalibrator(cheap, Agreement(0.9), rule=Cascade([costly]))
+    search = LTTCalibratorCV(calibrator, {"rule__models": [[costly], [middle, costly]]}, cv=2)
+    assert search.fit(CHANCE).certified_
+    for grid in ({"rule__models": [[costly], [middle]]}, {"rule": [Cascade([middle])]}):
+        with pytest.raises(ValueError, match="must end in the same"):
+            LTTCalibratorCV(calibrator, grid).fit(CHANCE)
+
+
+def test_a_score_under_sampling_rate_needs_labels():
+    fitted = LTTCalibrator("precomputed", SelectionRate(0.2), sampling_rate={False: 0.1})
+    with pytest.raises(ValueError, match="requires y"):
+        make_scorers(fitted)["neg_selection_rate"](fitted.fit(CHANCE, Y), CHANCE)
+
+
+def test_a_search_with_no_winner_does_not_stand_for_its_template():
+    template = LTTCalibrator("precomputed", Precision(0.8)).fit(CHANCE, Y)
+    with pytest.raises(NotFittedError, match="best_estimator_"):
+        RiskMonitor(GridSearchCV(template, {}, refit=False).fit(CHANCE, Y))

@@ -2,6 +2,7 @@ import pickle
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,7 +13,7 @@ from ltt_sklearn import Certificate, FunctionClassifier, LTTCalibrator
 from ltt_sklearn._core import _losses
 from ltt_sklearn.exceptions import NotCertifiedWarning, WorseThanChanceWarning
 from ltt_sklearn.procedures import Holm, UniformBand
-from ltt_sklearn.risks import Accuracy, PerGroup, Precision
+from ltt_sklearn.risks import Accuracy, Agreement, PerGroup, Precision
 from ltt_sklearn.rules import Cascade
 from tests.helpers import assert_same_results, calibrate
 
@@ -249,3 +250,39 @@ def test_each_group_may_have_its_own_threshold():
     assert sorted(table.asked) == np.flatnonzero(stage).tolist()
     assert np.array_equal(answer, LABELS[scores[rows, stage].argmax(axis=1)])
     assert np.array_equal(router.certificate_.predict(scores, groups=region), answer)
+
+
+@pytest.mark.parametrize("last", ["labels", "confidence"])
+@pytest.mark.parametrize("as_logits", [False, True])
+def test_stored_outputs_with_one_column_for_the_last_model_are_refused(last, as_logits):
+    """Three columns and one would otherwise be read as two models with two classes."""
+    tables = stage_scores()[0]
+    first = np.log(tables[:, 0]) if as_logits and last == "labels" else tables[:, 0]
+    column = tables[:, 1].argmax(axis=1) if last == "labels" else tables[:, 1].max(axis=1)
+    calibrator = LTTCalibrator("precomputed", Agreement(0.95), rule=Cascade(costs=[1, 20]))
+    for X in (np.column_stack([first, column]), [first, column]):
+        with pytest.raises(ValueError, match="one-hot"):
+            calibrator.fit(X)
+
+
+def test_one_hot_labels_serve_as_the_last_models_stored_outputs():
+    tables = stage_scores()[0]
+    labels = tables[:, 1].argmax(axis=1)
+    X = np.column_stack([np.log(tables[:, 0]), labels[:, None] == np.arange(3)])
+    fitted = LTTCalibrator("precomputed", Agreement(0.95), rule=Cascade(costs=[1, 20])).fit(X)
+    assert 0.95 < np.mean(fitted.predict(X) == labels) == fitted.certificate_.claims[0].estimate
+
+
+@pytest.mark.parametrize(("n_classes", "pos_label"), [(2, "cat"), (2, "dog"), (3, None)])
+def test_a_list_of_stored_outputs_is_read_as_they_are_side_by_side(n_classes, pos_label):
+    tables, y = stage_scores(n_classes=n_classes)
+    listed, joined = list(tables.swapaxes(0, 1)), tables.reshape(len(y), -1)
+    options = {"rule": Cascade(costs=[1, 20]), "pos_label": pos_label}
+    expected, fitted = (calibrate(X, y, Accuracy(0.9), **options) for X in (joined, listed))
+    assert_same_results(fitted, expected)
+    for each in (fitted, expected, fitted.certificate_):
+        assert (each.predict(listed) == expected.predict(joined)).all()
+    frames = [pd.DataFrame(each, columns=LABELS[:n_classes]) for each in listed]
+    for call in (lambda: clone(fitted).fit(frames, y), lambda: fitted.predict(frames)):
+        with pytest.raises(ValueError, match="list of frames"):
+            call()

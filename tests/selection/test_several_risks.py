@@ -108,3 +108,10 @@ def test_no_rows_give_no_selections():
         for empty in (X[:0], [], iter([])):
             found = select(empty)
             assert found.shape == (0,) and found.dtype == bool
+
+
+def test_the_summary_of_a_list_does_not_advise_delta():
+    X, y = table(2000, 0)
+    assert "set delta" in selector(RISKS[0]).fit(X, y).summary()
+    summary = selector().fit(X, y).summary()
+    assert "use LTTCalibrator" in summary and "set delta" not in summary
