@@ -172,4 +172,4 @@ class ChosenRows(Sampler, saved_as="chosen_rows"):
         if top.sum() > alpha * len(top):
             remedy = "The model probably falls short. Improve it, or choose a looser target."
         setting = format_setting(self._setting(first.threshold))
-        return [f"The strictest setting, {setting}, did not pass: it {had}.", remedy]
+        return [f"The first setting tested, {setting}, did not pass: it {had}.", remedy]

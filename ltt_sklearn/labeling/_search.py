@@ -45,6 +45,11 @@ START_POWER = 0.2
 # test rows. A cut with fewer than `shortest` cannot pass, and would end the search.
 FIRST_SIZE = 1.4
 
+# Where the first cut falls in a large block of ties, as with ratings, the search starts above it
+# if the pilot saw DOUBTFUL times alpha of errors there, and ROOM times the lowest rank lies above.
+DOUBTFUL = 0.5
+ROOM = 2
+
 
 class Cut(NamedTuple):
     """What is known about selecting the rows whose score is at least `threshold`.
@@ -201,13 +206,14 @@ class ThresholdSearch(PlainState, saved_as="search"):
         shortest = fewest_rows(self.alpha, self.delta)
         share = START * (shortest / horizon) ** START_POWER
         first_rank = min(share, 1) * pilot.rank
+        lowest_rank: float = FIRST_RANK
         if self.scope == "future":
             # A cut with few test rows cannot pass. Their number is estimated, never counted.
             per_rank = (1 - PLANNING_SHARE) / PLANNING_SHARE
-            first_rank = max(first_rank, FIRST_SIZE * shortest / per_rank)
-        else:
-            first_rank = max(first_rank, FIRST_RANK)
-        thresholds = pilot.cuts(pilot.before_bad_ties(first_rank, self.errors))
+            lowest_rank = FIRST_SIZE * shortest / per_rank
+        first_rank = max(first_rank, lowest_rank)
+        first_rank = pilot.before_bad_ties(first_rank, self.errors, ROOM * lowest_rank, self.alpha)
+        thresholds = pilot.cuts(first_rank)
         rows = np.random.default_rng(self._order_seed).permutation(self._test_rows)
         return CutSequence(
             thresholds,
@@ -268,15 +274,19 @@ class Pilot(PlainState, saved_as="pilot"):
             self.window = self.rows[:0]
         return self.rows[:0]
 
-    def before_bad_ties(self, rank: float, errors: Array) -> float:
-        """Move a rank to just before its ties, if they are most of its cut and are often errors."""
+    def before_bad_ties(self, rank: float, errors: Array, enough: float, alpha: float) -> float:
+        """Move a rank to just before its ties, if they are most of its cut and are often errors.
+
+        With ``enough`` rows above them, a stricter start costs little, and fewer errors suffice.
+        """
         if not len(self.scores):
             return rank
         score = self.scores[min(math.ceil(rank), len(self.scores)) - 1]
         n_above = np.count_nonzero(self.scores > score)
         tied = self.rows[self.unsorted == score]
         known = errors[tied][errors[tied] != UNKNOWN]
-        is_bad = 0 < n_above < len(tied) and len(known) > 1 and known.mean() >= self.error_rate
+        limit = DOUBTFUL * alpha if n_above >= enough else self.error_rate
+        is_bad = 0 < n_above < len(tied) and len(known) > 1 and known.mean() >= limit
         return n_above / CUT_RATIO if is_bad else rank
 
     def cuts(self, first_rank: float) -> Array:

@@ -360,3 +360,15 @@ def test_work_resumes_after_joblib_with_arrays_and_nan_among_its_settings(tmp_pa
     joblib.dump(active, tmp_path / "work")
     resumed = joblib.load(tmp_path / "work").fit(SCORES, WORDS.take)
     assert resumed.labels_ == active.fit(SCORES, WORDS.take).labels_
+
+
+@pytest.mark.filterwarnings("ignore::ltt_sklearn.exceptions.NotCertifiedWarning")
+def test_the_top_rating_is_certified_when_the_next_falls_a_little_short():
+    n_certified = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        ratings = rng.choice(5, 10_000, p=[0.6, 0.2, 0.1, 0.07, 0.03])
+        y = 1 * (rng.random(10_000) < np.array([0.01, 0.1, 0.4, 0.83, 1])[ratings])
+        active = ActiveCalibrator("precomputed", Precision(0.9), random_state=seed)
+        n_certified += active.fit(ratings, y.take).certified_
+    assert n_certified >= 17  # About half are, if the search starts at the next rating.
