@@ -155,6 +155,9 @@ def target_task(target: Target) -> Task:
     return classification_task(classes, target["method"], classes[target["wanted"][0]])
 
 
+_MIN_ROWS_FOR_FLAGS = 100  # In fewer rows, counts may all be 0 or 1 by chance.
+
+
 def in_target(target: Target, y: Array) -> Array:
     """Return whether each label is in the target."""
     if y.ndim != 1:
@@ -163,6 +166,12 @@ def in_target(target: Target, y: Array) -> Array:
         return np.isin(encode_labels(y, target["classes"]), target["wanted"])
     values = as_floats(y, "y")
     low, high = target["ends"]
+    is_zero_one = len(y) >= _MIN_ROWS_FOR_FLAGS and np.array_equal(np.unique(values), (0, 1))
+    if (y.dtype == bool or is_zero_one) and (low <= 0 <= high) == (low <= 1 <= high):
+        raise ValueError(
+            f"y holds only True and False, or 0 and 1, which the Interval from {low:g} to {high:g} "
+            "cannot tell apart. Pass the numbers that it is about."
+        )
     if y.dtype == np.float32:  # So that a float32 0.7 is inside Interval(low=0.7).
         low, high = float(np.float32(low)), float(np.float32(high))
     return (low <= values) & (values <= high)

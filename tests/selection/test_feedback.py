@@ -108,3 +108,17 @@ def test_what_feedback_does_not_cover_is_refused(options, limit, message):
     selector = IICOSSelector("precomputed", **options).fit(SCORES, Y)
     with pytest.raises(ValueError, match=message):
         selector.start_stream(max_excess=limit).observe([], [])
+
+
+def test_flags_are_refused_as_the_labels_of_an_interval():
+    rng = np.random.default_rng(0)
+    predicted = rng.normal(50, 20, 2000)
+    days = predicted + rng.normal(0, 5, 2000)
+    selector = IICOSSelector("precomputed", target=Interval(high=30))
+    for flags in (days <= 30, (days <= 30).astype(int)):
+        with pytest.raises(ValueError, match="cannot tell apart"):
+            selector.fit(predicted, flags)
+    stream = selector.fit(predicted, days).start_stream(max_excess=5)
+    picks = np.flatnonzero(stream.update(predicted))
+    with pytest.raises(ValueError, match="cannot tell apart"):
+        stream.observe(picks, days[picks] <= 30)
