@@ -126,6 +126,8 @@ class Certifier(ModelWrapper):
     def choose(self: _Self, setting: Setting) -> _Self:
         """Deploy another certified λ. The guarantee covers them all, so any choice is safe.
 
+        The next look of ``partial_fit`` chooses by the objective again.
+
         Parameters
         ----------
         setting : dict

@@ -44,9 +44,10 @@ from ltt_sklearn._utils._validation import check_option, check_share, declared, 
 from ltt_sklearn.exceptions import NotCertifiedError, NotCertifiedWarning
 from ltt_sklearn.risks import RiskFunction
 from ltt_sklearn.risks._base import is_open
-from ltt_sklearn.risks._constraints import as_risks
+from ltt_sklearn.risks._constraints import as_risks, is_about_agreement
 from ltt_sklearn.risks._groups import check_named_segments, check_targets, separate_grouping
 from ltt_sklearn.rules import DecisionRule
+from ltt_sklearn.rules._cascade import check_one_last_model
 
 
 def _is_prefit(calibrator: "LTTCalibrator") -> bool:
@@ -268,6 +269,8 @@ class LTTCalibrator(BaseCalibrator):
             check_fixed_targets("delta=None", self.risk)
         callers = find_callers(self)
         share = callers.share_of(delta, params.get("groups") is not None)
+        if callers.searches and any(map(is_about_agreement, self._given_risks())):
+            check_one_last_model(self.rule, callers.param_grids)
         reader, sample, config, cautions = self._read_sample(X, y, params)
         result = self._scheme(config)(sample, config, share)
         method = callers.describe() | sample.seed.describe()

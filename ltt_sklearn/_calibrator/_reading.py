@@ -23,6 +23,7 @@ from ltt_sklearn._inputs._outputs import (
     model_classes,
     model_lists,
     model_scores,
+    sum_to_one,
 )
 from ltt_sklearn._inputs._reader import (
     Inputs,
@@ -39,6 +40,7 @@ from ltt_sklearn._utils._validation import check_plugin, declared
 from ltt_sklearn.risks import (
     AbstentionRate,
     Agreement,
+    Coverage,
     HitRate,
     NoFalseItems,
     RiskFunction,
@@ -61,7 +63,7 @@ from ltt_sklearn.rules import (
     TopK,
     UncertaintyAbstention,
 )
-from ltt_sklearn.rules._base import BoundRule, fitted_copy
+from ltt_sklearn.rules._base import BoundRule, fitted_copy, last_answers
 
 _LONG_LIST = 256  # With batch_size, shorter lists are kept, so that no row is scored twice.
 
@@ -118,6 +120,8 @@ def read_first_rows(
     if not is_cascade and any(map(is_about_agreement, options.risks or ())):
         options = _read_as_free_text(options, inputs)
     y = _stand_in_labels(options, X) if inputs.y is None else inputs.y
+    if y.ndim == 1 and "groups" in inputs.params:
+        _refuse_items_as_rows(options)
     outputs = None
     if _has_lists(options, inputs):
         y = label_lists(y[:, None] if y.ndim == 1 else y)
@@ -134,12 +138,8 @@ def read_first_rows(
         task = _task_from_outputs(options, X, y, outputs)
         if inputs.y is None:
             task = _with_given_classes(options, task, X, outputs)
-    if task.kind == "binary" and (plugins := _for_lists(options)):
-        raise ValueError(
-            f"{plugins[-1]!r} needs a list of scores and a list of 0/1 labels for each answer or "
-            "query, and each of these rows is one item. Gather them first, as in "
-            "frame.groupby('query').agg(list), and leave out groups=."
-        )
+    if task.kind == "binary" and outputs is not None and (outputs.ndim == 1 or sum_to_one(outputs)):
+        _refuse_items_as_rows(options)
     risks = options.risks or [default_risk(task)]
     rule = BoundRule(options.rule or default_rule(task, risks), task)
 
@@ -219,18 +219,19 @@ def make_config(
 
 def check_scores(rows: Any, rule: BoundRule, is_direction_stated: bool = True) -> list[str]:
     """Return the signs that the rule would misread the scores, and warn of the grave ones."""
-    if not (isinstance(rows, Rows) and rows.is_labelled and len(rows)):
+    if not (isinstance(rows, Rows) and len(rows)):
         return []
     task, outputs, truth = rule.task, rows.outputs, rows.truth
     by_class = rule.tags.reads == "class_scores"
     if by_class and rule.tags.has_stages:
         tables = rule.view(outputs)
+        truth = truth if rows.is_labelled else last_answers(tables)
         found = note_logits(task, tables[:, 0])
         for k in range(tables.shape[1]):
             whose = f"The scores of model {k} of the cascade"
             found += warn_if_worse_than_chance(task, tables[:, k], truth, whose)
         return found
-    if rule.takes_extra_columns:
+    if rule.takes_extra_columns or not rows.is_labelled:
         return []
     if not is_direction_stated:
         check_direction(task, outputs, truth, "pos_label")
@@ -278,6 +279,17 @@ def _for_lists(options: ReadOptions) -> list[Any]:
     """Return the rule and the risks that are about several items in each row."""
     plugins = [options.rule, *map(ungrouped, options.risks or ())]
     return [each for each in plugins if isinstance(each, (HitRate, NoFalseItems, TopK))]
+
+
+def _refuse_items_as_rows(options: ReadOptions) -> None:
+    """Refuse a risk or rule for lists, which would certify sets of the rows' classes instead."""
+    is_coverage = all(isinstance(ungrouped(risk), Coverage) for risk in options.risks or ())
+    if (plugins := _for_lists(options)) and not is_coverage:
+        raise ValueError(
+            f"{plugins[-1]!r} needs a list of scores and a list of 0/1 labels for each answer or "
+            "query, and each of these rows is one item. Gather them first, as in "
+            "frame.groupby('query').agg(list). For sets of a classifier's classes, use Coverage."
+        )
 
 
 def _plain_task(options: ReadOptions, kind: str, classes: Array) -> Task:

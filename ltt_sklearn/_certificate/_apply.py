@@ -5,7 +5,6 @@ because the Certificate class imports this module.
 """
 
 from collections.abc import Mapping
-from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,6 +24,7 @@ from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._validation import declared, warn_user
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.risks import Coverage, PerGroup
+from ltt_sklearn.rules._cascade import without_gaps
 
 
 def apply_certificate(certificate: Any, outputs: Any, segments: Any, kind: str | None) -> Array:
@@ -135,7 +135,7 @@ def _by_stage(outputs: Any, n_stages: int) -> dict[int, Any]:
 
 def _stand_in(model: Mapping[str, Any], task: Task, outputs: Any, stage: int | None = None) -> Any:
     """Return a model that reads its outputs from X, as the described ``model`` gave them."""
-    func = (lambda X: X) if stage is None else itemgetter(stage)
+    func = (lambda X: X) if stage is None else (lambda X: without_gaps(X[stage], stage))
     classes: Any = model["classes"]
     if task.has_lists:
         classes = None

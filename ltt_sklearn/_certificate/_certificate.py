@@ -8,6 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -468,7 +469,7 @@ def check_output_names(certificate: Certificate, outputs: Any) -> None:
     """Refuse outputs whose named columns differ from those at fit."""
     if names := column_names(outputs):
         fitted = list(certificate.column_names)
-        check_columns(fitted, dict.fromkeys(_as_kept(names, fitted)))
+        check_columns(fitted, SimpleNamespace(columns=_as_kept(names, fitted)))
 
 
 def _load_json(text: str | bytes, cls: type[Certificate]) -> Certificate:

@@ -227,7 +227,8 @@ class _Evidence:
             return []
         return [
             f"Too small to certify: {listed(small, _MOST_LISTED)}.",
-            "Check their spelling, or draw a larger sample.",
+            "Check their spelling, or draw a larger sample. If a segment will never have such "
+            "rows, name the other segments in PerGroup's only.",
         ]
 
 

@@ -39,6 +39,12 @@ class Callers(NamedTuple):
             product *= _count_candidates(search)
         return product
 
+    @property
+    def param_grids(self) -> list[Any]:
+        """What each of the searches chose among."""
+        names = "param_grid", "param_distributions"
+        return [getattr(search, name, {}) for search in self.searches for name in names]
+
     def share_of(self, delta: float | None, has_groups: bool) -> float | None:
         """Return this fit's share of δ. None, a promise in expectation, cannot be shared."""
         if self.search_has_groups and not has_groups:

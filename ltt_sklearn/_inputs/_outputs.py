@@ -1,6 +1,7 @@
 """A model's outputs: the task and classes that they are about, and how to get them as an array."""
 
 import copy
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -400,13 +401,13 @@ def join_precomputed(model: Any, X: Any, one_column_each: bool) -> Any:
     if not is_precomputed(model) or not _is_table_list(X := from_tensor(X)):
         return X
     shapes = [np.shape(table) for table in X]
-    if one_column_each and all(shape[1:] in ((1,), (2,)) for shape in shapes):
-        return join_labels(X)
     if any(map(column_names, X)):
         raise ValueError(
             "X is a list of frames, whose column names and indexes would be lost. Put them side by "
             "side in one frame, as pd.concat(X, axis=1) does."
         )
+    if one_column_each and all(shape[1:] in ((1,), (2,)) for shape in shapes):
+        return join_labels(X)
     if len(set(shapes)) > 1:
         raise ValueError(f"X is a list of outputs of shapes {shapes[:10]}. {COLUMNS_FOR_EACH}")
     return np.hstack(X)
@@ -516,10 +517,30 @@ def split_stages(raw: Any, n_stages: int) -> Array:
         )
     scores = scores.reshape(len(scores), n_stages, -1)
     names, width = column_names(raw), scores.shape[2]
-    for block in (names[start : start + width] for start in range(0, len(names), width)):
-        if block != names[:width] and set(block) == set(names[:width]):
+    for block in (names[start : start + width] for start in range(width, len(names), width)):
+        if _is_reordered(block, names[:width]):
             raise ValueError(
                 f"One model's columns are {block[:20]}, and the first model's are "
-                f"{names[:width][:20]}. Put every model's classes in the same order."
+                f"{names[:width][:20]}. Put each model's columns together, and its classes in the "
+                "same order."
             )
     return scores
+
+
+def _is_reordered(names: list[Any], first: list[Any]) -> bool:
+    """Tell whether a name such as "cat_large" matches a name at another place in ``first``."""
+    places: dict[tuple[int, str], list[int]] = {}
+    for place, name in enumerate(first):
+        for word in _placed_words(name):
+            places.setdefault(word, []).append(place)
+    for place, name in enumerate(names):
+        found = [places[word] for word in _placed_words(name) if len(places.get(word, ())) == 1]
+        if found and [place] not in found:
+            return True
+    return False
+
+
+def _placed_words(name: Any) -> list[tuple[int, str]]:
+    """Return a name's words, each with its position from the start and from the end."""
+    words = re.findall(r"[^\W_]+", str(name))
+    return [*enumerate(words), *enumerate(words, -len(words))]

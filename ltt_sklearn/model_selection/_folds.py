@@ -1,12 +1,12 @@
 """Labelled rows with their metadata, cut into folds, and fits that keep quiet."""
 
+import hashlib
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import joblib
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator
@@ -19,8 +19,16 @@ from ltt_sklearn._inputs._reader import read_inputs
 from ltt_sklearn._inputs._wrapper import is_per_row, requested
 from ltt_sklearn._saving import Saved
 from ltt_sklearn._utils import Array
-from ltt_sklearn._utils._containers import as_rows, column_names, count_rows, is_dict, take_rows
-from ltt_sklearn._utils._random import Seed, make_seed
+from ltt_sklearn._utils._containers import (
+    UnequalRowsError,
+    as_array,
+    as_rows,
+    column_names,
+    count_rows,
+    is_dict,
+    take_rows,
+)
+from ltt_sklearn._utils._random import Seed, evenly_spaced, make_seed
 from ltt_sklearn.exceptions import (
     NotCertifiedWarning,
     SelectionStallWarning,
@@ -46,9 +54,13 @@ class Table:
 
     def seed(self, random_state: Any) -> Seed:
         """Return the seed of the splits. It changes with the sample, whose rows may be sorted."""
-        if self.y is not None or random_state is None:
-            return make_seed(random_state, None if self.y is None else as_target(self.y))
-        return replace(make_seed(random_state, None), digest=int(joblib.hash(self.X)[:15], 16))
+        if self.y is not None:
+            return make_seed(random_state, as_target(self.y))
+        rows = take_rows(self.X, evenly_spaced(len(self)))
+        with suppress(UnequalRowsError):
+            rows = as_array(rows).tolist()  # The same in every container.
+        digest = hashlib.sha256(str(rows).encode(errors="replace")).hexdigest()
+        return replace(make_seed(random_state, None), digest=int(digest[:15], 16))
 
     def take(self, rows: Array) -> "Table":
         """Select rows by position."""

@@ -47,8 +47,8 @@ from ltt_sklearn.exceptions import NotCertifiedWarning, SortedRowsWarning
 from ltt_sklearn.model_selection._folds import Table, quiet, read_table
 from ltt_sklearn.model_selection._scorers import Scorer, make_scorers
 from ltt_sklearn.risks._constraints import as_risks, is_about_agreement
-from ltt_sklearn.rules import Cascade, DecisionRule
-from ltt_sklearn.rules._cascade import later_models
+from ltt_sklearn.rules import DecisionRule
+from ltt_sklearn.rules._cascade import check_one_last_model
 
 _Self = TypeVar("_Self", bound="WinnerMixin")
 
@@ -321,8 +321,7 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
         configured(self.calibrator, grid[0])  # A wrong name fails here, before any training.
         risk = self.calibrator.risk
         if risk is not None and any(map(is_about_agreement, as_risks(risk))):
-            rules = [configured(self.calibrator, each).rule for each in grid]
-            _check_one_last_model([self.calibrator.rule, *rules])
+            check_one_last_model(self.calibrator.rule, [grid.param_grid])
         return grid
 
     def _check_metadata(self, table: Table) -> None:
@@ -452,15 +451,6 @@ class LTTCalibratorCV(WinnerMixin, Saved, MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.calibrator)
-
-
-def _check_one_last_model(rules: list[Any]) -> None:
-    cascades = [later_models(rule) for rule in rules if isinstance(rule, Cascade)]
-    if len({id(models[-1]) for models in cascades if models}) > 1:
-        raise ValueError(
-            "Agreement is with a cascade's last model, so every candidate must end in the same "
-            "one. Otherwise the search would pick the model that is easiest to agree with."
-        )
 
 
 def _brief(value: Any) -> str:

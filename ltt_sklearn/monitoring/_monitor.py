@@ -148,7 +148,7 @@ class RiskMonitor(Saved):
         self._recent_groups: dict[Any, None] = {}
         self._recent_periods: dict[Any, None] = {}
         self._row_history = no_rows()
-        self._filters = [RowFilter("flagged"), RowFilter("positive")]
+        self._filters = [RowFilter(kept) for kept in ("flagged", "positive", "passed-on")]
         self._has_format_2_order = False
         self._n_seen = self._n_unknown = 0
         self._after_load()
@@ -457,8 +457,9 @@ class RiskMonitor(Saved):
     def _hidden(self, filters: list[RowFilter]) -> dict[Any, str]:
         """Return the targets that the rows can say nothing about, each with the rows passed."""
         # Flagged rows that are all positive show a perfect precision, and no second filter.
-        flagged, positive = filters
-        filters = [flagged] if positive.n_in_run <= flagged.n_in_run else [flagged, positive]
+        flagged, positive, *others = filters
+        if positive.n_in_run <= flagged.n_in_run:
+            filters = [flagged, *others]
         return {
             key: each.kept
             for key, state in self._targets.items()

@@ -1,6 +1,6 @@
 """The targets that are watched, and each one's evidence in a batch of live rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._validation import check_number, declared
 from ltt_sklearn.risks import PerGroup, RiskFunction
-from ltt_sklearn.risks._constraints import checked_losses, state_risks
+from ltt_sklearn.risks._constraints import checked_losses, is_about_agreement, state_risks
 from ltt_sklearn.risks._groups import (
     Segments,
     check_targets,
@@ -84,12 +84,12 @@ class WatchedRisk(PlainState, saved_as="watched_risk"):
 
 @dataclass(frozen=True, eq=False)
 class RowFilter(PlainState, saved_as="row_filter"):
-    """Notices when only the flagged rows, or only the positive ones, are passed with a label.
+    """Notices when the updates hold only flagged rows, positive rows, or rows that were passed on.
 
     Such rows say nothing about a risk that counts the others too.
     """
 
-    kept: str  # "flagged" or "positive".
+    kept: str  # "flagged", "positive" or "passed-on".
     n_kept: int = 0
     n_others: int = 0
     n_in_run: int = 0  # The rows of the latest updates that had no others.
@@ -97,24 +97,13 @@ class RowFilter(PlainState, saved_as="row_filter"):
 
     def after(self, risks: list[WatchedRisk], rows: Rows, decision: Decision) -> "RowFilter":
         """Return the state after more rows."""
-        positive = rows.task.positive
-        if decision.kind != "label" or positive is None or not rows.is_labelled:
-            return replace(self, n_others=self.n_others + len(rows), n_in_run=0)
-        outcome = rows.outcome(decision)
-        negatives = np.full(len(rows), (positive + 1) % len(rows.task.classes))
-        if self.kept == "flagged":
-            is_kept = outcome.selected
-            others = rows.outcome(replace(decision, values=negatives))
-        else:
-            is_kept = outcome.positive
-            others = replace(rows, truth=negatives).outcome(decision)
+        is_kept, counting = self._read(risks, rows, decision)
         n_kept = int(is_kept.sum())
         state = replace(self, n_kept=self.n_kept + n_kept)
         if n_kept < len(rows):
             return replace(state, n_others=self.n_others + len(rows) - n_kept, n_in_run=0)
-        found = {index for index, each in enumerate(risks) if self._counts(each.risk, others)}
-        found.update(self.risks)
-        return replace(state, n_in_run=self.n_in_run + n_kept, risks=tuple(sorted(found)))
+        found = tuple(sorted({*counting, *self.risks}))
+        return replace(state, n_in_run=self.n_in_run + n_kept, risks=found)
 
     def hides(self, index: int, has_alarm: bool) -> bool:
         """Tell whether the risk at this position cannot be watched on the rows passed."""
@@ -127,6 +116,23 @@ class RowFilter(PlainState, saved_as="row_filter"):
             self.n_kept - self.n_in_run + self.n_others + 2
         )
         return not has_alarm and share**self.n_in_run < _RUN_BY_CHANCE
+
+    def _read(
+        self, risks: list[WatchedRisk], rows: Rows, decision: Decision
+    ) -> tuple[Array, Iterable[int]]:
+        """Mark this filter's rows, and list the risks that would count the other rows."""
+        outcome, positive = rows.outcome(decision), rows.task.positive
+        if self.kept == "passed-on":  # Those rows always agree.
+            found = [k for k, each in enumerate(risks) if is_about_agreement(each.risk)]
+            return ~outcome.kept if found else np.zeros(0, bool), found
+        if decision.kind != "label" or positive is None or not rows.is_labelled:
+            return np.zeros(0, bool), ()
+        negatives = np.full(len(rows), (positive + 1) % len(rows.task.classes))
+        if self.kept == "flagged":
+            is_kept, others = outcome.selected, rows.outcome(replace(decision, values=negatives))
+        else:
+            is_kept, others = outcome.positive, replace(rows, truth=negatives).outcome(decision)
+        return is_kept, (k for k, each in enumerate(risks) if self._counts(each.risk, others))
 
     def _counts(self, risk: RiskFunction, others: Outcome) -> bool:
         if self.kept == "positive" and is_by_class(risk):  # Each class has its own target.

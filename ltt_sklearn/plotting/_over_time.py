@@ -43,6 +43,8 @@ class RiskMonitorDisplay(PanelsMixin, Saved):
         The number of rows seen at the alarm.
     change_at : int, default=None
         The estimated start of the miss.
+    is_watched : bool, default=True
+        Whether the rows given to the monitor can show a miss of this target.
 
     Attributes
     ----------
@@ -81,6 +83,7 @@ class RiskMonitorDisplay(PanelsMixin, Saved):
     alarm_level: float
     alarm_at: int | None = None
     change_at: int | None = None
+    is_watched: bool = True
 
     @classmethod
     def from_monitor(
@@ -114,8 +117,10 @@ class RiskMonitorDisplay(PanelsMixin, Saved):
         if not isinstance(monitor, RiskMonitor):
             raise TypeError(f"monitor must be a RiskMonitor, got {type(monitor).__name__}.")
         states = {each.constraint.name: each for each in target_states(monitor)}
+        is_watched = dict(zip(states, monitor.results["watched"].tolist(), strict=True))
         if name is None:
-            name = monitor.alarm_on or max(states, key=lambda n: states[n].detector.evidence)
+            strongest = max(states, key=lambda n: (is_watched[n], states[n].detector.evidence))
+            name = monitor.alarm_on or strongest
         if name not in states:
             raise ValueError(f"name must be one of: {listed([*states], 20)}; got {name!r}.")
         state = states[name]
@@ -130,6 +135,7 @@ class RiskMonitorDisplay(PanelsMixin, Saved):
             alarm_level=state.detector.alarm_level,
             alarm_at=state.detector.alarm_at,
             change_at=state.detector.change_at,
+            is_watched=is_watched[name],
         ).plot(ax)
 
     def plot(self, ax: Any = None) -> "RiskMonitorDisplay":
@@ -151,7 +157,9 @@ class RiskMonitorDisplay(PanelsMixin, Saved):
         above = [(line, f"Latest {self.window:,} {self.constraint.noun}")]
         above += _canvas.draw_targets(top, [self.constraint])
         top.set_ylabel(_canvas.axis_label(self.constraint.metric))
-        status = "no alarm" if self.alarm_at is None else f"alarm at row {self.alarm_at:,}"
+        status = "no alarm" if self.is_watched else "not watched"
+        if self.alarm_at is not None:
+            status = f"alarm at row {self.alarm_at:,}"
         top.set_title(_canvas.axis_label(f"{self.constraint.subject()}: {status}"))
 
         is_known = ~np.isnan(self.evidence)

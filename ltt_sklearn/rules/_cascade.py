@@ -1,7 +1,7 @@
 """Asking a cheap model first, and a costly one only where that is unsure."""
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ltt_sklearn._inputs._outputs import (
     class_scores,
     is_precomputed,
     is_regression_model,
+    last_step,
     model_classes,
     model_scores,
     resolve_method,
@@ -21,7 +22,7 @@ from ltt_sklearn._inputs._outputs import (
     sum_to_one,
 )
 from ltt_sklearn._utils import Array, Setting
-from ltt_sklearn._utils._containers import count_rows, take_rows
+from ltt_sklearn._utils._containers import as_array, count_rows, missing, take_rows
 from ltt_sklearn.rules._base import DecisionRule, RuleTags
 
 _MOST_MODELS = 4
@@ -151,7 +152,7 @@ class Cascade(DecisionRule):
                 part = X if len(rows) == n_rows else take_rows(X, rows)
                 scores = self._scores(k, model, method, part)
             else:
-                scores = _without_gaps(given[rows, k], k)
+                scores = without_gaps(given[rows, k], k)
             if k == 0:
                 outputs = np.full((n_rows, n_stages, scores.shape[1]), np.nan)
             outputs[rows, k] = _check_width(scores, k, outputs.shape[2])
@@ -177,7 +178,8 @@ class Cascade(DecisionRule):
                 raise
             raise NotFittedError(
                 f"Model {stage} of the cascade, {type(model).__name__}, is not fitted, and cv "
-                "never trains it. Fit it first, on rows other than those passed to this fit."
+                "never trains it. Fit it first, on rows other than those passed to this fit. "
+                "GridSearchCV makes unfitted clones of rule__models: search over rule instead."
             ) from error
         if stage and model_classes(model) is not None and model_classes(first) is None:
             raise ValueError(
@@ -230,7 +232,7 @@ class Cascade(DecisionRule):
         if task.method == "precomputed" and _is_split_wrongly(outputs, len(self._costs)):
             raise ValueError(
                 f"X's {outputs.shape[1]} columns do not look like equal blocks from "
-                f"{len(self._costs)} models. {COLUMNS_FOR_EACH}"
+                f"{len(self._costs)} models, one model after another. {COLUMNS_FOR_EACH}"
             )
 
 
@@ -239,6 +241,25 @@ def later_models(cascade: Cascade) -> list[Any]:
     if cascade.models is None:
         return []
     return list(cascade.models) if isinstance(cascade.models, (list, tuple)) else [cascade.models]
+
+
+def check_one_last_model(rule: Any, param_grids: list[Any]) -> None:
+    """Refuse searches that could replace the model that ``Agreement`` is measured against."""
+    cascades = [rule]
+    for grid in param_grids:
+        for block in [grid] if isinstance(grid, Mapping) else grid:
+            for name, values in block.items():
+                if name.endswith("rule__models"):
+                    cascades += map(Cascade, values)
+                elif name.endswith("rule"):
+                    cascades += values
+    lasts = [m for each in cascades if isinstance(each, Cascade) for m in later_models(each)[-1:]]
+    sources = [getattr(model, "func", model) for model, _ in map(last_step, lasts)]
+    if any(source != sources[0] for source in sources):
+        raise ValueError(
+            "Agreement is with a cascade's last model, so every candidate must end in the same "
+            "object. Otherwise the search would pick the model that is easiest to agree with."
+        )
 
 
 def first_model_only(rule: DecisionRule | None) -> Callable[[Any, str, Any], Array] | None:
@@ -274,13 +295,13 @@ def _confidences(tables: Array, y: Array) -> Array:
 
 
 def _is_split_wrongly(outputs: Array, n_models: int) -> bool:
-    """Find probabilities that span two models' columns, or a column of labels among scores."""
-    some, width = outputs[:1000], outputs.shape[1] // n_models
+    """Find probabilities that span several models' columns, or a column of labels among scores."""
+    some, width = outputs[:: len(outputs) // 1000 + 1], outputs.shape[1] // n_models
     blocks = [block for block in np.hsplit(some, n_models) if not sum_to_one(block)]
     if width == 1 or len(some) < _FEWEST_ROWS_TO_TELL or not blocks:
         return False
     ends = [end for end in range(2, outputs.shape[1]) if end % width]
-    totals = some.cumsum(axis=1)[:, np.array(ends, int) - 1]
+    totals = np.c_[some.cumsum(axis=1)[:, np.array(ends, int) - 1], some[:, ::n_models].sum(axis=1)]
     if not sum_to_one(some[:, :width]) and np.isclose(totals, 1, atol=0.011).all(axis=0).any():
         return True
     for block in blocks:
@@ -290,12 +311,14 @@ def _is_split_wrongly(outputs: Array, n_models: int) -> bool:
     return False
 
 
-def _without_gaps(scores: Array, stage: int) -> Array:
-    if n_gaps := np.count_nonzero(np.isnan(scores).any(axis=1)):
+def without_gaps(outputs: Any, stage: int) -> Any:
+    """Return one model's outputs on the rows that reach it, if none is missing."""
+    is_gap = missing(as_array(outputs)).reshape(count_rows(outputs), -1).any(axis=1)
+    if is_gap.any():
         raise ValueError(
-            f"The outputs of model {stage} of the cascade are NaN in {n_gaps} of the "
-            f"{len(scores)} rows that reach it. fit needs every model's outputs on every row, as "
-            "does measuring Agreement. Otherwise, only those of a model that a row does not reach "
-            "may be NaN."
+            f"The outputs of model {stage} of the cascade are NaN in {is_gap.sum()} of the "
+            f"{is_gap.size} rows that reach it. fit needs every model's outputs on every row. To "
+            "measure Agreement, run every model on a random sample of all rows. Otherwise, only "
+            "the outputs of a model that a row does not reach may be NaN."
         )
-    return scores
+    return outputs

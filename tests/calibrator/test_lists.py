@@ -413,8 +413,22 @@ def test_the_problems_are_hard_enough_to_break_a_choice_without_a_test(problem):
 def test_a_row_for_each_item_is_refused_where_rows_must_be_lists(risk, rule):
     scores = np.random.default_rng(0).random(500)
     calibrator = LTTCalibrator("precomputed", risk, rule=rule)
-    with pytest.raises(ValueError, match="each of these rows is one item"):
-        calibrator.fit(scores, scores > 0.3, groups=np.arange(500) // 5)
+    grades, groups = np.digitize(scores, [0.3, 0.6]), {"groups": np.arange(500) // 5}
+    for X, y, params in [
+        (scores, scores > 0.3, {}),
+        (np.c_[1 - scores, scores], scores > 0.3, {}),
+        (scores[:, None].tolist(), scores > 0.3, groups),
+        (np.eye(3)[grades], grades, groups),
+    ]:
+        with pytest.raises(ValueError, match="each of these rows is one item"):
+            calibrator.fit(X, y, **params)
+
+
+@pytest.mark.parametrize("risk", [HitRate(0.9), Coverage(0.9)])
+def test_two_candidates_for_each_query_may_be_ranked(risk):
+    y = np.arange(500) % 2
+    scores = np.random.default_rng(0).normal(size=(500, 2)) + 3 * np.eye(2)[y]
+    assert fit(scores, y, risk, TopK()).best_lambda_ == {"k": 1}
 
 
 def test_sets_of_ids_as_labels_name_the_fix():

@@ -1,6 +1,7 @@
 """Separate groups and control in expectation, in searches, checks and forecasts."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from sklearn.exceptions import NotFittedError
@@ -145,6 +146,21 @@ def test_a_search_cannot_change_the_model_that_agreement_is_with():
     for grid in ({"rule__models": [[costly], [middle]]}, {"rule": [Cascade([middle])]}):
         with pytest.raises(ValueError, match="must end in the same"):
             LTTCalibratorCV(calibrator, grid).fit(CHANCE)
+    rewrapped = FunctionClassifier(costly.func, classes=[0, 1])
+    rules = [Cascade([costly]), Cascade([middle, rewrapped])]
+    search = GridSearchCV(calibrator, {"rule": rules}, cv=2)
+    assert search.fit(CHANCE).best_estimator_.certified_
+    with pytest.raises(ValueError, match="must end in the same"):
+        search.set_params(param_grid={"rule": [Cascade([costly]), Cascade([middle])]}).fit(CHANCE)
+
+
+def test_a_search_without_labels_is_repeated_by_its_seed_in_any_container():
+    calibrator = LTTCalibrator("precomputed", SelectionRate(0.2))
+    first = LTTCalibratorCV(calibrator, {}, cv=2).fit(CHANCE)
+    seed = first.certificate_.method["random_state"]
+    for X in (CHANCE.tolist(), pd.Series(CHANCE)):
+        again = LTTCalibratorCV(calibrator, {}, cv=2, random_state=seed).fit(X)
+        assert np.array_equal(again.calibration_indices_, first.calibration_indices_)
 
 
 def test_a_score_under_sampling_rate_needs_labels():

@@ -12,11 +12,12 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from ltt_sklearn import Certificate, IICOSSelector, LTTCalibrator
+from ltt_sklearn import Certificate, FunctionClassifier, IICOSSelector, LTTCalibrator
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.risks import (
     F1,
     Accuracy,
+    Agreement,
     Coverage,
     FalsePositiveRate,
     FBeta,
@@ -278,3 +279,17 @@ def test_the_example_goes_from_calibration_to_an_alarm_and_back(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "production.py"))
     steps = re.findall(r"^Certified|^SQL|ALARM", capsys.readouterr().out, re.MULTILINE)
     assert steps == ["Certified", "SQL", "ALARM"] * 2
+
+
+def test_agreement_is_not_watched_on_the_rows_that_were_passed_on():
+    small, large = (FunctionClassifier(lambda X, k=k: X[:, k], classes=[0, 1]) for k in range(2))
+    X = np.column_stack([SCORES, Y])
+    fitted = LTTCalibrator(small, Agreement(0.9), rule=Cascade([large])).fit(X)
+    is_passed_on = fitted.stage(X) == 1
+    logged = np.column_stack([SCORES, np.where(is_passed_on, Y, np.nan)])
+    monitor = RiskMonitor(fitted.certificate_)
+    with pytest.raises(ValueError, match="random sample of all rows"):
+        monitor.update(logged)
+    assert not monitor.update(logged[is_passed_on]).results["watched"][0]
+    assert "only passed-on rows" in monitor.summary()
+    assert monitor.update(np.column_stack([SCORES**1.01, Y])).results["watched"][0]

@@ -6,7 +6,7 @@ import pytest
 
 from ltt_sklearn.monitoring import RiskMonitor
 from ltt_sklearn.plotting import RiskMonitorDisplay
-from ltt_sklearn.risks import PerGroup, Precision
+from ltt_sklearn.risks import PerGroup, Precision, Recall
 from tests.helpers import calibrate, calibrated_scores
 
 SHOPS = np.array(["$a_$", "b"] * 1000)
@@ -33,3 +33,15 @@ def test_an_empty_monitor_is_drawn_and_an_unknown_name_refused():
     assert RiskMonitorDisplay.from_monitor(monitor).rows.tolist() == [0]
     with pytest.raises(ValueError, match=r"precision\[b\]"):
         RiskMonitorDisplay.from_monitor(monitor, name="b")
+
+
+def test_a_watched_target_is_drawn_before_one_that_is_not():
+    rng = np.random.default_rng(0)
+    scores = rng.beta(0.5, 0.5, 6000)
+    y = rng.random(6000) < scores
+    fitted = calibrate(scores, y, [Precision(0.8), Recall(0.6)])
+    flagged = fitted.select(scores)
+    monitor = RiskMonitor(fitted).update(scores[flagged], y[flagged])
+    assert RiskMonitorDisplay.from_monitor(monitor).ax_.get_title() == "Precision: no alarm"
+    display = RiskMonitorDisplay.from_monitor(monitor, name="recall")
+    assert display.ax_.get_title() == "Recall: not watched"

@@ -260,7 +260,8 @@ def test_stored_outputs_with_one_column_for_the_last_model_are_refused(last, as_
     first = np.log(tables[:, 0]) if as_logits and last == "labels" else tables[:, 0]
     column = tables[:, 1].argmax(axis=1) if last == "labels" else tables[:, 1].max(axis=1)
     calibrator = LTTCalibrator("precomputed", Agreement(0.95), rule=Cascade(costs=[1, 20]))
-    for X in (np.column_stack([first, column]), [first, column]):
+    joined = np.column_stack([first, column])
+    for X in (joined, joined[np.argsort(column)], [first, column]):
         with pytest.raises(ValueError, match="one-hot"):
             calibrator.fit(X)
 
@@ -286,3 +287,37 @@ def test_a_list_of_stored_outputs_is_read_as_they_are_side_by_side(n_classes, po
     for call in (lambda: clone(fitted).fit(frames, y), lambda: fitted.predict(frames)):
         with pytest.raises(ValueError, match="list of frames"):
             call()
+
+
+def test_stored_outputs_in_another_order_are_refused_without_labels():
+    tables = stage_scores()[0]
+    small, large = (pd.DataFrame(np.log(tables[:, k]), columns=LABELS) for k in range(2))
+    calibrator = LTTCalibrator("precomputed", Agreement(0.95), rule=Cascade(costs=[1, 20]))
+    first, second = small.add_suffix("_small"), large.add_suffix("_gpt_4")
+    by_model = pd.concat({"small": small, "large": large}, axis=1)
+    for X in (
+        first.join(second.iloc[:, ::-1]),
+        pd.concat({"small": small, "large": large[LABELS[::-1]]}, axis=1),
+        by_model.swaplevel(axis=1).sort_index(axis=1),
+        tables.swapaxes(1, 2).reshape(len(tables), -1),
+    ):
+        with pytest.raises(ValueError, match=r"same order|one model after another"):
+            calibrator.fit(X)
+    with pytest.warns(WorseThanChanceWarning, match="model 0"):
+        calibrator.fit(np.c_[small, large[LABELS[::-1]]])
+    numbered = [f"model_{k}_class_{j}" for k in range(2) for j in range(3)]
+    for X in (
+        first.join(second),
+        by_model,
+        by_model.set_axis(numbered, axis=1),
+        pd.concat([small, large], axis=1),
+    ):
+        fitted = calibrator.fit(X)
+        assert np.mean(fitted.certificate_.predict(X) == tables[:, 1].argmax(axis=1)) > 0.95
+
+
+def test_a_list_of_one_column_frames_is_refused():
+    scores = pd.DataFrame(np.random.default_rng(0).random((500, 3)), columns=LABELS)
+    fitted = calibrate(scores, scores > 0.5, Precision(0.8))
+    with pytest.raises(ValueError, match="list of frames"):
+        fitted.predict([scores[[name]] for name in LABELS[::-1]])
