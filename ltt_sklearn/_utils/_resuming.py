@@ -54,7 +54,7 @@ def check_new_rows(history: dict[str, Array], rows: Array, method: str) -> Array
     earlier = history["rows"]
     tail = earlier[_block_starts(earlier)[-RUN_LENGTH:][0] :]
     latest = np.concatenate([tail, rows])
-    runs = _hash_runs(latest)[len(_hash_runs(tail)) :]
+    runs = _hash_runs(latest)[len(_block_starts(tail)) // RUN_LENGTH :]  # The tail's is not new.
     # Only the earlier rows that come again matter. The row after them keeps their runs apart.
     comes_again = _may_be_among(earlier, latest)
     earlier_runs = _hash_runs(earlier[comes_again | np.roll(comes_again, 1)])

@@ -216,13 +216,16 @@ def split_periods(period: Array) -> dict[Any, Array]:
 
 _LOG_LEVEL = np.log(1e-9)
 
+_FEWEST_SORTED = 13  # Fewer rows are sorted by chance more often than that.
+
 
 def shuffle_keys_if_sorted(rows: Rows, decision: Decision, codes: Array | None) -> Array | None:
     """Return a pseudo-random key for each unit of a sorted batch, and None for any other batch."""
     units: Array | slice = slice(None)
     if codes is not None:
         units = np.unique(codes, return_index=True)[1]  # Each group's first row stands for it.
-    if not any(_is_sorted(column[units]) for column in _columns(rows, decision)):
+    columns = _columns(rows, decision) if len(rows) >= _FEWEST_SORTED else ()
+    if not any(_is_sorted(column[units]) for column in columns):
         return None
     hashes = hash_live_rows(rows, decision)[units]
     positions = np.arange(len(hashes), dtype=np.uint64)
