@@ -6,7 +6,7 @@ from benchmarks.speed import calibration, features, selection
 PARTS = {
     "calibration": calibration.main,
     "samples": features.samples,
-    "many_groups": features.many_groups,
+    "many_segments": features.many_segments,
     "lists": features.lists,
     "labeling": features.labeling,
     "monitoring": features.monitoring,

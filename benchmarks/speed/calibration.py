@@ -58,9 +58,9 @@ def fit(data, risk, **settings):
     return lambda: LTTCalibrator("precomputed", risk, **settings).fit(*data)
 
 
-def against_mapie(ours, theirs):
-    ours, theirs = best_times(ours, theirs)
-    return f"{theirs / ours:,.1f}x faster ({ours * 1e3:.1f} ms against {theirs * 1e3:,.0f} ms)"
+def against_mapie(ours, theirs, repeats=5):
+    ours, theirs = best_times(ours, theirs, repeats=repeats)
+    return f"{theirs / ours:,.1f}x faster ({ours * 1e3:.1f} ms against {theirs * 1e3:,.1f} ms)"
 
 
 def against_sort(data, risk, repeats):
@@ -76,7 +76,7 @@ def memory(data, risk):
     return f"{peak / data[0].nbytes:.2f}x"
 
 
-def precision(n_rows, n_thresholds):
+def precision(n_rows, n_thresholds, repeats=5):
     data, grid = draw(n_rows), np.linspace(0, 0.99, n_thresholds)
     controller = mapie.BinaryClassificationController(
         lambda scores: np.column_stack([1 - scores, scores]),
@@ -85,7 +85,7 @@ def precision(n_rows, n_thresholds):
         list_predict_params=grid,
     )
     ours = fit(data, Precision(0.8), lambda_grid=grid, p_value=HoeffdingBentkus(), procedure=Holm())
-    return against_mapie(ours, lambda: controller.calibrate(*data))
+    return against_mapie(ours, lambda: controller.calibrate(*data), repeats)
 
 
 def multilabel(**settings):
@@ -203,10 +203,8 @@ WORK = [
     ),
     ("The same rows, with our default grid, p-value and procedure", multilabel),
     ("Two risks on a 100 x 100 abstention grid, 10,000 rows", band),
-    (
-        "Precision, 1,000 rows x 100 thresholds",
-        lambda: precision(1000, 100),
-    ),
+    ("Precision, 1,000 rows x 100 thresholds", lambda: precision(1000, 100)),
+    ("The same, as the least of 200 fits", lambda: precision(1000, 100, repeats=200)),
     ("Hamming graph on a 100 x 1,000 grid", hamming),
     (
         "Precision on 10^6 scores, against one sort",

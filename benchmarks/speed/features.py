@@ -89,7 +89,7 @@ def samples():
             row(name, f"{n_rows:,}", seconds, f"{seconds / plain:.1f}", f"{peak / size:.1f}")
 
 
-def seconds_for_many_groups(risk, separate):
+def seconds_for_many_segments(risk, separate):
     rng = np.random.default_rng(0)
     scores, group = rng.beta(0.5, 0.5, 10**6), rng.integers(1000, size=10**6)
     y, start = rng.random(10**6) < scores, time.process_time()
@@ -98,10 +98,10 @@ def seconds_for_many_groups(risk, separate):
     return time.process_time() - start
 
 
-def many_groups():
+def many_segments():
     for risk in Recall(0.8), Precision(0.8):
-        shared, separate = (seconds_for_many_groups(risk, each) for each in (False, True))
-        print(f"1,000 groups, {risk}: shared {shared:.1f} s, separate {separate:.1f} s")
+        shared, separate = (seconds_for_many_segments(risk, each) for each in (False, True))
+        print(f"1,000 segments, {risk}: shared {shared:.1f} s, separate {separate:.1f} s")
 
 
 def first_time(function, *arguments):
