@@ -16,7 +16,7 @@ import pytest
 from sklearn.base import clone
 
 import ltt_sklearn
-from ltt_sklearn import LTTCalibrator, _saving
+from ltt_sklearn import Certificate, LTTCalibrator, _saving
 from ltt_sklearn._core._design import Design
 from ltt_sklearn.labeling import ActiveCalibrator
 from ltt_sklearn.monitoring import RiskMonitor
@@ -219,3 +219,25 @@ def test_no_state_of_unfinished_work_holds_a_private_class(risk):
     monitor = RiskMonitor(batches)
     for X_part, y_part, params in parts:
         assert private_names_in(monitor.update(X_part, y_part, **params)) == set()
+
+
+@pytest.fixture
+def corners():
+    return pickle.loads(gzip.decompress((SAVED.parent / "format_2_corners.pickle.gz").read_bytes()))
+
+
+def test_a_calibrator_whose_fit_raised_loads_unfitted(corners):
+    scores, y, _ = corners["rows"]
+    assert not hasattr(corners["failed"], "certified_")
+    assert corners["failed"].set_params(risk=Recall(0.8)).fit(scores, y).certified_
+
+
+def test_saved_segments_that_are_named_groups_stay_segments(corners):
+    (scores, y, segment), calibrator = corners["rows"], corners["by_groups"]
+    assert calibrator.score(scores, y, groups=segment) == pytest.approx(corners["score"])
+    risk = PerGroup(Recall(0.8), "groups", only=[0, 1])
+    from_json = RiskMonitor(Certificate.from_json(corners["json"]), risk=risk)
+    for monitor in (corners["monitor"], RiskMonitor(calibrator), from_json):
+        evidence = monitor.update(scores, y, groups=segment).results["evidence"]
+        assert evidence == pytest.approx(corners["evidence"])
+    assert calibrator.partial_fit(scores, y, groups=segment).best_lambda_ == corners["next_lambda"]

@@ -21,6 +21,7 @@ from ltt_sklearn._utils._validation import (
     check_number,
     check_row_by_row,
     listed,
+    warn_user,
 )
 
 WEIGHT_NAMES = ("sample_weight", "group_weight")
@@ -38,6 +39,7 @@ class Design(PlainState, saved_as="design"):
     class_rates: tuple[float, ...] | None = None  # In the order of the classes.
     is_grouped: bool = False
     weight_names: tuple[str, ...] = ()  # The arguments that max_sample_weight bounds.
+    ignores_groups: bool = False  # In work saved with PerGroup(by="groups"), they are segments.
     # Set by `read`, for particular rows.
     n_units: int = 0
     codes: Array | None = None  # Each row's group.
@@ -47,7 +49,7 @@ class Design(PlainState, saved_as="design"):
     def read(self, n_rows: int, params: Mapping[str, Any]) -> "Design":
         """Return this design with the ``groups`` and the weights of some rows, if they have any."""
         design = replace(self.without_rows(), n_units=n_rows)
-        if "groups" in params:
+        if self.has_groups(params):
             codes, labels = encode_groups(params["groups"], "groups")
             design = replace(design, n_units=len(labels), codes=codes, labels=labels)
         factors = {n: _read_weights(params[n], n, n_rows) for n in WEIGHT_NAMES if n in params}
@@ -67,9 +69,24 @@ class Design(PlainState, saved_as="design"):
             )
         return replace(design, max_sample_weight=most, weights=weights.clip(max=most))
 
+    def has_groups(self, params: Mapping[str, Any]) -> bool:
+        """Tell whether some rows' metadata say which of them were drawn together."""
+        return "groups" in params and not self.ignores_groups
+
     def without_rows(self) -> "Design":
         """Return the settings alone."""
         return replace(self, n_units=0, codes=None, labels=(), weights=None)
+
+    def warn_if_weights_are_chances(self) -> None:
+        """Warn of weights that never exceed 1, under a bound that says that they could."""
+        if self.weights is None or (self.max_sample_weight or 0) <= 1:
+            return
+        if self.weights.min() < self.weights.max() <= 1:
+            warn_user(
+                "No weight is above 1, though max_sample_weight is. A weight is 1 over the chance "
+                "of being sampled. Passing the chance itself voids the guarantee.",
+                UserWarning,
+            )
 
     def in_one_class(self) -> "Design":
         """Drop the class rates: within one class, every row was kept with the same chance."""

@@ -139,13 +139,15 @@ def _calibrators_2(state: State) -> State:
     if "_choice" not in state:
         return state
     choice, design = state.pop("_choice"), state.pop("_design")
+    if "certificate_" not in state:  # The fit raised NotCertifiedError, which left it unfitted.
+        left = "_reader", "_kind", "_known_groups", "_notes"
+        return {name: value for name, value in state.items() if name not in left}
+    design = design | {"ignores_groups": _has_segments_named_groups(state["risks_"])}
     state["_deployed"] = _deployed_rule(
         state.pop("_reader"), state["rule_"], state.pop("_kind"), choice
     )
     state["_known_segments"] = state.pop("_known_groups")
     notes = state.pop("_notes")
-    if "certificate_" not in state:  # The fit raised NotCertifiedError.
-        return state
     constraints = state["constraints_"]
     if design["is_grouped"]:
         is_sampled = bool(design["class_rates"]) or "sample_weight" in design["weight_names"]
@@ -241,6 +243,11 @@ def _deployed_rule(reader: State, rule: Any, kind: str, choice: State) -> State:
     }
 
 
+def _has_segments_named_groups(risks: list[Any]) -> bool:
+    keys = (getattr(risk, "by", None) for risk in risks)
+    return any("groups" in (by if isinstance(by, (list, tuple)) else [by]) for by in keys)
+
+
 def _design(state: State) -> State:
     names = ("sample_weight",) if state.get("max_sample_weight") else ()
     return {TAG: "design", "cap": 1, "is_grouped": False, "weight_names": names, **state}
@@ -275,6 +282,8 @@ def _monitor_2(state: State) -> State:
     state["_deployed"] = _deployed_rule(old["reader"], old["rule"], old["kind"], old["choice"])
     state["_certificate"] = old["certificate"]
     state["_certified_risks"] = old["risks"]
+    is_named_groups = _has_segments_named_groups(old["risks"])
+    state["_design"] = state["_design"] | {"ignores_groups": is_named_groups}
     state["_targets"] = state.pop("_watches")
     state["_recent_groups"] = dict.fromkeys(state["_recent_groups"]["_queue"])
     state["_row_history"] = no_rows()

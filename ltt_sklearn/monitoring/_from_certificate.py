@@ -36,7 +36,8 @@ def deployment_from(certificate: Certificate, needs_risks: bool) -> Deployment:
     deployed = deploy(certificate, None, by)[0]
     cap = certificate.method.get("max_rows_per_group")
     most = certificate.method.get("max_sample_weight")
-    design = Design(cap=cap or 1, max_sample_weight=most, is_grouped=cap is not None)
+    is_grouped, ignores_groups = cap is not None, certificate.group_by == "groups"
+    design = Design(cap or 1, most, is_grouped=is_grouped, ignores_groups=ignores_groups)
     return Deployment(deployed, design, certified, segments, certificate)
 
 

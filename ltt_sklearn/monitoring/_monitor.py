@@ -408,7 +408,7 @@ class RiskMonitor(Saved):
         turns = np.empty(len(rows), np.int64)  # The position of each unit's period.
         for turn, members in enumerate(periods.values()):
             turns[members] = turn
-        if "groups" in params:
+        if self._design.has_groups(params):
             codes, labels = encode_groups(params["groups"], "groups")
             params = params | {"groups": turns * len(labels) + codes}
             turns = np.unique(params["groups"]) // len(labels)
@@ -495,7 +495,7 @@ class RiskMonitor(Saved):
                     "The calibrator was fitted with groups, so update needs them too: the rows of "
                     "one group are not separate evidence. Pass update(..., groups=...)."
                 )
-        elif "groups" in drawn:
+        elif self._design.has_groups(params):
             raise ValueError(
                 "update got groups, and the calibrator was fitted without them. If rows are "
                 "independent only between groups, calibrate again with fit(X, y, groups=...)."
