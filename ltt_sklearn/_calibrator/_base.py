@@ -140,9 +140,11 @@ class Certifier(ModelWrapper):
         """
         check_fitted(self)
         if (result := self._result.choose(setting)) is None:
+            settings = self.certified_lambdas_
+            example = f", such as {settings[-1]}" if settings else ""
             raise ValueError(
-                f"{setting!r} is not certified, so no guarantee would cover it. Pass one of "
-                f"certified_lambdas_, which has {len(self.certified_lambdas_):,}."
+                f"{setting!r} is not certified, or is not a dict. Pass one of "
+                f"certified_lambdas_, which has {len(settings):,}{example}."
             )
         self._deploy(result, replace(self._provenance, saved_summary=None))
         return self
@@ -232,9 +234,8 @@ def _gives(kind: str) -> Callable[["BaseCalibrator"], bool]:
     return check
 
 
-def has_stages(calibrator: "BaseCalibrator") -> bool:
-    """Tell whether a calibrator's rule asks several models in turn."""
-    return isinstance(calibrator.rule, DecisionRule) and declared(calibrator.rule).has_stages
+def _has_stages(self: "BaseCalibrator") -> bool:
+    return isinstance(self.rule, DecisionRule) and declared(self.rule).has_stages
 
 
 def _model_has(method: str) -> Callable[["BaseCalibrator"], bool]:
@@ -353,7 +354,7 @@ class BaseCalibrator(Certifier):
         """
         return self._read(X, params, Decision.shown)
 
-    @available_if(has_stages)
+    @available_if(_has_stages)
     def stage(self, X: Any, **params: Any) -> Array:
         """Say which model of a cascade answers each row.
 

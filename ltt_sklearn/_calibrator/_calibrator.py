@@ -35,7 +35,7 @@ from ltt_sklearn._engine._sample import FitConfig, Sample, make_sample, with_out
 from ltt_sklearn._engine._support import check_fixed_targets, check_supported
 from ltt_sklearn._inputs._callers import find_callers
 from ltt_sklearn._inputs._labels import NO_LABELS
-from ltt_sklearn._inputs._outputs import Task, model_classes, resolve_method
+from ltt_sklearn._inputs._outputs import Task, check_last_columns, model_classes, resolve_method
 from ltt_sklearn._inputs._reader import Inputs, Reader, read_inputs
 from ltt_sklearn._inputs._wrapper import is_prefit, split_metadata
 from ltt_sklearn._utils._containers import as_array, as_rows, count_rows
@@ -401,10 +401,12 @@ class LTTCalibrator(BaseCalibrator):
         check_cascade_risks(options, y is not None)
         inputs, seed = self._fit_model(X, y, params)
         design = read_design(self, inputs)
+        design.warn_if_weights_are_chances()
         model, workers = self.estimator_, self._workers
         options = options._replace(model=model, method=resolve_method(model, self.response_method))
         reader, rows, risks, rule = read_first_rows(options, inputs, self._needs(), workers)
 
+        check_last_columns(reader.task, X)
         design = match_rates(design, self.sampling_rate, reader.task)
         sample = make_sample(rows, risks, design, with_outputs(seed, rows, rule))
         config = make_config(self, risks, rule, rows, workers)

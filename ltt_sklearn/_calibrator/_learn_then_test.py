@@ -183,6 +183,9 @@ def learn_then_test(
     >>> learn_then_test(mistakes, alpha=1, bounds=(0, 4)).best
     'step by step'
     """
+    _check_indexes(losses=losses, mask=mask, groups=groups)
+    if is_dict(alpha) and set(alpha) == set(column_names(losses)) and not _target_names(losses):
+        losses = {name: as_array(losses[name])[:, None] for name in alpha}  # One setting.
     targets = _target_names(losses)
     table, names, is_whole = _read_table(losses, "losses")
     if table.ndim not in (2, 3) or not table.size:
@@ -190,7 +193,6 @@ def learn_then_test(
             "losses must be a non-empty table of rows by settings (by risks), got shape "
             f"{table.shape}."
         )
-    _check_indexes(losses=losses, mask=mask, groups=groups)
     is_counted = _read_mask(mask, table.shape, names, targets)
     table = np.atleast_3d(table)
     n_rows, n_settings, n_risks = table.shape

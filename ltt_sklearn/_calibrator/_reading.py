@@ -64,6 +64,7 @@ from ltt_sklearn.rules import (
     UncertaintyAbstention,
 )
 from ltt_sklearn.rules._base import BoundRule, fitted_copy, last_answers
+from ltt_sklearn.rules._cascade import check_stored_outputs
 
 _LONG_LIST = 256  # With batch_size, shorter lists are kept, so that no row is scored twice.
 
@@ -116,6 +117,8 @@ def read_first_rows(
     """Run the model once. Return how to read later rows, these rows, the risks and the rule."""
     model, method, X = options.model, options.method, inputs.X
     data = inputs.metadata(needs)
+    if method == "precomputed":
+        _check_only_scores(options, X, data)
     is_cascade = options.rule is not None and declared(options.rule).has_stages
     if not is_cascade and any(map(is_about_agreement, options.risks or ())):
         options = _read_as_free_text(options, inputs)
@@ -162,9 +165,23 @@ def read_first_rows(
     task.check_outputs(outputs, rule.takes_extra_columns)
     if rule.tags.check is not None:
         rule.tags.check(task, outputs)
+    if is_cascade and method == "precomputed" and inputs.y is None:
+        check_stored_outputs(outputs, len(rule.tags.costs))
     rows = make_rows(task, outputs, None if inputs.y is None else task.encode(y), data)
     shape = None if task.has_lists else outputs.shape[1:]
     return Reader(model, task, columns, label_columns, shape), rows, risks, rule
+
+
+def _check_only_scores(options: ReadOptions, X: Any, data: dict[str, Any]) -> None:
+    """Refuse an amount or a segment among precomputed scores, where the rule would read it too."""
+    names = column_names(X)
+    if len(names) < 2 or (options.rule is not None and declared(options.rule).kind is None):
+        return
+    if shared := [name for name in data if name in names]:
+        raise ValueError(
+            f"With estimator='precomputed', every column of X is a score, and {shared[0]!r} would "
+            f"be read as one. Take it out of X, and pass it as {shared[0]}=... beside X and y."
+        )
 
 
 def _pending(
@@ -283,8 +300,10 @@ def _for_lists(options: ReadOptions) -> list[Any]:
 
 def _refuse_items_as_rows(options: ReadOptions) -> None:
     """Refuse a risk or rule for lists, which would certify sets of the rows' classes instead."""
-    is_coverage = all(isinstance(ungrouped(risk), Coverage) for risk in options.risks or ())
-    if (plugins := _for_lists(options)) and not is_coverage:
+    plugins = _for_lists(options)
+    if any(isinstance(ungrouped(risk), Coverage) for risk in options.risks or ()):
+        plugins = [each for each in plugins if each is not options.rule]  # The top k classes.
+    if plugins:
         raise ValueError(
             f"{plugins[-1]!r} needs a list of scores and a list of 0/1 labels for each answer or "
             "query, and each of these rows is one item. Gather them first, as in "

@@ -322,7 +322,7 @@ def _grid_origin(
     if may_observe and rule.task.kind != "multilabel":
         return "observed", 0
     if not tags.learning_share:
-        if _cuts_are_probabilities(rule, sample):
+        if _suits_fixed_probabilities(rule, sample, may_observe):
             return "probabilities", 0
         if not (may_observe or _can_spare_rows(sample, case, delta)):
             return "any scale", 0
@@ -365,11 +365,17 @@ def _one_step_further(axis: Array, sign: int) -> Array:
     return np.unique(np.append(axis, sign * (end + 1e-3 * (1 + abs(end)))))
 
 
-def _cuts_are_probabilities(rule: BoundRule, sample: Sample) -> bool:
-    """Look at the model's scale: some ``predict_proba`` give log-probabilities or percentages."""
+def _suits_fixed_probabilities(rule: BoundRule, sample: Sample, may_observe: bool) -> bool:
+    """Look at the model's scale: some ``predict_proba`` give log-probabilities or percentages.
+
+    Where any grid is valid, also look for probabilities nearer 0 or 1 than the fixed grid goes.
+    """
     if rule.task.method != "predict_proba":
         return False
-    return all(map(are_probabilities, grid_scores(rule, sample.rows.take(slice(20)).load())))
+    scores = np.concatenate(grid_scores(rule, sample.rows.take(slice(20)).load()))
+    margins = np.minimum(scores, 1 - scores)
+    is_extreme = may_observe and np.mean((margins > 0) & (margins < 1e-4)) > 0.25
+    return are_probabilities(scores) and not is_extreme
 
 
 def allowed_settings(grid: Grid, rule: DecisionRule) -> Grid:

@@ -182,10 +182,14 @@ class _Evidence:
         at_least = ""
         if self.counts[k, index] < fewest:
             at_least = f"Even with no error it takes {fewest:,} {constraint.noun}. "
+        plan = "risk, expected=..."
+        if self.names:  # A table of losses has no risk, and its procedure pays for each column.
+            plan = f"SelectionRate({constraint.unit_alpha:g}), expected=..., procedure=Holm()"
+            plan += f", n_settings={len(self.names)}"
         return (
             "The estimate meets the target, with too little evidence, so more rows may help. "
             f"{at_least}"
-            f"required_sample_size(risk, expected=...) says how many {constraint.noun} it takes; "
+            f"required_sample_size({plan}) says how many {constraint.noun} it takes; "
             f"expect a true value nearer the target than the {estimate:.4g} seen here."
         )
 

@@ -218,6 +218,12 @@ class FunctionClassifier(ClassifierMixin, _FunctionModel):
             (values > 0).astype(int) if values.ndim == 1 else values.argmax(axis=1)
         ]
 
+    def _call(self, X: Any) -> Any:
+        raw = super()._call(X)
+        if self.output == "logits" and not hasattr(raw, "columns"):
+            return getattr(raw, "logits", raw)  # What a transformers model returns.
+        return raw
+
     def _item_scores(self, X: Any) -> Lists:
         check_option(self.output, "output", _OUTPUTS)
         scores = super()._item_scores(X)
@@ -241,8 +247,6 @@ class FunctionClassifier(ClassifierMixin, _FunctionModel):
     def _numbers(self, X: Any) -> Array:
         check_option(self.output, "output", _OUTPUTS)
         classes, raw = self.classes_.tolist(), self._call(X)
-        if self.output == "logits" and not hasattr(raw, "columns"):
-            raw = getattr(raw, "logits", raw)  # What a transformers model returns.
         what = f"With output={self.output!r}, func's outputs"
         values = self._check_rows(as_floats(raw, what, lowest=True), X)
         is_single = values.ndim == 1 and len(classes) == 2 and not self.multilabel

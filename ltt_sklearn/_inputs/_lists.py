@@ -149,6 +149,8 @@ def as_lists(data: Any, name: str) -> Lists:
         data = data[names[0]]
     if not isinstance(data, (list, tuple)):
         data = as_array(data) if len(names) > 1 else np.asarray(unmask(from_tensor(data)))
+        if not data.ndim:
+            raise TypeError(f"{name} must hold a list or an array for each row, got {data}.")
         if data.ndim > 1:
             return Lists(data.reshape(-1), np.tile(data.shape[1:], (len(data), 1)), is_array=True)
     rows = list(data)

@@ -393,24 +393,31 @@ def outputs_with_std(model: Any, X: Any) -> Array:
         return as_floats(np.column_stack(columns), "The scores")
 
 
-def join_precomputed(model: Any, X: Any, one_column_each: bool) -> Any:
-    """Return X with one entry a row, if it is a list of several labels' or models' scores.
-
-    Tables of two columns are about a label each, and become one column, if ``one_column_each``.
-    """
+def join_precomputed(model: Any, X: Any) -> Any:
+    """Return X with one entry a row, if it is a list of several labels' or models' scores."""
     if not is_precomputed(model) or not _is_table_list(X := from_tensor(X)):
         return X
-    shapes = [np.shape(table) for table in X]
     if any(map(column_names, X)):
         raise ValueError(
             "X is a list of frames, whose column names and indexes would be lost. Put them side by "
             "side in one frame, as pd.concat(X, axis=1) does."
         )
-    if one_column_each and all(shape[1:] in ((1,), (2,)) for shape in shapes):
+    shapes = [np.shape(table) for table in X]
+    if all(shape[1:] in ((1,), (2,)) for shape in shapes):
         return join_labels(X)
     if len(set(shapes)) > 1:
         raise ValueError(f"X is a list of outputs of shapes {shapes[:10]}. {COLUMNS_FOR_EACH}")
     return np.hstack(X)
+
+
+def check_last_columns(task: Task, X: Any) -> None:
+    """Refuse a list of two-class tables if their last columns are not about ``pos_label``."""
+    is_first = task.method == "precomputed" and task.positive == 0
+    if is_first and _is_table_list(X) and np.shape(X[0])[1] == 2:
+        raise ValueError(
+            f"Of each table in a list, only the last column is read, and pos_label="
+            f"{task.pos_label!r} is the first class. Pass each model's column for it, side by side."
+        )
 
 
 def _is_table_list(raw: Any) -> bool:
@@ -516,31 +523,30 @@ def split_stages(raw: Any, n_stages: int) -> Array:
             f" {COLUMNS_FOR_EACH}"
         )
     scores = scores.reshape(len(scores), n_stages, -1)
-    names, width = column_names(raw), scores.shape[2]
-    for block in (names[start : start + width] for start in range(width, len(names), width)):
-        if _is_reordered(block, names[:width]):
-            raise ValueError(
-                f"One model's columns are {block[:20]}, and the first model's are "
-                f"{names[:width][:20]}. Put each model's columns together, and its classes in the "
-                "same order."
-            )
+    if len(names := list(map(str, column_names(raw)))) > n_stages and _are_mixed(names, n_stages):
+        raise ValueError(
+            f"The columns are {names[:20]}. Put each model's columns together, and its classes in "
+            "the same order."
+        )
     return scores
 
 
-def _is_reordered(names: list[Any], first: list[Any]) -> bool:
-    """Tell whether a name such as "cat_large" matches a name at another place in ``first``."""
-    places: dict[tuple[int, str], list[int]] = {}
-    for place, name in enumerate(first):
-        for word in _placed_words(name):
-            places.setdefault(word, []).append(place)
-    for place, name in enumerate(names):
-        found = [places[word] for word in _placed_words(name) if len(places.get(word, ())) == 1]
-        if found and [place] not in found:
-            return True
-    return False
+def _are_mixed(names: list[str], n_models: int) -> bool:
+    """Tell whether the names show the models' classes in different orders, or interleaved."""
+    width = len(names) // n_models
+    first, *others = (_class_names(names[k * width : (k + 1) * width]) for k in range(n_models))
+    if all(each == first for each in others):
+        return False
+    if any(each != first and set(each) == set(first) for each in others):
+        return True
+    return width != n_models and _class_names(names[::n_models]) == _class_names(names[1::n_models])
 
 
-def _placed_words(name: Any) -> list[tuple[int, str]]:
-    """Return a name's words, each with its position from the start and from the end."""
-    words = re.findall(r"[^\W_]+", str(name))
-    return [*enumerate(words), *enumerate(words, -len(words))]
+def _class_names(names: list[str]) -> list[tuple[str, ...]]:
+    """Return each name's words, without the prefix and the suffix that all the names share."""
+    words = [re.findall(r"[^\W\d_]+|\d+", name) for name in names]
+    for end in (0, -1):
+        while all(words) and len({each[end] for each in words}) == 1:
+            for each in words:
+                del each[end]
+    return list(map(tuple, words))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ltt_sklearn._inputs._labels import as_target, check_label_columns, order_by_class
 from ltt_sklearn._inputs._lists import Lists, label_lists
-from ltt_sklearn._inputs._outputs import Task, is_precomputed, join_precomputed
+from ltt_sklearn._inputs._outputs import Task, check_last_columns, is_precomputed, join_precomputed
 from ltt_sklearn._saving import PlainState
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import (
@@ -70,14 +70,13 @@ def read_inputs(
     params: Any = None,
     allow_empty: bool = False,
     has_lists: bool = False,
-    one_column_each: bool = False,
 ) -> Inputs:
     """Check the arguments of any entry point, before the model is run on them."""
     X, y, target = unmask(as_rows(X)), as_rows(y), None
     if y is not None and count_rows(y, "y"):
         target = label_lists(y) if has_lists else as_target(y)
     if not (has_lists or isinstance(target, Lists)):  # A list of masks looks like one of tables.
-        X = join_precomputed(model, X, one_column_each or getattr(target, "ndim", 1) == 2)
+        X = join_precomputed(model, X)
     given = {name: as_rows(each) for name, each in (params or {}).items() if each is not None}
     if y is not None and is_precomputed(model):
         check_label_columns(column_names(X), y)
@@ -103,11 +102,8 @@ class Reader(PlainState, saved_as="reader"):
 
     def read(self, X: Any, y: Any = None, params: Any = None, allow_empty: bool = False) -> Inputs:
         """Check new rows as :func:`read_inputs` does, and their columns against those at fit."""
-        task = self.task
-        # A cascade may have been fitted on each model's last column, that of pos_label.
-        is_last = task.positive == 1 and isinstance(X, list) and self.shape == (len(X),)
-        one_each = is_last or task.kind == "multilabel"
-        inputs = read_inputs(self.model, X, y, params, allow_empty, task.has_lists, one_each)
+        inputs = read_inputs(self.model, X, y, params, allow_empty, self.task.has_lists)
+        check_last_columns(self.task, X)
         check_columns(self.columns, X)
         check_label_columns(self.label_columns, y)
         return inputs

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ltt_sklearn._inputs._labels import (
     NO_LABELS,
+    check_label_columns,
     distinct_labels,
     encode_groups,
     encode_labels,
@@ -183,6 +184,8 @@ class ModelWrapper(Saved, MetaEstimatorMixin, BaseEstimator):
         classes = model_classes(self.estimator_)
         if classes is not None and y is not None and inputs.y.ndim == 1:
             encode_labels(distinct_labels(inputs.y), classes)  # Before the model is paid for.
+        elif classes is not None and classes.dtype.kind in "OU":
+            check_label_columns(classes.tolist(), y)
         return inputs, seed
 
     def _design_needs(self) -> tuple[str, ...]:

@@ -6,13 +6,19 @@ from typing import Any
 
 from sklearn.exceptions import NotFittedError
 
-from ltt_sklearn._calibrator._base import BaseCalibrator, has_stages
+from ltt_sklearn._calibrator._base import BaseCalibrator
 from ltt_sklearn._calibrator._reading import check_options, check_scores
 from ltt_sklearn._certificate._build import Provenance
 from ltt_sklearn._core._design import Design
 from ltt_sklearn._core._grid import format_setting
 from ltt_sklearn._engine._support import check_supported
-from ltt_sklearn._inputs._outputs import as_model, private_copy, resolve_method, seed_scores
+from ltt_sklearn._inputs._outputs import (
+    as_model,
+    check_last_columns,
+    private_copy,
+    resolve_method,
+    seed_scores,
+)
 from ltt_sklearn._inputs._reader import Inputs, read_inputs
 from ltt_sklearn._inputs._wrapper import forget_fit, split_metadata
 from ltt_sklearn._utils import Array
@@ -219,13 +225,13 @@ class ActiveCalibrator(BaseCalibrator):
         check_option(self.on_failure, "on_failure", ("warn", "raise"))
         check_count(self.ask_size, "ask_size")
         check_supported("ActiveCalibrator", self, None, params)
-        params = split_metadata(self, params)[0]
-        inputs = read_inputs(self.estimator, X, None, params, one_column_each=not has_stages(self))
+        inputs = read_inputs(self.estimator, X, None, split_metadata(self, params)[0])
         if not self._resumes(inputs):
             budget = check_count(self.budget, "budget")
             delta = check_share(self.delta, "delta")
             scope = check_option(self.scope, "scope", SCOPES)
             pool = self._score(inputs)
+            check_last_columns(pool.task, X)
             random_state = draw_integer(self.random_state)
             scores = seed_scores(pool.task, pool.outputs, len(pool.bound.tags.costs))
             seed = Seed(random_state).with_scores(scores)

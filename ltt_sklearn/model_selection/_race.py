@@ -33,6 +33,11 @@ _SPENDING_POWER = 2  # Most of delta is kept for the last rows, where close call
 _GIVE_UP_BELOW = 0.02
 _MIN_BATCH = 10
 _MAX_ROWS = 100_000  # The time to compute a boundary is quadratic in the rows.
+
+_NOTHING_NEW = (
+    "fit resumed this race and evaluated nothing, so the certificate is still about the earlier "
+    "rows and candidates. If either has changed, fit sklearn.base.clone(race), on fresh rows."
+)
 # What RaceState.records holds for each candidate and target. A p-value is 1 until it passes.
 _N_EVALUATED, _N_FAILURES, _P_VALUE, _PRIORITY = range(4)
 
@@ -158,16 +163,12 @@ class Race(Saved, BaseEstimator):
             state.record(index, failures[:, ranks], tests)
             if self.verbose:
                 print(f"[Race] {state.n_evaluations:,} evaluations; best so far: {self.best_!r}")
+        lines = [_NOTHING_NEW] if state.n_evaluations == n_before else []
         if not self.certified_:
             certificate = self.certificate_
-            warn_user("\n".join([certificate.promise, *certificate.diagnosis]), NotCertifiedWarning)
-        elif state.n_evaluations == n_before:
-            warn_user(
-                "fit resumed this race and evaluated nothing, so the certificate is still about "
-                "the earlier rows and candidates. If either has changed, fit "
-                "sklearn.base.clone(race), on fresh rows.",
-                UserWarning,
-            )
+            lines += [certificate.promise, *certificate.diagnosis]
+        if lines:
+            warn_user("\n".join(lines), UserWarning if self.certified_ else NotCertifiedWarning)
         return self
 
     def summary(self) -> str:
@@ -480,6 +481,8 @@ def _diagnose(table: Table, constraints: list[Constraint], n_rows: int) -> list[
     k = int(ratios[:, index].argmax())
     observed = constraints[k].evidence(estimates[k, index], int(table["n_evaluations"][index]))
     remedy = "Every candidate missed a target on its rows. Improve them, or choose a looser target."
+    if estimates[k, index] > 0.5:
+        remedy += " Check that evaluate returns True for a failure, and not for a pass."
     if ratios[k, index] < 1:
         remedy = (
             f"That meets the target, but {n_rows:,} rows are unlikely to prove it. A race with "

@@ -229,11 +229,6 @@ class Cascade(DecisionRule):
                 f"Each model of the cascade gives {tables.shape[2]} scores a row, but there are "
                 f"{len(task.classes)} classes. Give each model one column for each."
             )
-        if task.method == "precomputed" and _is_split_wrongly(outputs, len(self._costs)):
-            raise ValueError(
-                f"X's {outputs.shape[1]} columns do not look like equal blocks from "
-                f"{len(self._costs)} models, one model after another. {COLUMNS_FOR_EACH}"
-            )
 
 
 def later_models(cascade: Cascade) -> list[Any]:
@@ -294,6 +289,15 @@ def _confidences(tables: Array, y: Array) -> Array:
     return tops[:, 0] if tops.shape[1] == 1 else tops
 
 
+def check_stored_outputs(outputs: Array, n_models: int) -> None:
+    """Check the layout of a cascade's columns, where no labels can show the number of classes."""
+    if _is_split_wrongly(outputs, n_models):
+        raise ValueError(
+            f"X's {outputs.shape[1]} columns do not look like equal blocks from {n_models} models, "
+            f"one model after another. {COLUMNS_FOR_EACH}"
+        )
+
+
 def _is_split_wrongly(outputs: Array, n_models: int) -> bool:
     """Find probabilities that span several models' columns, or a column of labels among scores."""
     some, width = outputs[:: len(outputs) // 1000 + 1], outputs.shape[1] // n_models
@@ -306,7 +310,9 @@ def _is_split_wrongly(outputs: Array, n_models: int) -> bool:
         return True
     for block in blocks:
         is_whole = (block == np.round(block)).all(axis=0)
-        if (is_whole & (block != block[0]).any(axis=0)).any() and not is_whole.all():
+        has_labels = (is_whole & (block != block[0]).any(axis=0)).any() and not is_whole.all()
+        is_one_hot = np.count_nonzero(block, axis=1).max() == 1
+        if has_labels and not (is_one_hot or sum_to_one(block / 100)):
             return True
     return False
 

@@ -110,6 +110,8 @@ def _resolve_target(
                 "target is a label or a list of labels. If X has features beside the score, name "
                 "the score with score_column."
             )
+        if len(y) >= _MIN_ROWS_FOR_RANGE_CHECK and distinct_labels(y)[:3].tolist() == [0, 1]:
+            _check_tells_flags_apart(*setting._ends())
         return Target(method=method, shape=(), classes=None, wanted=[], ends=setting._ends())
     labels = list(setting) if isinstance(setting, set) or np.ndim(setting) else [setting]
     if classes is None:
@@ -155,9 +157,6 @@ def target_task(target: Target) -> Task:
     return classification_task(classes, target["method"], classes[target["wanted"][0]])
 
 
-_MIN_ROWS_FOR_FLAGS = 100  # In fewer rows, counts may all be 0 or 1 by chance.
-
-
 def in_target(target: Target, y: Array) -> Array:
     """Return whether each label is in the target."""
     if y.ndim != 1:
@@ -166,15 +165,19 @@ def in_target(target: Target, y: Array) -> Array:
         return np.isin(encode_labels(y, target["classes"]), target["wanted"])
     values = as_floats(y, "y")
     low, high = target["ends"]
-    is_zero_one = len(y) >= _MIN_ROWS_FOR_FLAGS and np.array_equal(np.unique(values), (0, 1))
-    if (y.dtype == bool or is_zero_one) and (low <= 0 <= high) == (low <= 1 <= high):
+    if y.dtype == bool:
+        _check_tells_flags_apart(low, high)
+    if y.dtype == np.float32:  # So that a float32 0.7 is inside Interval(low=0.7).
+        low, high = float(np.float32(low)), float(np.float32(high))
+    return (low <= values) & (values <= high)
+
+
+def _check_tells_flags_apart(low: float, high: float) -> None:
+    if low <= 0 and high >= 1:  # Every row would count as wanted.
         raise ValueError(
             f"y holds only True and False, or 0 and 1, which the Interval from {low:g} to {high:g} "
             "cannot tell apart. Pass the numbers that it is about."
         )
-    if y.dtype == np.float32:  # So that a float32 0.7 is inside Interval(low=0.7).
-        low, high = float(np.float32(low)), float(np.float32(high))
-    return (low <= values) & (values <= high)
 
 
 def target_score(target: Target, outputs: Array, monotone: bool) -> Array:

@@ -5,8 +5,10 @@ import pytest
 from scipy import stats
 
 from ltt_sklearn import Certificate, learn_then_test
+from ltt_sklearn.model_selection import required_sample_size
 from ltt_sklearn.p_values import BestBet, Binomial
 from ltt_sklearn.procedures import Bonferroni, Holm, ParetoTesting
+from ltt_sklearn.risks import SelectionRate
 
 LOSSES = np.random.default_rng(0).random((400, 5, 2)) < np.linspace(0.01, 0.2, 5)[:, None]
 
@@ -205,3 +207,19 @@ def test_a_series_objective_takes_linear_time():
     objective = pd.Series(np.arange(500), names)[::-1]
     assert learn_then_test(frame, alpha=0.2, objective=objective).best == "499"
     assert len(comparisons) < 5000
+
+
+def test_a_column_for_each_target_is_one_setting():
+    columns = {"wrong": LOSSES[:, 0, 0], "slow": LOSSES[:, 1, 1]}
+    alpha = {"slow": 0.1, "wrong": 0.05}
+    expected = max(stats.binom.cdf(columns[name].sum(), 400, alpha[name]) for name in alpha)
+    assert learn_then_test(columns, alpha=alpha).p_values == pytest.approx([expected])
+
+
+def test_the_advised_plan_for_a_table_has_its_power():
+    rng, rates = np.random.default_rng(0), np.r_[0.05, [0.2] * 29]
+    summary = learn_then_test(rng.random((100, 30)) < rates, alpha=0.1).summary()
+    assert "(SelectionRate(0.1), expected=..., procedure=Holm(), n_settings=30)" in summary
+    size = required_sample_size(SelectionRate(0.1), expected=0.05, procedure=Holm(), n_settings=30)
+    tables = rng.random((100, size, 30)) < rates
+    assert np.mean([learn_then_test(each, alpha=0.1).certified[0] for each in tables]) > 0.7

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -446,3 +447,24 @@ def test_separate_segments_say_how_many_rows_keep_something():
     for k in (shares.argmin(), shares.argmax()):
         note = f"In segment {k}: An empty set has no false label; {shares[k]:.1%} of the sets"
         assert note in fitted.summary()
+
+
+def overconfident_masks():
+    rng = np.random.default_rng(0)
+    masks = rng.random((300, 16, 16)) < 0.05
+    return np.where(masks, rng.normal(2, 8, masks.shape), rng.normal(-20, 3, masks.shape)), masks
+
+
+def test_probabilities_that_pile_up_at_zero_get_thresholds_among_them():
+    logits, masks = overconfident_masks()
+    network = FunctionClassifier(
+        lambda X: SimpleNamespace(logits=X), multilabel=True, output="logits"
+    )
+    fitted = LTTCalibrator(network, FalseNegativeRate(0.05)).fit(logits, masks)
+    assert fitted.certified_ and fitted.predict(logits).mean() < 0.06
+
+
+def test_a_function_that_returns_nothing_is_named():
+    network = FunctionClassifier(lambda X: None, multilabel=True)
+    with pytest.raises(TypeError, match="func's outputs must hold a list or an array"):
+        LTTCalibrator(network, FalseNegativeRate(0.05)).fit(*overconfident_masks())

@@ -15,7 +15,13 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
-from ltt_sklearn import IICOSSelector, LTTCalibrator, exceptions, learn_then_test
+from ltt_sklearn import (
+    FunctionClassifier,
+    IICOSSelector,
+    LTTCalibrator,
+    exceptions,
+    learn_then_test,
+)
 from ltt_sklearn.model_selection import LTTCalibratorCV, cross_validate_risk
 from ltt_sklearn.procedures import Holm
 from ltt_sklearn.risks import (
@@ -333,3 +339,29 @@ def test_log_probabilities_get_a_grid_on_their_own_scale(risk):
     )
     assert logs.certified_
     assert np.mean(logs.select(X) == plain.select(X)) > 0.9
+
+
+@pytest.mark.parametrize(
+    "risk", [Recall(0.8, weight="other", max_weight=5), PerGroup(Recall(0.8), by="other")]
+)
+def test_metadata_among_precomputed_scores_are_not_read_as_a_score(risk):
+    scores, y = calibrated_scores(900)
+    table = pd.DataFrame({"score": scores, "other": np.arange(900) % 2 + 1})
+    with pytest.raises(ValueError, match="'other' would be read as one"):
+        calibrate(table, y, risk)
+    assert calibrate(table[["score"]], y, risk, {"other": table["other"]}).certified_
+
+
+def test_the_labels_of_a_multilabel_function_must_be_in_the_order_of_its_classes():
+    scores = pd.DataFrame(np.random.default_rng(0).random((500, 3)), columns=list("cab"))
+    calibrator = LTTCalibrator(FunctionClassifier(classes=list("cab"), multilabel=True), Recall())
+    with pytest.raises(ValueError, match="different orders"):
+        calibrator.fit(scores, scores[list("abc")] > 0.5)
+    assert calibrator.fit(scores, scores > 0.5).certified_
+
+
+def test_chances_that_are_passed_as_weights_get_a_warning():
+    scores, y = calibrated_scores(3000)
+    calibrator = LTTCalibrator("precomputed", Recall(0.5), max_sample_weight=10)
+    with pytest.warns(UserWarning, match="1 over the chance"):
+        calibrator.fit(scores, y, sample_weight=np.where(y, 1, 0.1))

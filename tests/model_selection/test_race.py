@@ -236,3 +236,13 @@ def test_verbose_shows_the_evaluations_and_the_best(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == "[Race] 10 evaluations; best so far: None"
     assert lines[-1] == f"[Race] {race.n_evaluations_} evaluations; best so far: 2"
+
+
+def test_passes_given_as_failures_are_queried_and_a_second_fit_says_that_it_did_nothing():
+    def swapped(name, positions):
+        return {target: ~each for target, each in look_up(name, positions).items()}
+
+    race = make_race().fit(1000, swapped)
+    assert "True for a failure" in race.summary()
+    with pytest.warns(NotCertifiedWarning, match="evaluated nothing"):
+        race.fit(1000, look_up)

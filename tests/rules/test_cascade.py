@@ -274,19 +274,45 @@ def test_one_hot_labels_serve_as_the_last_models_stored_outputs():
     assert 0.95 < np.mean(fitted.predict(X) == labels) == fitted.certificate_.claims[0].estimate
 
 
-@pytest.mark.parametrize(("n_classes", "pos_label"), [(2, "cat"), (2, "dog"), (3, None)])
-def test_a_list_of_stored_outputs_is_read_as_they_are_side_by_side(n_classes, pos_label):
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_list_of_stored_outputs_is_read_as_they_are_side_by_side(n_classes):
     tables, y = stage_scores(n_classes=n_classes)
     listed, joined = list(tables.swapaxes(0, 1)), tables.reshape(len(y), -1)
-    options = {"rule": Cascade(costs=[1, 20]), "pos_label": pos_label}
-    expected, fitted = (calibrate(X, y, Accuracy(0.9), **options) for X in (joined, listed))
-    assert_same_results(fitted, expected)
-    for each in (fitted, expected, fitted.certificate_):
+    rule = Cascade(costs=[1, 20])
+    expected, fitted = (calibrate(X, y, Accuracy(0.9), rule=rule) for X in (joined, listed))
+    for each in (fitted, fitted.certificate_):
         assert (each.predict(listed) == expected.predict(joined)).all()
     frames = [pd.DataFrame(each, columns=LABELS[:n_classes]) for each in listed]
     for call in (lambda: clone(fitted).fit(frames, y), lambda: fitted.predict(frames)):
         with pytest.raises(ValueError, match="list of frames"):
             call()
+
+
+def test_a_list_of_tables_is_refused_if_pos_label_is_their_first_column():
+    tables, y = stage_scores(n_classes=2)
+    listed = list(tables.swapaxes(0, 1))
+    fitted = calibrate(tables[:, :, 0], y, Accuracy(0.9), rule=Cascade(), pos_label="cat")
+    for call in (fitted.predict, fitted.certificate_.predict, lambda X: clone(fitted).fit(X, y)):
+        with pytest.raises(ValueError, match="only the last column is read"):
+            call(listed)
+
+
+@pytest.mark.parametrize("classes", [["not_spam", "spam"], ["credit", "credit_card", "card"]])
+@pytest.mark.parametrize("pattern", ["gpt_4o_{}", "{}_llm"])
+def test_class_names_that_hold_each_other_are_in_order(classes, pattern):
+    tables = stage_scores(n_classes=len(classes))[0]
+    names = classes + [pattern.format(each) for each in classes]
+    X = pd.DataFrame(tables.reshape(len(tables), -1), columns=names)
+    calibrator = LTTCalibrator("precomputed", Agreement(0.95), rule=Cascade(), random_state=0)
+    assert_same_results(clone(calibrator).fit(X), calibrator.fit(X.to_numpy()))
+
+
+def test_percentages_with_a_column_of_whole_numbers_are_scores():
+    tables = stage_scores()[0]
+    is_first = tables[:, 1].argmax(axis=1) == 0
+    rest = tables[:, 1, 1:] / tables[:, 1, 1:].sum(axis=1, keepdims=True) * ~is_first[:, None]
+    X = 100 * np.c_[tables[:, 0], is_first, rest]
+    assert LTTCalibrator("precomputed", Agreement(0.95), rule=Cascade()).fit(X).certified_
 
 
 def test_stored_outputs_in_another_order_are_refused_without_labels():

@@ -122,3 +122,5 @@ def test_flags_are_refused_as_the_labels_of_an_interval():
     picks = np.flatnonzero(stream.update(predicted))
     with pytest.raises(ValueError, match="cannot tell apart"):
         stream.observe(picks, days[picks] <= 30)
+    stream.observe(picks, picks % 2)  # Counts may all be 0 or 1.
+    assert stream.estimated_risk == pytest.approx(0)
