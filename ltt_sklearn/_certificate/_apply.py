@@ -16,7 +16,7 @@ from ltt_sklearn._core._outcome import KINDS, Decision
 from ltt_sklearn._engine._predict import DeployedRule
 from ltt_sklearn._inputs._functions import FunctionClassifier
 from ltt_sklearn._inputs._lists import score_lists
-from ltt_sklearn._inputs._outputs import Task, clean_outputs, join_labels, split_stages, with_gaps
+from ltt_sklearn._inputs._outputs import Task, clean_outputs, join_labels, with_gaps
 from ltt_sklearn._inputs._reader import Reader
 from ltt_sklearn._utils import Array
 from ltt_sklearn._utils._containers import column_names, from_tensor
@@ -24,7 +24,7 @@ from ltt_sklearn._utils._parallel import Workers
 from ltt_sklearn._utils._validation import declared, warn_user
 from ltt_sklearn.exceptions import NotCertifiedWarning
 from ltt_sklearn.risks import Coverage, PerGroup
-from ltt_sklearn.rules._cascade import without_gaps
+from ltt_sklearn.rules._cascade import split_stages, without_gaps
 
 
 def apply_certificate(certificate: Any, outputs: Any, segments: Any, kind: str | None) -> Array:

@@ -1,6 +1,7 @@
 """Asking a cheap model first, and a costly one only where that is unsure."""
 
 import numbers
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,18 +12,17 @@ from ltt_sklearn._core._losses import lowest_finite
 from ltt_sklearn._inputs._outputs import (
     COLUMNS_FOR_EACH,
     Task,
-    class_scores,
     is_precomputed,
     is_regression_model,
     last_step,
     model_classes,
     model_scores,
     resolve_method,
-    split_stages,
     sum_to_one,
+    with_gaps,
 )
 from ltt_sklearn._utils import Array, Setting
-from ltt_sklearn._utils._containers import as_array, count_rows, missing, take_rows
+from ltt_sklearn._utils._containers import as_array, column_names, count_rows, missing, take_rows
 from ltt_sklearn.rules._base import DecisionRule, RuleTags
 
 _MOST_MODELS = 4
@@ -186,7 +186,7 @@ class Cascade(DecisionRule):
                 f"The first model of the cascade, {type(first).__name__}, has no classes_ to match "
                 f"those of model {stage}. Wrap it in FunctionClassifier(func, classes=...)."
             )
-        return class_scores(outputs, method, model_classes(model), model_classes(first))
+        return _in_class_order(outputs, method, model_classes(model), model_classes(first))
 
     def _check_settings(self, first: Any, method: str) -> None:
         models, costs = [first, *later_models(self)], self._costs
@@ -328,3 +328,59 @@ def without_gaps(outputs: Any, stage: int) -> Any:
             "the outputs of a model that a row does not reach may be NaN."
         )
     return outputs
+
+
+def _in_class_order(outputs: Array, method: str, own: Array | None, classes: Array | None) -> Array:
+    """Return a column for each of ``classes``, from a model whose classes are ``own``."""
+    if outputs.ndim == 1:
+        outputs = Task("binary", method, np.arange(2), 1).table(outputs)
+    if own is None or classes is None:
+        return outputs
+    labels, wanted = own.tolist(), classes.tolist()
+    if set(labels) != set(wanted) or outputs.shape[1:] != own.shape:
+        raise ValueError(
+            f"The first model of the cascade has the classes {wanted[:20]}, and one has "
+            f"{labels[:20]} and outputs of shape {outputs.shape}. Give all the same labels, and "
+            "one column for each."
+        )
+    return outputs[:, [labels.index(label) for label in wanted]]
+
+
+def split_stages(raw: Any, n_stages: int) -> Array:
+    """Return precomputed outputs in the shape (n_rows, n_stages, n_columns); NaN may be in them."""
+    scores = with_gaps(raw)
+    is_stacked = scores.ndim == 3 and scores.shape[1] == n_stages
+    if not is_stacked and (scores.ndim != 2 or not scores.size or scores.shape[1] % n_stages):
+        raise ValueError(
+            f"The scores have shape {scores.shape}, but a cascade of {n_stages} models needs as "
+            "many columns for each model. Put them side by side: np.column_stack([small, large])."
+            f" {COLUMNS_FOR_EACH}"
+        )
+    scores = scores.reshape(len(scores), n_stages, -1)
+    if len(names := list(map(str, column_names(raw)))) > n_stages and _are_mixed(names, n_stages):
+        raise ValueError(
+            f"The columns are {names[:20]}. Put each model's columns together, and its classes in "
+            "the same order."
+        )
+    return scores
+
+
+def _are_mixed(names: list[str], n_models: int) -> bool:
+    """Tell whether the names show the models' classes in different orders, or interleaved."""
+    width = len(names) // n_models
+    first, *others = (_class_names(names[k * width : (k + 1) * width]) for k in range(n_models))
+    if all(each == first for each in others):
+        return False
+    if any(each != first and set(each) == set(first) for each in others):
+        return True
+    return width != n_models and _class_names(names[::n_models]) == _class_names(names[1::n_models])
+
+
+def _class_names(names: list[str]) -> list[tuple[str, ...]]:
+    """Return each name's words, without the prefix and the suffix that all the names share."""
+    words = [re.findall(r"[^\W\d_]+|\d+", name) for name in names]
+    for end in (0, -1):
+        while all(words) and len({each[end] for each in words}) == 1:
+            for each in words:
+                del each[end]
+    return list(map(tuple, words))
