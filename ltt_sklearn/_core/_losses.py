@@ -170,8 +170,10 @@ class CutCounter:
     def sum(self, weights: Array, less: Array | None = None) -> tuple[Array, float]:
         """Sum the cuts' weights, or their changes from ``less``. Also return their total size."""
         per_bin, magnitude = np.zeros(len(self._edges) + 1), 0.0
+        weights = weights.reshape(-1)
+        less = np.broadcast_to(0.0, weights.shape) if less is None else less.reshape(-1)
         for block in slices(len(self._cuts), max(_CACHED, 4 * len(per_bin))):
-            values = weights.reshape(-1)[block] - (0 if less is None else less.reshape(-1)[block])
+            values = weights[block] - less[block]
             per_bin += np.bincount(self._bins[block], values, len(per_bin))
             magnitude += np.abs(values, out=values).sum()
         return np.cumsum(per_bin[::-1])[::-1][1:][self._position], magnitude

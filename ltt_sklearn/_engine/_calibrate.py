@@ -246,7 +246,7 @@ def certify(problem: Problem, procedure: FWERProcedure, delta: float) -> Tested:
     check_size(size, MAX_RESULT_CELLS, "risks and segments times grid points", "Use fewer.")
     for constraint, test in zip(problem.constraints, problem.tests, strict=True):
         check_p_value(test, constraint)
-    objective = problem.whole.objective
+    objective = problem.whole.objective  # First, so that a split can reuse its sweep's bins.
     verdict = run_procedure(procedure, problem, delta)
     verdict = replace(verdict, certified=verdict.certified & ~problem.rows_over_cap().any(axis=0))
     best = None

@@ -1,5 +1,6 @@
 """partial_fit: testing a growing sample at sizes fixed in advance, each time with a share of δ."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,7 +27,7 @@ from ltt_sklearn._utils._resuming import check_new_rows, hash_rows, no_rows, rec
 from ltt_sklearn._utils._validation import listed
 from ltt_sklearn.procedures._base import shuffled_rows
 from ltt_sklearn.risks._constraints import runs_user_code
-from ltt_sklearn.risks._groups import find_segments
+from ltt_sklearn.risks._groups import Segments, find_segments
 from ltt_sklearn.rules import LabelSet
 from ltt_sklearn.rules._base import BoundRule
 
@@ -211,27 +212,34 @@ def make_due_looks(
     while batches.next_size <= len(batches):
         sample = batches.sample_at(batches.n_looks, config)
         earlier, result = result, scheme(sample, config, delta * look_share(batches.n_looks))
-        if earlier is not None and not _new_segments(earlier, sample.rows, config):
+        if earlier is not None and not _new_segments(earlier, sample.segments):
             result = _with_earlier(result, earlier, sample, config)
         batches = replace(batches, n_looks=batches.n_looks + 1)
-    if new := _new_segments(result, batches.rows(config), config):
+    if new := _new_segments(result, _segments_in(batches.rows(config), config)):
         result = _withdrawn(result, new)
     return batches, result
 
 
 def changes_result(batches: StoredBatches, batch: Any, result: Result, config: FitConfig) -> bool:
     """Tell whether the latest batch makes a look due, or has a segment that was not tested."""
-    return batches.next_size <= len(batches) or bool(_new_segments(result, batch, config))
+    if batches.next_size <= len(batches):
+        return True
+    return bool(_new_segments(result, _segments_in(batch, config)))
 
 
-def _new_segments(result: Result, rows: Any, config: FitConfig) -> list[str]:
+def _segments_in(rows: Any, config: FitConfig) -> Iterable[Segments | None]:
+    """Yield each risk's segments, which are found only if they are asked for."""
+    return (find_segments(risk, rows) for risk in config.risks)
+
+
+def _new_segments(result: Result, by_risk: Iterable[Segments | None]) -> list[str]:
     """Name the segments that one shared λ would have to cover, and that were not tested."""
     if result.is_separate:
         return []
     tested = {(each.risk_index, each.group) for each in result.constraints}
     return [
         segments.name(label)
-        for index, segments in enumerate(find_segments(risk, rows) for risk in config.risks)
+        for index, segments in enumerate(by_risk)
         for label in (segments.labels if segments else ())
         if segments and (index, segments.name(label)) not in tested
     ]

@@ -210,7 +210,7 @@ _NAME_THE_SCORE = (
     "If X has other columns beside the score, say which is the score with score_column=, by name "
     "or position."
 )
-_MIN_ROWS_FOR_RANGE_CHECK = 30  # In fewer rows, a column of margins may lie in [0, 1] by chance.
+_MIN_ROWS_FOR_RANGE_CHECK = 30  # In fewer rows, margins or counts may lie in [0, 1] by chance.
 
 
 def fit_scores(
